@@ -1,0 +1,67 @@
+"""The one error tree. A message gives the cause and the next step, and is shown to the agent."""
+
+CONNECT_TOOL = "open_colab_browser_connection"
+
+
+class BridgeError(Exception):
+    """A failure that the agent or the user can act on. `facts` become keys of the result."""
+
+    def __init__(self, message: str, **facts: object) -> None:
+        super().__init__(message)
+        self.facts = facts
+
+
+class SetupError(BridgeError):
+    """The bridge can't start as configured."""
+
+
+class NoBrowser(BridgeError):
+    """No browser could be started."""
+
+
+class TabLost(BridgeError):
+    """There is no tab to talk to."""
+
+
+class NotConnected(TabLost):
+    """The call was never sent."""
+
+    def __init__(self) -> None:
+        super().__init__(f"No Colab tab is connected. Call {CONNECT_TOOL} first.")
+
+
+class Dropped(TabLost):
+    """The call was sent, and the socket went before the reply came."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(
+            f"The Colab tab disconnected ({why}) before it answered, so the outcome is unknown. "
+            f"The call was not repeated. Call {CONNECT_TOOL}, then check with get_cells."
+        )
+
+
+class PageError(BridgeError):
+    """The tab is there, but a call to it came to nothing."""
+
+
+class NoAnswer(PageError):
+    """No readable reply came in time."""
+
+
+class PageRefused(PageError):
+    """The page answered with an error."""
+
+
+class NoProof(PageError):
+    """A cell with the bridge's own code came back without a whole reply from that code."""
+
+
+class MachineReplaced(BridgeError):
+    """The Colab machine changed in the middle of an operation."""
+
+
+class NoSuchCell(BridgeError):
+    def __init__(self, cell_id: str) -> None:
+        super().__init__(
+            f"This notebook has no cell {cell_id!r}. Call get_cells with outline=true for the ids."
+        )

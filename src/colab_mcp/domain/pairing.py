@@ -1,0 +1,142 @@
+"""Who may connect, and what to tell the user when nobody did."""
+
+import hmac
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from http import HTTPStatus
+from urllib.parse import parse_qs
+
+from colab_mcp.domain.errors import CONNECT_TOOL
+from colab_mcp.domain.links import COLAB, COLAB_ALT_DOMAIN
+
+UI_CONNECTION_TIMEOUT = 60.0
+ALLOWED_ORIGINS = (COLAB, COLAB_ALT_DOMAIN)
+
+
+class Sighting(Enum):
+    """Something that reached the listener and didn't become the paired tab."""
+
+    NO_HANDSHAKE = "a tab connected but never completed the MCP handshake"
+    WRONG_ORIGIN = "the right token came from a page that isn't Colab"
+    STALE_TOKEN = "a Colab tab came with another token"
+    EMPTY_CONNECTION = "a connection closed without sending a byte"
+    SECOND_TAB = "a second tab came while one was connected"
+    STRANGER = "something other than Colab came without the token"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: HTTPStatus
+    sighting: Sighting
+
+
+def screen(
+    target: str,
+    authorization: Sequence[str],
+    origins: Sequence[str],
+    *,
+    token: str,
+    allowed: Collection[str],
+) -> Refusal | None:
+    """Decide on an upgrade request from its target and its headers' values."""
+    from_colab = len(origins) == 1 and origins[0] in allowed
+    status = _check_token(target, authorization, token)
+    if status:
+        return Refusal(status, Sighting.STALE_TOKEN if from_colab else Sighting.STRANGER)
+    return None if from_colab else Refusal(HTTPStatus.FORBIDDEN, Sighting.WRONG_ORIGIN)
+
+
+def _check_token(target: str, authorization: Sequence[str], token: str) -> HTTPStatus | None:
+    def matches(offered: str) -> bool:
+        return hmac.compare_digest(offered.encode(errors="replace"), token.encode())
+
+    in_query = parse_qs(target.partition("?")[2], keep_blank_values=True).get("access_token")
+    if in_query and matches(in_query[0]):
+        return None
+    if not authorization:
+        return HTTPStatus.FORBIDDEN if in_query else HTTPStatus.UNAUTHORIZED
+    words = " ".join(authorization).split()
+    # RFC 9110, section 11.1: the scheme is case-insensitive.
+    if len(words) != 2 or words[0].lower() != "bearer":
+        return HTTPStatus.BAD_REQUEST
+    return None if matches(words[1]) else HTTPStatus.FORBIDDEN
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    reason: str
+    advice: str
+    definite: bool = True
+    """Whether waiting longer is pointless."""
+
+
+PASTE_STEPS = (
+    'open the command palette (Ctrl+Shift+P), choose "Connect to a local Colab MCP server" '
+    "and paste the pairing code"
+)
+SAME_TAB_STEPS = (
+    f"To re-pair the same tab, call {CONNECT_TOOL} with openBrowser=false, and have the user, in "
+    f"that tab, {PASTE_STEPS}. A fresh scratch tab would be a blank notebook."
+)
+
+_AGAIN = f"Then call {CONNECT_TOOL} again."
+# In order of how much each says: a tab that got further outranks one that didn't.
+_FAILURES = {
+    Sighting.NO_HANDSHAKE: Diagnosis(
+        "no_handshake",
+        "A tab connected but didn't answer the MCP handshake, so it was dropped. Ask the user to "
+        f"close it and keep the next one in front. {_AGAIN} If this repeats, Colab may have "
+        "changed: run `colab-mcp doctor --live`.",
+    ),
+    Sighting.WRONG_ORIGIN: Diagnosis(
+        "wrong_origin",
+        f"The token came from a page whose origin isn't {COLAB} or {COLAB_ALT_DOMAIN}, so it was "
+        "refused. Ask the user to open Colab directly, with no proxy or extension that rewrites "
+        f"the Origin header. {_AGAIN}",
+    ),
+    Sighting.STALE_TOKEN: Diagnosis(
+        "stale_token",
+        "A Colab tab came with a stale token, from an earlier start of this server. Ask the user "
+        f"to close that old tab and click Connect in the new one. {_AGAIN} To keep the old tab, "
+        "pass openBrowser=false for a current pairing code.",
+    ),
+    Sighting.EMPTY_CONNECTION: Diagnosis(
+        "browser_blocked",
+        "The browser opened a connection and closed it unused, as it does when local network "
+        "access is denied. Ask the user to click the icon left of Colab's address, open Site "
+        f'settings and allow "Local network access". {_AGAIN}',
+    ),
+}
+_PROMPT_IS_UP = Diagnosis(
+    "browser_blocked",
+    "The browser is holding a connection open and silent, probably while it asks to allow local "
+    f"network access. Ask the user to click Allow in that prompt. {_AGAIN}",
+    definite=False,
+)
+NO_CONTACT = Diagnosis(
+    "no_contact",
+    'Nothing has come from the browser. Ask the user to click Connect in the dialog "Connect to '
+    'a local Colab MCP server" in the Colab tab, after signing in to Google if need be. Safari '
+    "fails silently: use Chrome or Edge. A late click still connects, and get_status shows it.",
+    definite=False,
+)
+
+
+def diagnose(sightings: Collection[Sighting], *, silent_socket: bool) -> Diagnosis | None:
+    """What the listener's sightings say, if there were any that matter."""
+    for sighting, diagnosis in _FAILURES.items():
+        if sighting in sightings:
+            return diagnosis
+    return _PROMPT_IS_UP if silent_socket else None
+
+
+def unopened(port: int, browser_failure: str | None) -> Diagnosis:
+    """The steps for pairing by hand. They name the link and the code, and hold neither."""
+    return Diagnosis(
+        "no_browser" if browser_failure else "manual",
+        (f"No browser was opened: {browser_failure}. " if browser_failure else "")
+        + "Ask the user to open the link and click Connect; or, in a notebook that is already "
+        f"open, to {PASTE_STEPS}. If the browser is on another machine, they first run there: "
+        f"ssh -L {port}:localhost:{port} USER@THIS_HOST. get_status shows when the tab is in.",
+    )

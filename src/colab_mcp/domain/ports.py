@@ -1,0 +1,130 @@
+"""What the use cases need from the world outside."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.pairing import Sighting
+
+CALL_DEADLINE = 20.0
+"""Seconds that the page gets for any call but a run: inside the 30 that many clients allow."""
+
+
+class Page(Protocol):
+    """One paired tab. Calls raise `TabLost` or `PageError`, and are sent once at most."""
+
+    extra_tools: list[Json]
+    """What the page offers beyond the seven known tools, as it lists them."""
+    differences: dict[str, str]
+    """For each known tool that isn't as expected, how."""
+
+    async def cells(
+        self, start: int = 0, end: int | None = None, *, outputs: bool = False
+    ) -> list[Cell]:
+        """The cells from `start` to `end`, both inclusive."""
+
+    async def add(self, index: int, source: str, language: str | None) -> str:
+        """Insert a code cell, or a text cell if `language` is None, and return its id."""
+
+    async def update(self, cell_id: str, source: str, deadline: float = CALL_DEADLINE) -> None: ...
+
+    async def move(self, cell_id: str, index: int) -> None: ...
+
+    async def delete(self, cell_id: str) -> None: ...
+
+    async def run(self, cell_id: str) -> list[Json]:
+        """Wait, with no deadline, for the cell's outputs. The request leaves before any pause."""
+
+    async def forward(self, tool: str, arguments: Json) -> Json:
+        """Call one of `extra_tools`, and return its MCP result as it came."""
+
+    def hang_up(self, why: str) -> None: ...
+
+
+class ChannelObserver(Protocol):
+    """Told of each socket in turn: `arriving`, `paired` if it gets that far, and `gone`."""
+
+    def sighted(self, sighting: Sighting) -> None: ...
+
+    def arriving(self) -> None: ...
+
+    async def paired(self, page: Page) -> None: ...
+
+    async def tools_changed(self) -> None: ...
+
+    async def gone(self, why: str) -> None: ...
+
+
+class FrontendChannel(Protocol):
+    """Where Colab tabs dial in."""
+
+    @property
+    def token(self) -> str: ...
+
+    @property
+    def port(self) -> int: ...
+
+    @property
+    def has_silent_socket(self) -> bool:
+        """Whether a connection is open that hasn't sent a byte."""
+
+    def listening(self, observer: ChannelObserver) -> AbstractAsyncContextManager[None]: ...
+
+
+class BrowserLauncher(Protocol):
+    async def open(self, url: str) -> None:
+        """Return when the command ends, which may be when the browser does; or `NoBrowser`."""
+
+
+class TokenIssuer(Protocol):
+    def issue(self) -> str: ...
+
+
+class ConnectionState(Protocol):
+    async def publish(self, *, connected: bool, token: str, port: int) -> None:
+        """Make the state visible to the MCP side, and tell clients that tools may differ."""
+
+
+class Folders(Protocol):
+    """One end of a transfer: the functions of `colab_mcp.remote.files`, run at that end."""
+
+    async def survey(self, root: str, most_bytes: int) -> Json: ...
+
+    async def compare(self, root: str, pieces: Sequence[Any]) -> Json: ...
+
+    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Any, bytes]: ...
+
+    async def unpack(
+        self, root: str, pieces: Sequence[Any], lengths: list[int], data: bytes
+    ) -> None: ...
+
+
+class Workspace(Folders, Protocol):
+    """The only local files that tools touch."""
+
+    def resolve(self, path: str) -> str:
+        """The real path, or a `BridgeError` if it is outside the workspace."""
+
+
+class NotebookFiles(Protocol):
+    def check_target(self, path: str, overwrite: bool) -> None: ...
+
+    async def write(self, path: str, cells: Sequence[Cell], overwrite: bool) -> None: ...
+
+    async def read(self, path: str) -> tuple[list[Cell], str]:
+        """The cells and their language."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    data: str
+    """Base64."""
+    mime_type: str
+
+
+class ImageScaler(Protocol):
+    async def fit(self, data: str, room: int) -> Picture:
+        """The image within `room` characters of base64, or a `BridgeError` that says why not."""

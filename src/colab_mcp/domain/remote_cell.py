@@ -1,0 +1,71 @@
+"""The text of a cell that runs the bridge's own code, and the reply in its output.
+
+`colab_mcp.remote.core` is the other end of both formats.
+"""
+
+import json
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from colab_mcp.domain.cells import TEMPORARY_MARK
+from colab_mcp.domain.errors import NoProof
+from colab_mcp.domain.jsontext import Json, joined
+
+_LARGEST_REPLY = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Reply:
+    machine: str | None
+    """None when the machine couldn't store an id, as on a full disk."""
+    kernel: str
+    ticket: str
+    stale: bool = False
+    """The request's ticket was no good, and nothing was done."""
+    error: str | None = None
+    value: Any = None
+    data: bytes = b""
+
+
+def _packed(text: str) -> str:
+    return b64encode(zlib.compress(text.encode())).decode()
+
+
+def cell_source(core: str, request: Json, data: bytes) -> str:
+    """One expression, so it binds no name; everything variable is base64, so it stays data."""
+    program = f'__import__("zlib").decompress(__import__("base64").b64decode("{_packed(core)}"))'
+    names = (
+        f'{{"__name__": "colab_mcp_cell", "REQUEST": "{_packed(json.dumps(request))}", '
+        f'"DATA": "{b64encode(data).decode()}"}}'
+    )
+    return f"{TEMPORARY_MARK}\nexec({program}, {names})"
+
+
+def read_reply(records: Sequence[Json], nonce: str) -> Reply:
+    """The reply that carries `nonce`, which proves that this very request ran."""
+    if not records:
+        raise NoProof(
+            "The page shows no sign that the bridge's code ran. The kernel may be busy or dead, "
+            'or the tab may be waiting for a click on "Run anyway". Ask the user to look.'
+        )
+    printed = "".join(joined(r.get("text")) for r in records if r.get("name") == "stdout")
+    start, end = printed.find(f"<{nonce}:"), printed.rfind(f":{nonce}>")
+    try:
+        if not 0 <= start < end:
+            raise ValueError("no reply")
+        fields, _, data = printed[start + len(nonce) + 2 : end].partition(":")
+        inflater = zlib.decompressobj()
+        reply = json.loads(inflater.decompress(b64decode(fields), _LARGEST_REPLY))
+        if not inflater.eof:
+            raise ValueError("cut short")
+        return Reply(**reply, data=b64decode(data, validate=True))
+    except (ValueError, TypeError, RecursionError, zlib.error):
+        raised = [str(record["ename"])[:60] for record in records if "ename" in record]
+        raise NoProof(
+            "The bridge's code gave no whole reply"
+            + (f" (the cell ended with {raised[-1]})" if raised else "")
+            + ": the page may have cut the cell or its output short. Try again."
+        ) from None

@@ -1,0 +1,1 @@
+"""Use cases: whatever has state, a decision or several steps."""

@@ -1,0 +1,76 @@
+"""The one holder of "connected"."""
+
+import logging
+import time
+
+from colab_mcp.application.notebook import Notebook
+from colab_mcp.application.waiting import Signal
+from colab_mcp.domain.errors import NotConnected
+from colab_mcp.domain.pairing import Sighting
+from colab_mcp.domain.ports import ConnectionState, FrontendChannel, Page
+
+log = logging.getLogger(__name__)
+
+
+class Connection:
+    """Observes the channel, and gives each paired tab a `Notebook` of its own."""
+
+    def __init__(self, channel: FrontendChannel, state: ConnectionState) -> None:
+        self.channel = channel
+        self.current: Notebook | None = None
+        self.changed = Signal()
+        self.sightings: set[Sighting] = set()
+        """What the listener saw since the last pairing, or the start of an attempt at one."""
+        self.last_refusal: tuple[str, float] | None = None
+        self.last_disconnect: tuple[str, float] | None = None
+        self.pairings = 0
+        self._state = state
+        self._handshaking = False
+
+    async def notebook(self) -> Notebook:
+        """The paired tab's notebook. A call that comes during a handshake waits for it."""
+        await self.settled()
+        if self.current is None:
+            raise NotConnected
+        return self.current
+
+    async def settled(self) -> None:
+        while self._handshaking:
+            await self.changed.wait()
+
+    async def publish(self) -> None:
+        self.changed.give()
+        await self._state.publish(
+            connected=self.current is not None, token=self.channel.token, port=self.channel.port
+        )
+
+    def sighted(self, sighting: Sighting) -> None:
+        # Any web page can knock, so a repeat doesn't grow the log.
+        if sighting not in self.sightings:
+            log.info("refused: %s", sighting.value)
+        self.sightings.add(sighting)
+        self.last_refusal = sighting.value, time.monotonic()
+        self.changed.give()
+
+    def arriving(self) -> None:
+        self._handshaking = True
+
+    async def paired(self, page: Page) -> None:
+        log.info("a tab paired")
+        self.current, self._handshaking = Notebook(page), False
+        self.pairings += 1
+        self.sightings.clear()
+        await self.publish()
+
+    async def tools_changed(self) -> None:
+        await self.publish()
+
+    async def gone(self, why: str) -> None:
+        log.info("a tab left: %s", why)
+        was_paired = self.current is not None
+        self.current, self._handshaking = None, False
+        if was_paired:
+            self.last_disconnect = why, time.monotonic()
+            await self.publish()
+        else:
+            self.sighted(Sighting.NO_HANDSHAKE)

@@ -1,0 +1,151 @@
+"""Getting a tab to dial in, and saying why none did."""
+
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import TaskGroup
+
+from colab_mcp.application.connection import Connection
+from colab_mcp.application.runs import Runs
+from colab_mcp.application.waiting import Progress
+from colab_mcp.domain.errors import BridgeError, NoBrowser
+from colab_mcp.domain.links import SCRATCH_PATH, NotebookLink, parse_link
+from colab_mcp.domain.pairing import NO_CONTACT, Diagnosis, diagnose, unopened
+from colab_mcp.domain.ports import BrowserLauncher
+
+# A browser may try both loopbacks and drop one, and an old tab may dial just before the new one.
+_SECOND_CHANCE = 1.0
+_PROGRESS_EVERY = 2.0
+
+
+@dataclass
+class _Attempt:
+    deadline: float
+    pairings: int
+    """`Connection.pairings` at its start. Once that moves on, the attempt has succeeded."""
+    by_hand: Diagnosis | None = None
+    """Set when no browser was opened."""
+
+
+class Pairing:
+    def __init__(
+        self,
+        connection: Connection,
+        runs: Runs,
+        browser: BrowserLauncher,
+        tasks: TaskGroup,
+        *,
+        timeout: float,
+        notebook: str | None,
+        account: str | None,
+    ) -> None:
+        self.link: NotebookLink | None = None
+        """The notebook that was last opened or offered."""
+        self._connection = connection
+        self._runs = runs
+        self._browser = browser
+        self._tasks = tasks
+        self._timeout = timeout
+        self._account = account
+        self._default = (parse_link(notebook) if notebook else NotebookLink()).or_account(account)
+        self._attempt: _Attempt | None = None
+        self._warned_of_pairing = 0
+
+    async def connect(
+        self, notebook_url: str | None, open_browser: bool, progress: Progress
+    ) -> Diagnosis | None:
+        """None once a tab is paired. The attempt goes on if this call is cancelled."""
+        named = parse_link(notebook_url) if notebook_url and notebook_url.strip() else None
+        if named and self.link and named.or_account(self.link.account).url == self.link.url:
+            named = None
+        await self._connection.settled()
+        if self._connection.current:
+            if named is None:
+                return None
+            await self._leave_notebook()
+        link = named.or_account(self._account) if named else self.link or self._default
+        if not (open_browser and link == self.link and self._is_underway()):
+            self._begin(link, open_browser)
+        return await self._wait(progress)
+
+    def diagnosis(self) -> Diagnosis | None:
+        """Why the latest attempt hasn't paired a tab; None if it has, or there was none."""
+        attempt, connection = self._attempt, self._connection
+        if attempt is None or attempt.pairings != connection.pairings:
+            return None
+        seen = diagnose(connection.sightings, silent_socket=connection.channel.has_silent_socket)
+        return seen or attempt.by_hand or NO_CONTACT
+
+    def secrets(self) -> dict[str, str]:
+        """The link and the pairing code, if the user must carry them to the browser."""
+        if not (self.link and self._attempt and self._attempt.by_hand):
+            return {}
+        token, port = self._connection.channel.token, self._connection.channel.port
+        return {"link": self.link.pairing_url(token, port), "pairingCode": f"{token}&{port}"}
+
+    def take_scratch_warning(self) -> str | None:
+        """Once for each tab in the scratch notebook."""
+        in_scratch = self._connection.current and self.link and self.link.path == SCRATCH_PATH
+        if not in_scratch or self._warned_of_pairing == self._connection.pairings:
+            return None
+        self._warned_of_pairing = self._connection.pairings
+        return "Colab doesn't save the scratch notebook: export_notebook keeps a copy."
+
+    async def _leave_notebook(self) -> None:
+        if active := [run.id for run in self._runs.active() if not run.followed]:
+            raise BridgeError(
+                f"Can't switch notebooks while a run is active ({', '.join(active[:5])}). "
+                "Call wait_for_run or stop_run first."
+            )
+        leaving = await self._connection.notebook()
+        leaving.page.hang_up("the bridge switched to another notebook")
+        while self._connection.current is leaving:
+            await self._connection.changed.wait()
+
+    def _is_underway(self) -> bool:
+        """Whether a tab that we opened may still dial, so that another would only confuse."""
+        diagnosis = self.diagnosis()
+        if not self._attempt or not diagnosis or diagnosis.definite or self._attempt.by_hand:
+            return False
+        if diagnosis is not NO_CONTACT:
+            self._attempt.deadline = anyio.current_time() + self._timeout
+        return anyio.current_time() < self._attempt.deadline
+
+    def _begin(self, link: NotebookLink, open_browser: bool) -> None:
+        channel = self._connection.channel
+        self.link = link
+        self._connection.sightings.clear()
+        self._attempt = _Attempt(anyio.current_time() + self._timeout, self._connection.pairings)
+        if open_browser:
+            url = link.pairing_url(channel.token, channel.port)
+            self._tasks.start_soon(self._launch, self._attempt, url)
+        else:
+            self._attempt.by_hand = unopened(channel.port, None)
+
+    async def _launch(self, attempt: _Attempt, url: str) -> None:
+        try:
+            await self._browser.open(url)
+        except NoBrowser as error:
+            attempt.by_hand = unopened(self._connection.channel.port, str(error))
+            self._connection.changed.give()
+
+    async def _wait(self, progress: Progress) -> Diagnosis | None:
+        attempt = self._attempt
+        assert attempt
+        started = next_report = anyio.current_time()
+        give_up = attempt.deadline
+        while diagnosis := self.diagnosis():
+            now = anyio.current_time()
+            if attempt.by_hand:
+                return attempt.by_hand
+            if diagnosis.definite:
+                give_up = min(give_up, now + _SECOND_CHANCE)
+            if now >= give_up:
+                await self._connection.settled()
+                return self.diagnosis()
+            if now >= next_report:
+                next_report = now + _PROGRESS_EVERY
+                await progress(now - started, "Waiting for the user to click Connect in the tab")
+            else:
+                await self._connection.changed.wait(min(give_up, next_report) - now)
+        return None

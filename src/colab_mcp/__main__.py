@@ -1,0 +1,3 @@
+from colab_mcp.cli import main
+
+main()

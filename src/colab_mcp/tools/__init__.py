@@ -1,0 +1,1 @@
+"""What the agent calls, and how results become MCP content."""

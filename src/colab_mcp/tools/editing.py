@@ -1,0 +1,96 @@
+"""Tools that change cells."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Literal
+
+from fastmcp.tools import Tool, ToolResult
+from pydantic import Field
+
+from colab_mcp.application.cell_runs import CellRuns
+from colab_mcp.application.connection import Connection
+from colab_mcp.application.notebook import Notebook, SourceChanged
+from colab_mcp.domain.budget import fit_source
+from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.tools.definition import CellId, Position, tool
+from colab_mcp.tools.results import Results
+
+_ALSO_EDITED = "The cell had also been edited in the tab. This is its source now."
+
+
+def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results) -> list[Tool]:
+    async def in_turn(edit: Callable[[Notebook], Awaitable[Json | None]]) -> ToolResult:
+        notebook = await connection.notebook()
+        try:
+            async with notebook.turns.join():
+                return results.of(await edit(notebook) or {})
+        except SourceChanged as error:
+            return results.failure(error, current(notebook, error.cell, str(error)))
+
+    def current(notebook: Notebook, cell: Cell, message: str) -> Json:
+        room = results.room({"error": message, "source": ""})
+        source = fit_source(cell.source, room, cell.id)
+        notebook.shown(cell, source, told_of_change=True)
+        return {"source": source}
+
+    async def add(source: str, language: str | None, index: int | None) -> ToolResult:
+        async def edit(notebook: Notebook) -> Json:
+            return {"newCellId": await notebook.add(source, language, index)}
+
+        return await in_turn(edit)
+
+    @tool("adds")
+    async def add_code_cell(
+        code: str, cell_index: Position = None, language: Literal["python", "r", "julia"] = "python"
+    ) -> ToolResult:
+        """Adds a code cell without running it. To run it too, use run_code."""
+        return await add(code, language, cell_index)
+
+    @tool("adds")
+    async def add_text_cell(content: str, cell_index: Position = None) -> ToolResult:
+        """Adds a Markdown cell."""
+        return await add(content, None, cell_index)
+
+    @tool("may destroy")
+    async def update_cell(cell_id: CellId, content: str) -> ToolResult:
+        """Replaces a cell's whole source. If the user has edited it since you saw it, refuses
+        once and returns the current source.
+        """
+        return await in_turn(lambda notebook: notebook.update(cell_id, content))
+
+    @tool("may destroy")
+    async def edit_cell(
+        cell_id: CellId, old_text: Annotated[str, Field(min_length=1)], new_text: str
+    ) -> ToolResult:
+        """Replaces the one occurrence of oldText in a cell. None or several is an error."""
+
+        async def edit(notebook: Notebook) -> Json | None:
+            cell = await notebook.edit(cell_id, old_text, new_text)
+            return {"note": _ALSO_EDITED, **current(notebook, cell, _ALSO_EDITED)} if cell else None
+
+        return await in_turn(edit)
+
+    @tool("adds")
+    async def move_cell(cell_id: CellId, cell_index: Annotated[int, Field(ge=0)]) -> ToolResult:
+        """Moves a cell to an index."""
+        return await in_turn(lambda notebook: notebook.move(cell_id, cell_index))
+
+    @tool("may destroy")
+    async def delete_cell(cell_id: CellId) -> ToolResult:
+        """Deletes a cell. If the user has edited it since you saw it, refuses once and returns
+        the current source.
+        """
+
+        async def edit(notebook: Notebook) -> None:
+            # What the page does when a running cell is deleted is unknown.
+            if (run := cell_runs.going(cell_id, notebook)) and run.sent:
+                raise BridgeError(
+                    "Nothing was changed: this cell is running, and deleting it wouldn't stop it. "
+                    "Call wait_for_run, or ask the user to press Stop in the tab."
+                )
+            await notebook.delete(cell_id)
+
+        return await in_turn(edit)
+
+    return [add_code_cell, add_text_cell, update_cell, edit_cell, move_cell, delete_cell]

@@ -1,0 +1,79 @@
+"""Whatever tools the page offers beyond the known ones, passed on as they are."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fastmcp import FastMCP
+from fastmcp.server.providers import FastMCPProvider, Provider
+from fastmcp.tools import Tool, ToolResult
+from fastmcp.utilities.versions import VersionSpec
+from mcp import types
+from pydantic import Field, ValidationError
+
+from colab_mcp.application.connection import Connection
+from colab_mcp.domain.errors import BridgeError, NoAnswer
+from colab_mcp.domain.ports import Page
+from colab_mcp.tools.results import failure
+
+
+class _PageTool(Tool):
+    page: Any = Field(exclude=True)
+
+    async def run(self, arguments: dict[str, Any]) -> ToolResult:
+        page: Page = self.page
+        try:
+            result = await page.forward(self.name, arguments)
+            return ToolResult.from_mcp_result(types.CallToolResult.model_validate(result))
+        except ValidationError:
+            return failure(NoAnswer("The page's reply isn't an MCP result: outcome unknown."))
+        except BridgeError as error:
+            return failure(error)
+
+
+class PageTools(Provider):
+    """The current tab's extra tools: the upstream of the `FastMCPProxy`, which outlives tabs."""
+
+    def __init__(self, connection: Connection, ours: Sequence[Tool]) -> None:
+        super().__init__()
+        self._connection = connection
+        self._ours = {tool.name for tool in ours}
+
+    async def _list_tools(self) -> Sequence[Tool]:
+        notebook, tools = self._connection.current, []
+        for listed in notebook.page.extra_tools if notebook else ():
+            with suppress(ValidationError):
+                tool = types.Tool.model_validate(listed)
+                if notebook and tool.name not in self._ours:
+                    same = {"name", "title", "description", "annotations", "icons", "meta"}
+                    tools.append(
+                        _PageTool(
+                            page=notebook.page,
+                            parameters=tool.input_schema,
+                            output_schema=tool.output_schema,
+                            **{name: getattr(tool, name) for name in same},
+                        )
+                    )
+        return tools
+
+
+class ProxyOnDemand(Provider):
+    """Mounts the proxy only while the page has extra tools: loading it is a sixth of start-up."""
+
+    def __init__(self, connection: Connection, proxy: Callable[[], FastMCP[Any]]) -> None:
+        super().__init__()
+        self._connection = connection
+        self._proxy = proxy
+
+    def _mounted(self) -> Provider:
+        notebook = self._connection.current
+        return (
+            FastMCPProvider(self._proxy()) if notebook and notebook.page.extra_tools else Provider()
+        )
+
+    async def _list_tools(self) -> Sequence[Tool]:
+        return await self._mounted().list_tools()
+
+    async def _get_tool(self, name: str, version: VersionSpec | None = None) -> Tool | None:
+        await self._connection.settled()
+        return await self._mounted().get_tool(name, version)

@@ -1,0 +1,163 @@
+"""Hand-written fakes for the ports."""
+
+import asyncio
+import contextlib
+import itertools
+from dataclasses import replace
+
+from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.errors import Dropped, NoBrowser, NotConnected, PageRefused
+from colab_mcp.domain.outputs import stream
+
+
+class FakeNotebook:
+    """What outlives a tab. A run gives `script[source]`, else prints the source back."""
+
+    def __init__(self):
+        self.cells = [Cell("first", "code", "")]
+        self.script = {}
+        self.gates = {}
+        self.executed = []
+        self.count = 0
+        self.ignores_runs = False
+        self.ids = (f"c{number}" for number in itertools.count(1))
+        self.tasks = set()
+
+    def hold(self, source):
+        """Keep runs of `source` going until the event is set."""
+        return self.gates.setdefault(source, asyncio.Event())
+
+    def append(self, source, kind="code", **state):
+        self.cells.append(Cell(next(self.ids), kind, source, **state))
+        return self.cells[-1].id
+
+    def index(self, cell_id):
+        for index, cell in enumerate(self.cells):
+            if cell.id == cell_id:
+                return index
+        raise PageRefused("no such cell")
+
+    def cell(self, cell_id):
+        return self.cells[self.index(cell_id)]
+
+    def set(self, cell_id, **state):
+        self.cells[self.index(cell_id)] = replace(self.cell(cell_id), **state)
+
+    def start(self, cell_id):
+        source = self.cell(cell_id).source
+        outputs = self.script.get(source, [stream(source)])
+        self.executed.append(source)
+        self.set(cell_id, outputs=outputs or (), count=None)
+
+        async def finish():
+            if source in self.gates:
+                await self.gates[source].wait()
+            self.count += 1
+            with contextlib.suppress(PageRefused):
+                self.set(cell_id, count=self.count)
+                return list(self.cell(cell_id).outputs)
+            return outputs
+
+        task = asyncio.create_task(finish())
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+
+class FakePage:
+    def __init__(self, notebook, channel):
+        self.extra_tools, self.differences = [], {}
+        self.notebook = notebook
+        self.trips = 0
+        self.delay = 0
+        self._channel = channel
+        self._gone = asyncio.get_running_loop().create_future()
+
+    async def cells(self, start=0, end=None, *, outputs=False):
+        await self._trip()
+        cells = self.notebook.cells[start : None if end is None else end + 1]
+        return [cell if outputs else Cell(cell.id, cell.kind, cell.source) for cell in cells]
+
+    async def add(self, index, source, language):
+        await self._trip()
+        cell = Cell(next(self.notebook.ids), "code" if language else "markdown", source)
+        self.notebook.cells.insert(index, cell)
+        return cell.id
+
+    async def update(self, cell_id, source, deadline=None):
+        await self._trip()
+        self.notebook.set(cell_id, source=source)
+
+    async def move(self, cell_id, index):
+        await self._trip()
+        self.notebook.cells.insert(index, self.notebook.cells.pop(self.notebook.index(cell_id)))
+
+    async def delete(self, cell_id):
+        await self._trip()
+        del self.notebook.cells[self.notebook.index(cell_id)]
+
+    async def run(self, cell_id):
+        if self._gone.done():
+            raise NotConnected
+        self.trips += 1
+        if self.notebook.ignores_runs:
+            return []
+        running = self.notebook.start(cell_id)
+        await asyncio.wait([running, self._gone], return_when=asyncio.FIRST_COMPLETED)
+        if self._gone.done():
+            raise Dropped(self._gone.result())
+        return running.result()
+
+    async def forward(self, tool, arguments):
+        await self._trip()
+        return {"content": [], "structuredContent": {"echo": arguments}}
+
+    def hang_up(self, why):
+        if not self._gone.done():
+            self._gone.set_result(why)
+            self.left = asyncio.create_task(self._channel.observer.gone(why))
+
+    async def drop(self):
+        self.hang_up("it was closed")
+        await self.left
+
+    async def _trip(self):
+        if self._gone.done():
+            raise NotConnected
+        self.trips += 1
+        await asyncio.sleep(self.delay)
+        if self._gone.done():
+            raise Dropped(self._gone.result())
+
+
+class FakeChannel:
+    token, port, has_silent_socket = "the-token", 4321, False
+
+    @contextlib.asynccontextmanager
+    async def listening(self, observer):
+        self.observer = observer
+        yield
+
+    async def pair(self, notebook):
+        page = FakePage(notebook, self)
+        self.observer.arriving()
+        await self.observer.paired(page)
+        return page
+
+
+class FakeBrowser:
+    def __init__(self):
+        self.links = []
+        self.opened = asyncio.Queue()
+        self.failure = None
+
+    async def open(self, url):
+        self.links.append(url)
+        if self.failure:
+            raise NoBrowser(self.failure)
+        self.opened.put_nowait(url)
+
+
+class FakeTokens:
+    def issue(self):
+        return "a-fixed-token"

@@ -1,0 +1,16 @@
+"""A stand-in for Colab, written from docs/colab.md. It shares no code with the bridge."""
+
+from tests.standin.kernel import CannedKernel, RealKernel
+from tests.standin.notebook import FIRST_CELL, Notebook, Switches
+from tests.standin.tab import ORIGIN, Tab, read_link
+
+__all__ = [
+    "FIRST_CELL",
+    "ORIGIN",
+    "CannedKernel",
+    "Notebook",
+    "RealKernel",
+    "Switches",
+    "Tab",
+    "read_link",
+]

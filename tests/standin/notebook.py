@@ -1,0 +1,325 @@
+"""The notebook, and the MCP server that the page puts in front of it."""
+
+import asyncio
+import copy
+import json
+import random
+import string
+from dataclasses import dataclass, field
+from pathlib import Path
+
+FIRST_CELL = "lIYdn1woOS1n"
+# Captured from the live page; docs/colab.md credits the source.
+TOOLS = json.loads(Path(__file__).with_name("tools.json").read_text())
+_TYPES = {"string": str, "integer": int, "boolean": bool}
+
+
+@dataclass
+class Switches:
+    """One for each quirk and each unknown of the real page."""
+
+    # How results and errors are written.
+    errors_as: str = "isError"  # or "jsonrpc"
+    result_as: str = "both"  # or "text", "structured"
+    text_as_lists: bool = True
+    bare_outputs: bool = False  # No metadata or execution_count in outputs.
+    # Unknown: edges of the notebook.
+    missing_cell: str = "error"  # or "ignore"
+    past_the_end: str = "error"  # or "clamp"; also for get_cells' start
+    run_text_cell: str = "error"  # or "empty"
+    delete_last_cell: str = "allow"  # or "error", "ignore", "replace"
+    delete_running_cell: str = "reply"  # or "silence"
+    update_clears_outputs: bool = False
+    rerun_clears_count: bool = True
+    # Running.
+    when_busy: str = "block"  # or "empty", "empty_then_run"
+    awaits_run_anyway: bool = False  # Runs come back empty, and nothing runs.
+    live_outputs: bool = True  # False: get_cells is stale until the cell ends.
+    counts: bool = True
+    # Unknown: size limits.
+    largest_source: int | None = None
+    oversize_source: str = "error"  # or "cut", "drop"
+    largest_output: int | None = None
+    oversize_output: str = "cut"  # or "rate_limit", "drop"
+    most_lines: int | None = None
+    # The tab.
+    latency: float = 0.0
+    jitter: float = 0.0
+    answers_initialize: bool = True
+    tools: list = field(default_factory=lambda: copy.deepcopy(TOOLS))
+
+
+class Refusal(Exception):
+    pass
+
+
+class DropSocket(Exception):
+    pass
+
+
+@dataclass
+class Cell:
+    id: str
+    kind: str
+    source: str
+    outputs: list = field(default_factory=list)
+    count: int | None = None
+    running: bool = False
+
+
+class Notebook:
+    def __init__(self, kernel, switches=None):
+        self.kernel = kernel
+        self.switches = switches or Switches()
+        self.cells = [Cell(FIRST_CELL, "code", "")]
+        self.calls = []
+        """(tool, arguments) as received."""
+        self.methods = []
+        self.executed = []
+        """Sources that reached the kernel."""
+        self.before_call = None
+        """An async hook that gets (tool, arguments), and may raise `DropSocket`."""
+        self._random = random.Random(0)
+        self._cancelled = set()
+        self._tasks = set()
+
+    def cell(self, cell_id):
+        return next((cell for cell in self.cells if cell.id == cell_id), None)
+
+    def append(self, source, kind="code", **state):
+        """Add a cell as the user would."""
+        self.cells.append(Cell(self._new_id(), kind, source, **state))
+        return self.cells[-1]
+
+    def called(self, tool):
+        return [arguments for name, arguments in self.calls if name == tool]
+
+    def spawn(self, work):
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def run_all(self):
+        for cell in list(self.cells):
+            if cell.kind == "code":
+                await self.execute(cell)
+
+    async def close(self):
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def answer(self, message):
+        """The reply to one JSON-RPC message, or None."""
+        method, params = message.get("method"), message.get("params") or {}
+        self.methods.append(method)
+        if method == "notifications/cancelled":
+            self._cancelled.add(params.get("requestId"))
+        if "id" not in message or method is None:
+            return None
+        if delay := self.switches.latency + self._random.random() * self.switches.jitter:
+            await asyncio.sleep(delay)
+        if method == "initialize":
+            if not self.switches.answers_initialize:
+                return None
+            server = {"name": "ColabMCP", "version": "1.0.0"}
+            capabilities = {"tools": {"listChanged": True}}
+            reply = {
+                "result": {
+                    "protocolVersion": params["protocolVersion"],
+                    "capabilities": capabilities,
+                    "serverInfo": server,
+                }
+            }
+        elif method == "tools/list":
+            reply = {"result": {"tools": self.switches.tools}}
+        elif method == "tools/call":
+            reply = await self._call(params["name"], params.get("arguments") or {})
+        elif method == "ping":
+            reply = {"result": {}}
+        else:
+            reply = {"error": {"code": -32601, "message": "Method not found"}}
+        if reply is None or message["id"] in self._cancelled:
+            return None
+        return {**reply, "jsonrpc": "2.0", "id": message["id"]}
+
+    async def execute(self, cell):
+        """Run a cell, as the page or the user's click does, and return its outputs."""
+        if not cell.source.strip():
+            return []
+        outputs, cell.running = [], True
+        if self.switches.live_outputs:
+            cell.outputs = outputs
+        if self.switches.rerun_clears_count:
+            cell.count = None
+        self.executed.append(cell.source)
+        count = await self.kernel.execute(cell.source, lambda *item: self._emit(outputs, *item))
+        cell.outputs, cell.running = self._limited(outputs), False
+        if count and self.switches.counts:
+            cell.count = count
+        return cell.outputs
+
+    async def _call(self, name, arguments):
+        self.calls.append((name, arguments))
+        if self.before_call:
+            await self.before_call(name, arguments)
+        try:
+            self._validate(name, arguments)
+            tool = getattr(self, f"_{name}", None)
+            value = await tool(**arguments) if tool else {"echo": arguments}
+        except Refusal as refusal:
+            if self.switches.errors_as == "jsonrpc":
+                return {"error": {"code": -32602, "message": str(refusal)}}
+            return {"result": {"content": [{"type": "text", "text": str(refusal)}], "isError": True}}
+        if value is None:
+            return None
+        result = {"content": []}
+        if self.switches.result_as != "structured":
+            result["content"] = [{"type": "text", "text": stringify(value)}]
+        if self.switches.result_as != "text":
+            result["structuredContent"] = value
+        return {"result": result}
+
+    def _validate(self, name, arguments):
+        schema = next((t["inputSchema"] for t in self.switches.tools if t["name"] == name), None)
+        if schema is None:
+            raise Refusal(f"Tool {name} not found")
+        for key in {*schema.get("required", ()), *arguments}:
+            rule, value = schema["properties"].get(key), arguments.get(key)
+            if (
+                rule is None
+                or type(value) is not _TYPES[rule["type"]]
+                or value not in rule.get("enum", [value])
+                or ("minimum" in rule and not rule["minimum"] <= value <= rule["maximum"])
+            ):
+                raise Refusal(f"Invalid arguments for tool {name}: {key}")
+
+    async def _get_cells(self, cellIndexStart=0, cellIndexEnd=None, includeOutputs=False):
+        if cellIndexEnd is not None and cellIndexEnd < cellIndexStart:
+            raise Refusal("cellIndexEnd is below cellIndexStart")
+        if cellIndexStart >= max(len(self.cells), 1) and self.switches.past_the_end == "error":
+            raise Refusal("cellIndexStart is out of range")
+        listed = []
+        for cell in self.cells[cellIndexStart : None if cellIndexEnd is None else cellIndexEnd + 1]:
+            source = cell.source.splitlines(keepends=True)
+            listed.append({"cell_type": cell.kind, "id": cell.id, "source": source})
+            if includeOutputs and cell.kind == "code":
+                listed[-1] |= {"outputs": self._written(cell.outputs), "execution_count": cell.count}
+        return {"cells": listed}
+
+    async def _add_code_cell(self, cellIndex, language, code):
+        return self._insert(cellIndex, "code", code)
+
+    async def _add_text_cell(self, cellIndex, content):
+        return self._insert(cellIndex, "markdown", content)
+
+    async def _update_cell(self, cellId, content):
+        content = self._accepted(content)
+        if cell := self._existing(cellId):
+            cell.source = content
+            if self.switches.update_clears_outputs:
+                cell.outputs = []
+        return {}
+
+    async def _move_cell(self, cellId, cellIndex):
+        if cell := self._existing(cellId):
+            self._check_index(cellIndex, len(self.cells) - 1)
+            self.cells.remove(cell)
+            self.cells.insert(cellIndex, cell)
+        return {}
+
+    async def _delete_cell(self, cellId):
+        cell = self._existing(cellId)
+        last = self.switches.delete_last_cell if cell and len(self.cells) == 1 else "allow"
+        if last == "error":
+            raise Refusal("A notebook needs a cell")
+        if cell and last != "ignore":
+            self.cells.remove(cell)
+        if last == "replace":
+            self.append("")
+        return {}
+
+    async def _run_code_cell(self, cellId):
+        cell = self._existing(cellId)
+        if cell and cell.kind != "code" and self.switches.run_text_cell == "error":
+            raise Refusal("Not a code cell")
+        if cell is None or cell.kind != "code" or self.switches.awaits_run_anyway:
+            return {"outputs": []}
+        await self.kernel.check_alive()
+        if (self.kernel.is_busy or self.kernel.is_down) and self.switches.when_busy != "block":
+            if self.switches.when_busy == "empty_then_run":
+                self.spawn(self.execute(cell))
+            return {"outputs": []}
+        outputs = await self.execute(cell)
+        if self.cell(cellId) is None and self.switches.delete_running_cell == "silence":
+            return None
+        return {"outputs": self._written(outputs)}
+
+    def _existing(self, cell_id):
+        cell = self.cell(cell_id)
+        if cell is None and self.switches.missing_cell == "error":
+            raise Refusal("Internal error")
+        return cell
+
+    def _check_index(self, index, last):
+        if index > last and self.switches.past_the_end == "error":
+            raise Refusal("Index out of range")
+
+    def _insert(self, index, kind, source):
+        self._check_index(index, len(self.cells))
+        cell = Cell(self._new_id(), kind, self._accepted(source))
+        self.cells.insert(index, cell)
+        return {"newCellId": cell.id}
+
+    def _accepted(self, source):
+        limit, reaction = self.switches.largest_source, self.switches.oversize_source
+        if limit and len(source) > limit and reaction != "cut":
+            raise DropSocket if reaction == "drop" else Refusal("The cell is too large")
+        return source[:limit]
+
+    def _new_id(self):
+        return "".join(self._random.choices(string.ascii_letters + string.digits + "-_", k=12))
+
+    def _emit(self, outputs, kind, content):
+        last = outputs[-1] if outputs else {}
+        if kind == "clear_output":
+            outputs.clear()
+        elif kind == "stream" and last.get("name") == content["name"]:
+            last["text"] += content["text"]
+        elif kind in ("stream", "display_data", "execute_result", "error"):
+            outputs.append({"output_type": kind, **content})
+            outputs[-1].pop("transient", None)
+
+    def _limited(self, outputs):
+        limit, reaction = self.switches.largest_output, self.switches.oversize_output
+        for output in (output for output in outputs if output["output_type"] == "stream"):
+            if limit and len(output["text"]) > limit:
+                if reaction == "drop":
+                    raise DropSocket
+                exceeded = {"name": "stderr", "text": "IOPub data rate exceeded.\n"}
+                output |= {"text": output["text"][:limit]} if reaction == "cut" else exceeded
+            if most := self.switches.most_lines:
+                output["text"] = "".join(output["text"].splitlines(keepends=True)[-most:])
+        return outputs
+
+    def _written(self, outputs):
+        written = [dict(output) for output in outputs]
+        for output in written:
+            if self.switches.bare_outputs:
+                output.pop("metadata", None)
+                output.pop("execution_count", None)
+            if self.switches.text_as_lists and "text" in output:
+                output["text"] = output["text"].splitlines(keepends=True)
+            if self.switches.text_as_lists and "data" in output:
+                output["data"] = {
+                    mime: value.splitlines(keepends=True) if mime.startswith("text/") else value
+                    for mime, value in output["data"].items()
+                }
+        return written
+
+
+def stringify(value):
+    """As JavaScript's `JSON.stringify`: compact, raw non-ASCII, lone surrogates escaped."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

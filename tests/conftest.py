@@ -10,7 +10,11 @@ from tests.harness import ClientAgent
 from tests.standin import CannedKernel, Notebook, RealKernel
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -75,7 +76,9 @@ class Agent:
     async def read_all(self, cell_id, part, **arguments):
         pages, offset = [], 0
         while offset is not None:
-            page = await self.call("read_cell", cellId=cell_id, part=part, offset=offset, **arguments)
+            page = await self.call(
+                "read_cell", cellId=cell_id, part=part, offset=offset, **arguments
+            )
             pages.append(page["text"])
             offset = page.get("nextOffset")
         return "".join(pages)
@@ -119,12 +122,15 @@ class Process(Agent):
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def start(cls, folder, *flags, env=None, command=None):
+    async def start(cls, folder, *flags, env=None, command=None, handshake=True):
         """Its browser only writes the link down; see `links`."""
         folder = Path(folder)
         (folder / "workspace").mkdir(parents=True, exist_ok=True)
         record = f'echo "$0" >> {shlex.quote(str(folder / "links"))}'
-        defaults = {"BROWSER": f"sh -c {shlex.quote(record)}", "COLAB_MCP_LOG": str(folder / "logs")}
+        defaults = {
+            "BROWSER": f"sh -c {shlex.quote(record)}",
+            "COLAB_MCP_LOG": str(folder / "logs"),
+        }
         with (folder / "stderr").open("ab") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(command or (sys.executable, "-m", "colab_mcp")),
@@ -141,12 +147,13 @@ class Process(Agent):
         try:
             client = {"name": "tests", "version": "0"}
             hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
-            agent.greeting = await agent.request("initialize", hello)
-            agent.notify("notifications/initialized")
+            if handshake:
+                await agent.request("initialize", hello)
+                agent.notify("notifications/initialized")
             yield agent
         finally:
             if process.returncode is None:
-                process.kill()
+                os.killpg(process.pid, signal.SIGKILL)
             process.stdin.close()
             await process.wait()
             await agent._reading

@@ -31,7 +31,9 @@ class NoChromium(Exception):
 @contextlib.asynccontextmanager
 async def chromium():
     async with async_playwright() as playwright:
-        path = next(filter(None, map(shutil.which, _INSTALLED)), playwright.chromium.executable_path)
+        path = next(
+            filter(None, map(shutil.which, _INSTALLED)), playwright.chromium.executable_path
+        )
         if not os.path.exists(path):
             raise NoChromium("no Chrome or Chromium: install one, or `playwright install chromium`")
         browser = await playwright.chromium.launch(executable_path=path, args=_FLAGS)

@@ -55,7 +55,7 @@ class RealKernel:
         """Pass each message to `emit`, and return the count; None if the kernel died."""
         async with self._lock:
             if self._reviving:
-                await self._reviving
+                await asyncio.shield(self._reviving)
             if self._manager is None:
                 await self._allocate()
             count = await self._execute(code, emit)

@@ -171,7 +171,9 @@ class Notebook:
         except Refusal as refusal:
             if self.switches.errors_as == "jsonrpc":
                 return {"error": {"code": -32602, "message": str(refusal)}}
-            return {"result": {"content": [{"type": "text", "text": str(refusal)}], "isError": True}}
+            return {
+                "result": {"content": [{"type": "text", "text": str(refusal)}], "isError": True}
+            }
         if value is None:
             return None
         result = {"content": []}
@@ -205,7 +207,10 @@ class Notebook:
             source = cell.source.splitlines(keepends=True)
             listed.append({"cell_type": cell.kind, "id": cell.id, "source": source})
             if includeOutputs and cell.kind == "code":
-                listed[-1] |= {"outputs": self._written(cell.outputs), "execution_count": cell.count}
+                listed[-1] |= {
+                    "outputs": self._written(cell.outputs),
+                    "execution_count": cell.count,
+                }
         return {"cells": listed}
 
     async def _add_code_cell(self, cellIndex, language, code):

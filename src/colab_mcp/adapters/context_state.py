@@ -1,5 +1,7 @@
 """`ConnectionState` on the FastMCP context."""
 
+import asyncio
+import contextvars
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -20,15 +22,16 @@ class ColabProxyMiddleware(Middleware):
 
     def __init__(self) -> None:
         self._state: dict[str, object] = {}
-        self._in_flight: list[Context] = []
+        self._in_flight: dict[int, tuple[Context, contextvars.Context]] = {}
         self._servers: WeakSet[FastMCP[Any]] = WeakSet()
         # Nothing says when a client has left, so only the latest are remembered.
         self._sessions: deque[ServerSession] = deque(maxlen=64)
 
     async def publish(self, *, connected: bool, token: str, port: int) -> None:
         self._state = {FE_CONNECTED_KEY: connected, PROXY_TOKEN_KEY: token, PROXY_PORT_KEY: port}
-        for context in list(self._in_flight):
-            await self._fill(context)
+        for context, variables in list(self._in_flight.values()):
+            # FastMCP finds a request's state through that request's context variables.
+            await asyncio.create_task(self._fill(context), context=variables)
         # The first reaches clients of the handshake era, the second 2026-07-28 listeners.
         notifications = [session.send_tool_list_changed for session in self._sessions]
         for notify in [*notifications, *(server.notify_tools_changed for server in self._servers)]:
@@ -45,12 +48,12 @@ class ColabProxyMiddleware(Middleware):
         self._servers.add(current.fastmcp)
         if context.method == "notifications/initialized":
             self._sessions.append(current.session)
-        self._in_flight.append(current)
+        self._in_flight[id(context)] = current, contextvars.copy_context()
         try:
             await self._fill(current)
             return await call_next(context)
         finally:
-            self._in_flight.remove(current)
+            del self._in_flight[id(context)]
 
     async def _fill(self, context: Context) -> None:
         with suppress(RuntimeError):  # A call made in-process has no session to hold state.

@@ -34,7 +34,12 @@ class WebSocketFrontend:
     @asynccontextmanager
     async def listening(self, observer: ChannelObserver) -> AsyncIterator[None]:
         accepted: asyncio.Queue[TabSocket] = asyncio.Queue()
-        self._server.on_accept, self._server.on_sighting = accepted.put_nowait, observer.sighted
+
+        def on_accept(socket: TabSocket) -> None:
+            observer.arriving()
+            accepted.put_nowait(socket)
+
+        self._server.on_accept, self._server.on_sighting = on_accept, observer.sighted
 
         # Sockets and their stretches of the read stream come in the same order.
         async def serve_in_turn() -> None:
@@ -53,7 +58,6 @@ class WebSocketFrontend:
             if method == "notifications/tools/list_changed":
                 tools_changed.set()
 
-        observer.arriving()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._attend, ColabPage(rpc), tools_changed, observer)
             why = await rpc.receive(on_notification)

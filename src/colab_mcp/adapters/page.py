@@ -1,5 +1,6 @@
 """`Page` on the real page. The only module that knows its tools' names and JSON."""
 
+import math
 from typing import Any
 
 from colab_mcp import __version__
@@ -35,7 +36,7 @@ class ColabPage:
     async def initialize(self) -> None:
         client = {"name": "colab-mcp", "version": __version__}
         offer = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        await self._rpc.request("initialize", offer, None)
+        await self._rpc.request("initialize", offer, CALL_DEADLINE)
         self._rpc.notify("notifications/initialized")
 
     async def list_tools(self) -> None:
@@ -72,7 +73,7 @@ class ColabPage:
             raise self._unreadable(tool)
         return str(result["newCellId"])
 
-    async def update(self, cell_id: str, source: str, deadline: float = CALL_DEADLINE) -> None:
+    async def update(self, cell_id: str, source: str, deadline: float | None = None) -> None:
         await self._call("update_cell", {"cellId": cell_id, "content": source}, deadline)
 
     async def move(self, cell_id: str, index: int) -> None:
@@ -82,25 +83,23 @@ class ColabPage:
         await self._call("delete_cell", {"cellId": cell_id})
 
     async def run(self, cell_id: str) -> list[Json]:
-        result = await self._call("run_code_cell", {"cellId": cell_id}, None)
+        result = await self._call("run_code_cell", {"cellId": cell_id}, math.inf)
         return _objects(result.get("outputs"))
 
     async def forward(self, tool: str, arguments: Json) -> Json:
-        return await self._request(tool, arguments, CALL_DEADLINE)
+        return await self._request(tool, arguments)
 
     def hang_up(self, why: str) -> None:
         self._rpc.socket.hang_up(why)
 
-    async def _request(self, tool: str, arguments: Json, deadline: float | None) -> Json:
+    async def _request(self, tool: str, arguments: Json, deadline: float | None = None) -> Json:
         try:
             params = {"name": tool, "arguments": arguments}
-            return await self._rpc.request("tools/call", params, deadline)
+            return await self._rpc.request("tools/call", params, deadline or CALL_DEADLINE)
         except PageRefused as error:
             raise self._refused(tool, str(error)) from None
 
-    async def _call(
-        self, tool: str, arguments: Json, deadline: float | None = CALL_DEADLINE
-    ) -> Json:
+    async def _call(self, tool: str, arguments: Json, deadline: float | None = None) -> Json:
         """The result's object; empty if it has none, which only some callers mind."""
         result = await self._request(tool, arguments, deadline)
         value = result.get("structuredContent")

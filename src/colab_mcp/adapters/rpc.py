@@ -37,17 +37,16 @@ class Rpc:
         self._server = server
         self._pending: dict[int | str, asyncio.Future[Json | BridgeError]] = {}
 
-    async def request(self, method: str, params: Json, deadline: float | None) -> Json:
+    async def request(self, method: str, params: Json, deadline: float) -> Json:
         request_id, loop = next(_ids), asyncio.get_running_loop()
         self._send(JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=params))
         self._pending[request_id] = loop.create_future()
-        timer = deadline and loop.call_later(deadline, self._expire, request_id, deadline)
+        timer = loop.call_later(deadline, self._expire, request_id, deadline)
         try:
             result = await self._pending[request_id]
         finally:
             del self._pending[request_id]
-            if timer:
-                timer.cancel()
+            timer.cancel()
         if isinstance(result, BridgeError):
             raise result
         return result

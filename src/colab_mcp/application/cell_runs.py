@@ -19,6 +19,10 @@ from colab_mcp.domain.outputs import outcome
 
 # The notebook may show a cell's count a little later than the page replies.
 _PAUSES_FOR_COUNT = (0.0, 0.1, 0.4)
+_MAY_HAVE_CRASHED = (
+    "The page shows no new execution count for this cell. If its output stops short, the kernel "
+    "may have crashed, and lost its variables."
+)
 _HELD_BACK = (
     "Not run again: this cell may still be running from before. If the tab shows that it isn't, "
     "ask to run it once more."
@@ -180,19 +184,15 @@ class CellRuns:
             records = await run.notebook.page.run(run.id)
         else:
             records = await self._run_and_watch(run)
-        run.replied = True
+        run.replied, run.records = True, records
         if not records and not await self._shows_an_end(run):
             run.sent = False
             return "unconfirmed", NO_SIGN + (SAME_COUNT if run.old_count else "")
-        long_run = records and outcome(records) == "ok" and anyio.current_time() > began + 2
-        doubtful = long_run and not await self._shows_an_end(run)
+        # A kernel that dies leaves output with no exception. A quick cell is spared that check.
+        slow = records and outcome(records) == "ok" and anyio.current_time() > began + 0.25
+        note = _MAY_HAVE_CRASHED if slow and not await self._shows_an_end(run) else ""
         run.records = records or run.records
-        return outcome(run.records), (
-            "The page shows no new execution count for this cell. If its output stops short, the "
-            "kernel may have crashed: get_runtime_info tells."
-            if doubtful
-            else ""
-        )
+        return outcome(run.records), note
 
     async def _run_and_watch(self, run: CellRun) -> list[Json]:
         """After a restart a silent cell may get its old count again; seeing it cleared tells."""
@@ -218,6 +218,10 @@ class CellRuns:
                 if run.observe(await run.notebook.find(run.id, outputs=True)):
                     return True
             except (NoSuchCell, PageError):
+                break
+            except TabLost:
+                if not run.records:
+                    raise
                 break
         return False
 

@@ -25,7 +25,7 @@ class Connection:
         self.last_disconnect: tuple[str, float] | None = None
         self.pairings = 0
         self._state = state
-        self._handshaking = False
+        self._handshakes = 0
 
     async def notebook(self) -> Notebook:
         """The paired tab's notebook. A call that comes during a handshake waits for it."""
@@ -35,14 +35,14 @@ class Connection:
         return self.current
 
     async def settled(self) -> None:
-        while self._handshaking:
+        while self._handshakes:
             await self.changed.wait()
 
     async def publish(self) -> None:
-        self.changed.give()
         await self._state.publish(
             connected=self.current is not None, token=self.channel.token, port=self.channel.port
         )
+        self.changed.give()
 
     def sighted(self, sighting: Sighting) -> None:
         # Any web page can knock, so a repeat doesn't grow the log.
@@ -53,11 +53,12 @@ class Connection:
         self.changed.give()
 
     def arriving(self) -> None:
-        self._handshaking = True
+        self._handshakes += 1
 
     async def paired(self, page: Page) -> None:
         log.info("a tab paired")
-        self.current, self._handshaking = Notebook(page), False
+        self.current = Notebook(page)
+        self._handshakes -= 1
         self.pairings += 1
         self.sightings.clear()
         await self.publish()
@@ -67,10 +68,10 @@ class Connection:
 
     async def gone(self, why: str) -> None:
         log.info("a tab left: %s", why)
-        was_paired = self.current is not None
-        self.current, self._handshaking = None, False
-        if was_paired:
+        if self.current:
+            self.current = None
             self.last_disconnect = why, time.monotonic()
             await self.publish()
         else:
+            self._handshakes -= 1
             self.sighted(Sighting.NO_HANDSHAKE)

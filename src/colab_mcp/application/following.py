@@ -78,7 +78,7 @@ def _recognize(run: CellRun, cell: Cell, earlier: CellRun | None) -> bool:
 def _recall(run: CellRun, earlier: CellRun) -> None:
     """The notebook doesn't have the cell, so all there is to say is what the bridge had."""
     run.inherit(earlier)
-    run.records, run.shown = earlier.records, earlier.shown
+    run.notebook, run.records, run.shown = earlier.notebook, earlier.records, earlier.shown
     if earlier.status in ("lost", "running"):
         run.end("lost", f"This tab doesn't have the cell that was running. {SAME_TAB_STEPS}")
     else:

@@ -183,12 +183,13 @@ class Runs:
             log.exception("a %s run failed", run.kind)
             run.fail(BridgeError(f"A bug in the bridge ({type(error).__name__}); see its log."))
         if run.over:
-            self._forget_oldest()
+            self._forget_oldest(run)
 
-    def _forget_oldest(self) -> None:
-        # A run that is weighed stays as it is, so each is weighed once.
-        for run in self._runs.values():
-            if run.status != "running" and run not in self._weights:
+    def _forget_oldest(self, newest: Run) -> None:
+        # An ended run stays as it is, so each is weighed once. The newest is kept at any weight.
+        unweighed = [run for run in self._runs.values() if run not in self._weights]
+        for run in sorted(unweighed, key=lambda run: run is newest):
+            if run.over:
                 self._weights[run] = sum(_weigh(list(r.records)) for r in (run, *run.parts))
         weight, forgotten = sum(self._weights.values()), set()
         for run in list(self._weights)[:-1]:

@@ -29,7 +29,7 @@ class Page(Protocol):
     async def add(self, index: int, source: str, language: str | None) -> str:
         """Insert a code cell, or a text cell if `language` is None, and return its id."""
 
-    async def update(self, cell_id: str, source: str, deadline: float = CALL_DEADLINE) -> None: ...
+    async def update(self, cell_id: str, source: str, deadline: float | None = None) -> None: ...
 
     async def move(self, cell_id: str, index: int) -> None: ...
 
@@ -45,7 +45,7 @@ class Page(Protocol):
 
 
 class ChannelObserver(Protocol):
-    """Told of each socket in turn: `arriving`, `paired` if it gets that far, and `gone`."""
+    """Told of each accepted socket: `arriving`, `paired` if it gets that far, and `gone`."""
 
     def sighted(self, sighting: Sighting) -> None: ...
 

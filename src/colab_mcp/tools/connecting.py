@@ -14,7 +14,7 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.tools.definition import progress, tool
 from colab_mcp.tools.results import content, text_block
 
-_RUNS_SHOWN = 10
+_RUNS_SHOWN = 3
 
 
 def connect_tool(pairing: Pairing) -> Tool:
@@ -46,12 +46,10 @@ def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int
     @tool("reads")
     async def get_status() -> ToolResult:
         """Whether a tab is connected and if not why, the notebook opened, and the runs that are
-        active or unread. Runs no cell.
+        active or have just ended. Runs no cell.
         """
         await connection.settled()
-        unread = [
-            run for run in runs.known() if run.over and run.shown is not None and run.accepted
-        ]
+        ended = [run for run in runs.known() if run.over and run.accepted]
         status: Json = {
             "connected": connection.current is not None,
             "port": connection.channel.port,
@@ -61,7 +59,7 @@ def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int
         page = connection.current.page if connection.current else None
         diagnosis = pairing.diagnosis()
         optional = {
-            "unreadRuns": [_summary(run) for run in unread[-_RUNS_SHOWN:]],
+            "recentRuns": [_summary(run) for run in ended[-_RUNS_SHOWN:]],
             "reason": diagnosis and diagnosis.reason,
             "advice": diagnosis and diagnosis.advice,
             "lastRefusal": _event(connection.last_refusal),

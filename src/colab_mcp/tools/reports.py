@@ -142,7 +142,7 @@ def _hint(news: _News) -> str:
     if not isinstance(run, CellRun) or run.over or not run.sent or not run.before:
         return ""
     # Its prompt may be its only output, so a little text still counts as silence.
-    is_silent = sum(len(output.text) for output in news.fresh) < 200 and run.seconds > 0.4
+    is_silent = sum(len(output.text) for output in news.fresh) < 200
     prompt = prompt_in(run.before.source) if is_silent else None
     return (
         f"It calls {prompt}, so it is probably waiting for the user in the tab." if prompt else ""

@@ -1,0 +1,85 @@
+import asyncio
+import json
+import os
+import socket
+import sys
+
+import pytest
+
+from tests.harness import Process, until
+from tests.standin import Tab, read_link
+
+
+async def doctor(tmp_path, *flags):
+    record = f"sh -c 'echo \"$0\" > {tmp_path}/link'"
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "colab_mcp", "doctor", *flags),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        env=os.environ | {"BROWSER": record, "COLAB_MCP_LOG": str(tmp_path / "logs")},
+    )
+    out, err = await process.communicate()
+    return process.returncode, out.decode(), err.decode()
+
+
+def failed(out):
+    checks = [check for check in json.loads(out)["checks"] if check["status"] == "fail"]
+    assert all(check["fix"] for check in checks)
+    return [check["name"] for check in checks]
+
+
+async def test_a_sound_install_passes_and_its_config_starts_the_server(tmp_path):
+    code, out, _ = await doctor(tmp_path, "--account", "2")
+    assert code == 0
+    assert all(
+        name in out for name in ("versions", "IPv4", "IPv6", "port", "browser", "log folder")
+    )
+    server = json.loads(out[out.index("{") :])["mcpServers"]["colab"]
+    async with Process.start(tmp_path, command=[server["command"], *server["args"]]) as agent:
+        assert "authuser=2" in (await agent.connect(openBrowser=False))["link"]
+
+
+async def test_each_fault_is_named_with_its_fix(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        flags = ["--port", port, "--browser", "no-such-browser", "--log", "/dev/null/x"]
+        code, out, _ = await doctor(tmp_path, "--json", *flags)
+    assert (code, failed(out)) == (1, ["port", "browser", "log folder"])
+
+
+@pytest.mark.parametrize(
+    ("switches", "failures"),
+    [
+        ({}, []),
+        (
+            {"live_outputs": False, "counts": False},
+            ["schemas", "output in a run", "execution count"],
+        ),
+        (
+            {"awaits_run_anyway": True},
+            ["run", "error", "plot", "output in a run", "execution count", "file", "job"],
+        ),
+    ],
+    ids=["sound", "changed", "runs nothing"],
+)
+async def test_live_says_which_assumptions_held_and_removes_its_cells(
+    tmp_path, colab, switches, failures
+):
+    vars(colab.switches).update(switches)
+    if "schemas" in failures:
+        colab.switches.tools[0]["inputSchema"]["properties"]["new"] = {"type": "string"}
+    examining = asyncio.create_task(doctor(tmp_path, "--live", "--json"))
+    link = tmp_path / "link"
+    token, port = read_link(await until(lambda: link.exists() and link.read_text().strip()))
+    await Tab.dial(colab, token, port)
+    code, out, err = await examining
+    assert (code, failed(out)) == (int(bool(failures)), failures)
+    assert err.startswith("This starts a Colab runtime")
+    assert token not in out + err
+    assert [cell.source for cell in colab.cells] == [""]
+
+
+async def test_live_gives_the_reason_when_no_tab_comes(tmp_path):
+    code, out, _ = await doctor(tmp_path, "--live", "--connect-timeout", "0.2")
+    assert code == 1
+    assert "no_contact" in out

@@ -1,0 +1,240 @@
+"""Jobs, and the machine that they run on."""
+
+import asyncio
+import os
+import signal
+
+import psutil
+import pytest
+
+from colab_mcp.application import jobs, machine, runtime
+from tests.harness import printed, until
+from tests.standin.notebook import DropSocket
+
+UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+async def start(agent, command):
+    """A job that has started, and printed its first line."""
+    job = await agent.call("start_job", command=command, waitSeconds=0)
+    while not printed(job):
+        job = await agent.wait(job, waitSeconds=0.3)
+    assert job["status"] == "running"
+    return job
+
+
+def alive(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+async def test_a_job_leaves_the_kernel_free_and_gives_its_log_in_parts(agent, colab):
+    await agent.run("import os; os.mkdir('sub'); os.chdir('sub')")
+    job = await start(
+        agent, f'basename "$PWD"; {UNTIL_GO}; printf \'\\r1%%\\r\\033[1m"é"\\n\' >&2; exit 3'
+    )
+    assert printed(job) == "sub\n"
+    runs = len(colab.executed)
+    await asyncio.sleep(1)  # Long enough for a poll, if any came with nobody waiting.
+    assert len(colab.executed) == runs
+    await agent.run("open('go', 'w').close()")
+    ended = await agent.wait(job)
+    assert (ended["status"], ended["exitCode"], printed(ended)) == ("error", 3, '"é"\n')
+    assert len(colab.cells) == 3
+
+
+async def test_a_long_log_is_cut_and_pages_back_whole(agent, colab, monkeypatch):
+    job = await agent.call("start_job", command="seq -f 'é%g' 100000")
+    assert printed(job).endswith("é100000\n")
+    runs = len(colab.executed)
+    log = await agent.read_all(job["runId"], "outputs")
+    assert log == "".join(f"é{n}\n" for n in range(1, 100_001))
+    assert len(colab.executed) == runs
+
+    monkeypatch.setattr(jobs, "KEPT_LOG", 400_000)
+    job = await agent.call("start_job", command="seq 1000000")
+    log = await agent.read_all(job["runId"], "outputs")
+    assert len(log) < 401_000
+    assert "download_files" in log
+    assert log.endswith("\n1000000\n")
+
+
+async def test_polls_back_off(agent, colab):
+    job = await start(agent, f"echo a; {UNTIL_GO}")
+    runs = len(colab.executed)
+    await agent.wait(job, waitSeconds=4)
+    assert 2 <= len(colab.executed) - runs <= 7
+
+
+async def test_stop_ends_the_whole_tree(agent):
+    children = [
+        "sleep 99",
+        "setsid sleep 99",
+        "env -i sleep 99",
+        "sh -c 'trap \"\" TERM; sleep 99'",
+    ]
+    job = await start(
+        agent, "".join(f"({c} & echo $! >> pids)\n" for c in children) + "cat pids; sleep 99"
+    )
+    pids = [int(pid) for pid in printed(job).split()]
+    assert list(map(alive, pids)) == [True] * 4
+    assert (await agent.call("stop_run", runId=job["runId"]))["status"] == "stopped"
+    assert list(map(alive, pids)) == [False] * 4
+
+
+async def test_what_a_job_leaves_running_is_named_and_can_be_stopped(agent):
+    job = await agent.call("start_job", command="sleep 99 & echo $!")
+    assert (job["status"], "stop_run" in job["note"]) == ("ok", True)
+    await agent.call("stop_run", runId=job["runId"])
+    assert not alive(int(printed(job)))
+
+
+@pytest.mark.parametrize(
+    "kill",
+    [os.kill, lambda pid, number: os.killpg(os.getpgid(pid), number)],
+    ids=["alone", "group"],
+)
+async def test_a_job_that_was_killed_from_outside_is_dead(agent, kill):
+    job = await start(agent, "echo $$; exec sleep 99")
+    kill(int(printed(job)), signal.SIGKILL)
+    ended = await agent.wait(job)
+    assert (ended["status"], "dead" in ended["note"]) == ("error", True)
+
+
+async def test_a_job_outlasts_a_dropped_tab_and_a_restart_but_not_its_machine(agent, colab, tab):
+    job = await start(agent, f"echo a; {UNTIL_GO}; echo b; sleep 99")
+    await tab.close()
+    assert (await agent.wait(job))["status"] == "lost"
+    await agent.pair(colab)
+    await colab.kernel.restart()
+    (colab.kernel.content / "go").touch()
+    resumed = await agent.wait(job, waitSeconds=1)
+    assert (resumed["status"], printed(resumed)) == ("running", "b\n")
+    assert "kernel restarted" in resumed["notice"]
+    await colab.kernel.replace_machine()
+    lost = await agent.wait(job)
+    assert (lost["status"], "replaced" in lost["notice"]) == ("lost", True)
+
+
+async def test_a_busy_kernel_is_named_at_once(agent, colab):
+    job = await start(agent, f"echo a; {UNTIL_GO}")
+    run = await agent.run(f"!{UNTIL_GO}", waitSeconds=0.2)
+    runs = len(colab.called("run_code_cell"))
+    for tool, arguments in [
+        ("start_job", {"command": "true"}),
+        ("download_files", {"remotePath": "x"}),
+        ("stop_run", {"runId": job["runId"]}),
+        ("get_runtime_info", {}),
+        ("restart_kernel", {}),
+        ("release_runtime", {}),
+    ]:
+        assert f"busy with run {run['runId']}" in await agent.refused(tool, **arguments)
+    assert run["runId"] in (await agent.wait(job, waitSeconds=0.3))["note"]
+    assert len(colab.called("run_code_cell")) == runs
+
+
+async def test_a_kernel_that_is_busy_with_the_users_cell_does_not_hang_a_call(
+    agent, colab, monkeypatch
+):
+    monkeypatch.setattr(runtime, "_WHOLE_CALL", 0.5)
+    colab.spawn(colab.execute(colab.append(f"!{UNTIL_GO}")))
+    assert "busy" in await agent.refused("get_runtime_info")
+    assert len(colab.cells) == 2
+
+
+@pytest.mark.parametrize("when", ["before it ran", "after it ran"])
+async def test_a_stranded_cell_is_harmless_and_the_next_operation_removes_it(
+    agent, colab, monkeypatch, when
+):
+    await agent.call("get_runtime_info")
+    colab.calls.clear()
+
+    async def strand(tool, arguments):
+        if len(colab.called("run_code_cell")) == 2:
+            colab.before_call = None
+            if when == "after it ran":
+                await colab.execute(colab.cells[-1])
+            raise DropSocket
+
+    colab.before_call = strand
+    if when == "before it ran":
+        monkeypatch.setattr(machine, "_TICKET_SECONDS", 0.001)
+    job = await agent.call("start_job", command="echo ran >> marks")
+    monkeypatch.undo()
+    assert (job["status"], len(colab.cells)) == ("lost", 2)
+    await colab.run_all()
+    await colab.kernel.restart()
+    await colab.run_all()
+    await agent.pair(colab)
+    found = await agent.wait(job)
+    marks = colab.kernel.content / "marks"
+    expected = ("ok", "ran\n") if when == "after it ran" else ("lost", False)
+    assert (found["status"], marks.exists() and marks.read_text()) == expected
+    assert len(colab.cells) == 1
+
+
+async def test_runtime_info_reports_the_hardware_that_is_there(agent, colab):
+    info = await agent.call("get_runtime_info")
+    assert (info["gpu"], info["driveMounted"], info["jobs"]) == ([], False, [])
+    assert info["memory"]["totalGiB"] == round(psutil.virtual_memory().total / 2**30, 1)
+    assert "Change runtime type" in info["note"]
+    (colab.kernel.machine / "bin/nvidia-smi").write_text("#!/bin/sh\necho 'Tesla T4, 15360, 3'\n")
+    (colab.kernel.machine / "bin/nvidia-smi").chmod(0o755)
+    job = await agent.call("start_job", command="true")
+    info = await agent.call("get_runtime_info")
+    assert info["gpu"] == [{"name": "Tesla T4", "totalMiB": 15360, "usedMiB": 3}]
+    assert info["jobs"] == [
+        {"runId": job["runId"], "status": "ok", "command": "true", "exitCode": 0}
+    ]
+    assert "note" not in info
+
+
+@pytest.mark.parametrize("when_busy", ["block", "empty"])
+async def test_restart_returns_once_the_new_kernel_answers(agent, colab, when_busy):
+    colab.switches.when_busy, colab.kernel.restart_delay = when_busy, 1
+    await agent.run("x = 1")
+    result = await agent.call("restart_kernel")
+    assert (result["restarted"], "notice" in result) == (True, False)
+    assert (await agent.run("x"))["outputs"][0]["ename"] == "NameError"
+    assert len(colab.cells) == 3
+
+
+async def test_restart_says_when_the_new_kernel_is_still_coming(agent, colab, monkeypatch):
+    await agent.run("pass")
+    monkeypatch.setattr(runtime, "_WHOLE_CALL", 3)
+    colab.kernel.restart_delay = 60
+    result = await agent.call("restart_kernel")
+    assert (result["restarted"], "still coming" in result["note"]) == (False, True)
+
+
+async def test_release_waits_for_jobs_and_afterwards_nothing_starts_a_machine(agent, colab):
+    job = await start(agent, "echo $$; sleep 99")
+    assert job["runId"] in await agent.refused("release_runtime")
+    os.killpg(os.getpgid(int(printed(job))), signal.SIGKILL)
+    released = await agent.call("release_runtime")
+    assert (released["status"], "can't check" in released["note"]) == ("requested", True)
+    runs = len(colab.called("run_code_cell"))
+    for run_id in (job["runId"], "job-00000000"):
+        for tool in ("wait_for_run", "stop_run"):
+            assert (await agent.call(tool, runId=run_id))["status"] == "lost"
+    assert (await agent.call("release_runtime"))["status"] == "already_requested"
+    assert (len(colab.called("run_code_cell")), colab.kernel.machines, len(colab.cells)) == (
+        runs,
+        1,
+        1,
+    )
+    await agent.run("pass")
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
+async def test_a_release_that_fails_is_an_error_and_can_be_tried_again(agent, colab):
+    await agent.run("import google.colab.runtime as r; r.unassign = lambda: 1 / 0")
+    assert "division by zero" in await agent.refused("release_runtime")
+    assert "division by zero" in await agent.refused("release_runtime")
+
+
+@pytest.mark.parametrize("reaction", ["error", "ignore"])
+async def test_a_page_that_keeps_its_last_cell_is_left_a_blank_one(agent, colab, reaction):
+    colab.cells.clear()
+    colab.switches.delete_last_cell = reaction
+    await agent.call("get_runtime_info")
+    await until(lambda: [cell.source for cell in colab.cells] == [""])

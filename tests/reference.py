@@ -1,0 +1,40 @@
+"""Writes docs/tools.md from the server: `just reference`."""
+
+import asyncio
+import json
+from pathlib import Path
+
+from colab_mcp import ColabSessionProxy
+
+FILE = Path(__file__).parents[1] / "docs/tools.md"
+_HEAD = """# Tools
+
+Generated from the server by `just reference`. [Results](results.md) describes what comes back.
+"""
+
+
+def _section(tool):
+    hints, schema = tool.annotations, tool.parameters
+    effect = "Read-only." if hints.read_only_hint else "Destructive." * hints.destructive_hint
+    lines = [f"## `{tool.name}`", "", f"{tool.description} {effect}".strip(), ""]
+    if schema["properties"]:
+        lines += ["| Argument | Type | |", "|---|---|---|"]
+        for name, rule in schema["properties"].items():
+            kind = ", ".join(f"`{word}`" for word in rule.get("enum", ())) or rule["type"]
+            remarks = [
+                "Required." * (name in schema.get("required", ())),
+                rule.get("description"),
+                "default" in rule and f"Default: `{json.dumps(rule['default'])}`.",
+            ]
+            lines.append(f"| `{name}` | {kind} | {' '.join(filter(None, remarks))} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+async def generate():
+    async with ColabSessionProxy() as proxy:
+        return "\n".join([_HEAD, *map(_section, await proxy.server.list_tools())])
+
+
+if __name__ == "__main__":
+    FILE.write_text(asyncio.run(generate()))

@@ -1,0 +1,161 @@
+import asyncio
+
+import pytest
+
+from colab_mcp.domain.budget import CUT_MARK
+from tests.fakes import FakeNotebook
+
+LONG = "".join(f"line_{n} = {n}\n" for n in range(3000))
+
+
+def sources(notebook):
+    return [cell.source for cell in notebook.cells]
+
+
+async def test_cells_are_appended_after_whatever_the_user_added_or_removed(agent, notebook):
+    await agent.call("add_code_cell", code="a")
+    notebook.append("user")
+    await agent.call("add_text_cell", content="b")
+    del notebook.cells[:3]
+    await agent.call("add_code_cell", code="c")
+    assert [(c.kind, c.source) for c in notebook.cells] == [("markdown", "b"), ("code", "c")]
+
+
+async def test_calls_sent_at_once_take_effect_in_the_order_sent(agent, notebook):
+    await asyncio.gather(*(agent.call("add_code_cell", code=str(n)) for n in range(10)))
+    assert sources(notebook) == ["", *map(str, range(10))]
+    await asyncio.gather(
+        agent.call("update_cell", cellId="first", content="old"),
+        agent.call("run_code_cell", cellId="first"),
+        agent.call("update_cell", cellId="first", content="new"),
+        agent.run("x"),
+        agent.call("add_code_cell", code="y"),
+        agent.run("z"),
+    )
+    assert notebook.executed == ["old", "x", "z"]
+    assert sources(notebook)[-3:] == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "more"), [("update_cell", {"content": "mine"}), ("delete_cell", {})]
+)
+async def test_a_cell_that_the_user_changed_is_refused_once(agent, notebook, tool, more):
+    cell_id = (await agent.call("add_code_cell", code="a = 1"))["newCellId"]
+    notebook.set(cell_id, source="a = 2  # theirs")
+    refusal = await agent.checked(tool, cellId=cell_id, **more)
+    assert refusal["isError"]
+    assert (
+        refusal["structuredContent"]["source"] == notebook.cell(cell_id).source == "a = 2  # theirs"
+    )
+    await agent.call(tool, cellId=cell_id, **more)
+    assert "a = 2  # theirs" not in sources(notebook)
+
+
+async def test_reading_the_change_lifts_the_refusal_but_an_outline_does_not(agent, notebook):
+    cell_id = (await agent.call("add_code_cell", code="a\nb"))["newCellId"]
+    notebook.set(cell_id, source="a\ntheirs")
+    await agent.call("get_cells", outline=True)
+    assert "edited in the tab" in await agent.refused("update_cell", cellId=cell_id, content="x")
+    for read in (agent.call("get_cells"), agent.read_all(cell_id, "source")):
+        notebook.set(cell_id, source="theirs again")
+        await read
+        await agent.call("update_cell", cellId=cell_id, content="x")
+
+
+async def test_an_editor_that_normalizes_line_ends_is_not_taken_for_the_user(agent, notebook):
+    cell_id = (await agent.call("add_code_cell", code="a\r\nb\n"))["newCellId"]
+    notebook.set(cell_id, source="a\nb")
+    assert await agent.call("update_cell", cellId=cell_id, content="c") == {}
+
+
+async def test_what_was_seen_of_a_cell_belongs_to_one_connection(agent, page, channel):
+    await agent.call("update_cell", cellId="first", content="old tab")
+    await page.drop()
+    await channel.pair(fresh := FakeNotebook())
+    await agent.call("update_cell", cellId="first", content="new tab")
+    assert sources(fresh) == ["new tab"]
+
+
+async def test_a_source_that_was_shown_cut_cannot_be_written_back_cut(agent, notebook):
+    notebook.set("first", source=LONG)
+    shown = (await agent.call("get_cells"))["cells"][0]["source"]
+    for content in (shown + "more", CUT_MARK.sub("", shown)):
+        assert "edit_cell" in await agent.refused("update_cell", cellId="first", content=content)
+    await agent.call("edit_cell", cellId="first", oldText="= 1500\n", newText="= 0\n")
+    assert await agent.read_all("first", "source") == LONG.replace("= 1500\n", "= 0\n")
+    await agent.call("update_cell", cellId="first", content=LONG[:200])
+    assert sources(notebook) == [LONG[:200]]
+
+
+@pytest.mark.parametrize(
+    ("old", "why"), [("c", "not in"), ("b", "more than once"), ("aa", "more than once")]
+)
+async def test_edit_cell_needs_exactly_one_occurrence(agent, notebook, old, why):
+    notebook.set("first", source="aaa b b")
+    assert why in await agent.refused("edit_cell", cellId="first", oldText=old, newText="")
+    assert sources(notebook) == ["aaa b b"]
+
+
+async def test_edit_cell_keeps_the_users_change_and_shows_it(agent, notebook):
+    await agent.call("update_cell", cellId="first", content="a = 1")
+    notebook.set("first", source="a = 1\nb = 2")
+    result = await agent.call("edit_cell", cellId="first", oldText="1", newText="3")
+    assert result["source"] == notebook.cell("first").source == "a = 3\nb = 2"
+
+
+async def test_a_move_takes_one_trip_and_an_update_two(agent, notebook, page):
+    ids = [notebook.append(str(n)) for n in range(50)]
+    await agent.call("get_cells")
+    page.trips = 0
+    await agent.call("move_cell", cellId=ids[9], cellIndex=0)
+    assert page.trips == 1
+    await agent.call("update_cell", cellId=ids[5], content="x")
+    assert page.trips == 3
+    assert sources(notebook)[:8] == ["9", "", "0", "1", "2", "3", "4", "x"]
+
+
+@pytest.mark.parametrize("view", [{}, {"includeOutputs": True}, {"outline": True}])
+async def test_a_thousand_cells_come_in_pages_that_miss_none(agent, notebook, view):
+    for n in range(999):
+        notebook.append(f"x = {n}\nprint(x)", outputs=[{"output_type": "stream", "text": "é" * n}])
+    indexes, start = [], 0
+    while start is not None:
+        result = await agent.call("get_cells", cellIndexStart=start, **view)
+        indexes += [cell["index"] for cell in result["cells"]]
+        assert all(c["id"] == notebook.cells[c["index"]].id for c in result["cells"])
+        start = result.get("nextIndex")
+    assert indexes == list(range(1000))
+
+
+async def test_a_range_includes_both_ends_and_may_pass_the_last_cell(agent, notebook):
+    notebook.append("# Title\ntext", "markdown")
+    notebook.append("x", count=3)
+    result = await agent.call("get_cells", cellIndexStart=1, cellIndexEnd=9, includeOutputs=True)
+    assert result["cells"] == [
+        {"id": "c1", "index": 1, "cell_type": "markdown", "source": "# Title\ntext"},
+        {
+            "id": "c2",
+            "index": 2,
+            "cell_type": "code",
+            "source": "x",
+            "outputs": [],
+            "execution_count": 3,
+        },
+    ]
+    assert "below" in await agent.refused("get_cells", cellIndexStart=2, cellIndexEnd=1)
+
+
+async def test_markdown_keeps_its_prose_and_loses_its_data_uris(agent, notebook):
+    source = "".join(f"Figure {n}: ![](data:image/png;base64,{'A' * 100_000})\n" for n in range(4))
+    cell_id = notebook.append(source, "markdown")
+    shown = (await agent.call("get_cells"))["cells"][1]["source"]
+    assert all(f"Figure {n}" in shown for n in range(4))
+    assert len(shown) < 600
+    assert await agent.read_all(cell_id, "source") == source
+
+
+async def test_max_bytes_lowers_the_limit(agent, notebook):
+    notebook.set("first", source=LONG)
+    for tool, arguments in (("get_cells", {}), ("read_cell", {"cellId": "first"})):
+        result = await agent.checked(tool, maxBytes=1500, **arguments)
+        assert 300 < len(result["content"][0]["text"]) <= 1500

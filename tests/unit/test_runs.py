@@ -1,0 +1,304 @@
+import asyncio
+
+import pytest
+
+from colab_mcp.application import runs
+from colab_mcp.domain.outputs import stream
+from tests.fakes import FakeNotebook
+from tests.harness import printed, until
+
+
+def error(name):
+    return {"output_type": "error", "ename": name, "evalue": "why", "traceback": [f"{name}: why"]}
+
+
+async def started(agent, notebook, code):
+    notebook.hold(code)
+    run = await agent.run(code, waitSeconds=0.1)
+    assert run["status"] == "running"
+    return run
+
+
+@pytest.mark.parametrize(
+    ("outputs", "status"),
+    [
+        ([stream("a")], "ok"),
+        ([], "ok"),
+        ([error("ValueError")], "error"),
+        ([error("KeyboardInterrupt")], "stopped"),
+    ],
+)
+async def test_a_short_cell_returns_inline_with_its_true_status(agent, notebook, outputs, status):
+    notebook.script["x"] = outputs
+    run = await agent.run("x")
+    assert run.pop("elapsedSeconds") >= 0
+    assert run == {"runId": "c1", "cellId": "c1", "status": status, "outputs": outputs}
+
+
+async def test_a_long_cell_gives_its_output_in_parts_that_join_up(agent, notebook):
+    run = await started(agent, notebook, "epoch 1\n")
+    assert printed(run) == "epoch 1\n"
+    notebook.set(run["runId"], outputs=[stream("epoch 1\nepoch 2\n")])
+    assert printed(await agent.wait(run, waitSeconds=0.1)) == "epoch 2\n"
+    notebook.set(run["runId"], outputs=[stream("epoch 1\nepoch 2\ndone\n")])
+    notebook.hold("epoch 1\n").set()
+    ended = await agent.wait(run, waitSeconds=3600)
+    assert (ended["status"], printed(ended)) == ("ok", "done\n")
+    again = await agent.wait(run)
+    assert (again["status"], again["outputs"]) == ("ok", [])
+    assert "read_cell" in again["note"]
+
+
+async def test_a_wait_sends_progress(agent, notebook):
+    run = await started(agent, notebook, "x")
+    reports = []
+
+    async def on_progress(progress, total, message):
+        reports.append(message)
+        notebook.hold("x").set()
+
+    arguments = {"runId": run["runId"], "waitSeconds": 60}
+    await agent.client.call_tool_mcp("wait_for_run", arguments, progress_handler=on_progress)
+    assert run["runId"] in reports[0]
+
+
+async def test_a_slow_page_does_not_hold_the_call_past_its_wait(agent, notebook, page):
+    page.delay = 3
+    run = await agent.run("x", waitSeconds=0.1)
+    assert (run["status"], notebook.executed) == ("running", [])
+    page.delay = 0
+    ended = await agent.wait(run)
+    assert (ended["status"], ended["cellId"], printed(ended)) == ("ok", "c1", "x")
+
+
+async def test_a_cancel_neither_stops_nor_repeats_nor_loses_a_run(agent, notebook):
+    gate = notebook.hold("x")
+    call = asyncio.create_task(agent.run("x"))
+    await until(lambda: notebook.executed)
+    call.cancel()
+    assert (await agent.call("get_status"))["activeRuns"]
+    gate.set()
+    status = await agent.status_until(lambda status: "recentRuns" in status)
+    assert printed(await agent.wait(status["recentRuns"][0])) == "x"
+    assert notebook.executed == ["x"]
+
+
+async def test_running_a_running_cell_joins_it_unless_its_source_changed(agent, notebook):
+    run = await started(agent, notebook, "old")
+    joined = asyncio.create_task(agent.call("run_code_cell", cellId=run["runId"]))
+    await agent.call("get_cells")
+    await agent.call("update_cell", cellId=run["runId"], content="new")
+    refused = await agent.call("run_code_cell", cellId=run["runId"])
+    assert refused["status"] == "running"
+    assert "old code is still running" in refused["note"]
+    notebook.hold("old").set()
+    assert printed(await joined) == "old"
+    assert notebook.executed == ["old"]
+
+
+async def test_runs_queue_in_the_bridge_where_they_can_be_stopped(agent, notebook):
+    first = await started(agent, notebook, "a")
+    second, third = await agent.run("b", waitSeconds=0), await agent.run("c", waitSeconds=0)
+    assert "Queued" in second["note"]
+    assert len((await agent.call("get_status"))["activeRuns"]) == 3
+    assert (await agent.call("stop_run", runId=second["runId"]))["status"] == "stopped"
+    cannot = await agent.call("stop_run", runId=first["runId"])
+    assert (cannot["status"], notebook.executed) == ("running", ["a"])
+    assert "Stop in the tab" in cannot["note"]
+    assert "running" in await agent.refused("delete_cell", cellId=first["runId"])
+    notebook.hold("a").set()
+    assert (await agent.wait(third))["status"] == "ok"
+    assert notebook.executed == ["a", "c"]
+
+
+@pytest.mark.parametrize("old_count", [None, 7])
+async def test_an_empty_reply_with_no_evidence_is_unconfirmed_until_the_cell_runs(
+    agent, notebook, old_count
+):
+    notebook.set(
+        "first", source="x", count=old_count, outputs=[stream("stale")] if old_count else ()
+    )
+    notebook.ignores_runs = True
+    run = await agent.call("run_code_cell", cellId="first")
+    assert (run["status"], run["outputs"]) == ("unconfirmed", [])
+    assert "Run anyway" in run["note"]
+    assert (await agent.wait(run, waitSeconds=0))["status"] == "unconfirmed"
+    await notebook.start("first")
+    late = await agent.wait(run)
+    assert (late["status"], printed(late), "note" in late) == ("ok", "x", False)
+
+
+@pytest.mark.parametrize("old_count", [1, 7])
+async def test_a_silent_rerun_is_ok_when_counts_start_over(agent, notebook, old_count):
+    notebook.script["x"] = []
+    notebook.set("first", source="x", count=old_count)
+    asyncio.get_running_loop().call_later(0.2, notebook.hold("x").set)
+    assert (await agent.call("run_code_cell", cellId="first"))["status"] == "ok"
+    assert notebook.cell("first").count == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "call"),
+    [
+        ("drive.mount('/content/drive')", "drive.mount"),
+        ("name = input('Name? ')", "input"),
+        ("key = google.colab.userdata.get('k')", "google.colab.userdata.get"),
+        ("model.input(1)  # input()", None),
+    ],
+)
+async def test_a_silent_cell_that_prompts_is_said_to_wait_for_the_user(agent, notebook, code, call):
+    notebook.script[code] = []
+    run = await agent.wait(await started(agent, notebook, code), waitSeconds=0.1)
+    expected = f"It calls {call}, so it is probably waiting for the user in the tab."
+    assert run.get("note") == (call and expected)
+
+
+async def test_a_cell_that_is_not_kept_goes_and_its_output_can_still_be_read(agent, notebook):
+    notebook.script["x"] = [stream(log := "".join(f"row {n}\n" for n in range(9000)))]
+    run = await agent.run("x", keep=False)
+    assert len(notebook.cells) == 1
+    assert await agent.read_all(run["runId"], "outputs") == log
+
+
+async def test_a_cell_that_is_not_kept_stays_if_the_user_typed_in_it(agent, notebook):
+    notebook.hold("x")
+    run = await agent.run("x", keep=False, waitSeconds=0)
+    notebook.set(run["runId"], source="theirs")
+    notebook.hold("x").set()
+    assert "still in the notebook" in (await agent.wait(run))["note"]
+    assert notebook.cells[1].source == "theirs"
+
+
+async def test_read_cell_gives_the_users_later_run_and_not_the_bridges(agent, notebook):
+    run = await agent.run("x")
+    notebook.set(run["runId"], outputs=[stream("theirs")], count=9)
+    assert await agent.read_all(run["runId"], "outputs") == "theirs"
+
+
+async def test_old_runs_are_forgotten_within_a_memory_bound(agent, notebook, monkeypatch):
+    monkeypatch.setattr(runs, "KEPT_CHARACTERS", 25_000)
+    notebook.script["x"] = [stream("y" * 10_000)]
+    ids = [(await agent.run("x", keep=False))["runId"] for _ in range(3)]
+    assert "no cell" in await agent.refused("read_cell", cellId=ids[0], part="outputs")
+    assert await agent.read_all(ids[1], "outputs") == "y" * 10_000
+
+
+class TestRunCells:
+    async def test_it_runs_code_in_order_past_blanks_to_the_first_failure(self, agent, notebook):
+        notebook.script["bad"] = [error("KeyError")]
+        notebook.append("# notes", "markdown")
+        for source in ("a", " \n", "bad", "never"):
+            notebook.append(source)
+        run = await agent.call("run_cells")
+        assert run["status"] == "error"
+        assert [cell["status"] for cell in run["cells"]] == ["ok", "ok", "ok", "error", "notRun"]
+        assert printed(run["cells"][3]) == "KeyError: why"
+        assert notebook.executed == ["a", "bad"]
+
+    async def test_a_stop_spares_the_queued_cells(self, agent, notebook):
+        gate = notebook.hold("a")
+        notebook.append("a")
+        notebook.append("b")
+        run = await agent.call("run_cells", cellIndexStart=1, waitSeconds=0.1)
+        assert [cell["status"] for cell in run["cells"]] == ["running", "queued"]
+        assert "Stop in the tab" in (await agent.call("stop_run", runId=run["runId"]))["note"]
+        gate.set()
+        ended = await agent.wait(run)
+        assert [ended["status"], *(c["status"] for c in ended["cells"])] == [
+            "stopped",
+            "ok",
+            "notRun",
+        ]
+        assert notebook.executed == ["a"]
+
+    async def test_it_shares_cells_with_runs_called_before_and_after_it(self, agent, notebook):
+        before = await started(agent, notebook, "a")
+        later = notebook.append("b")
+        calls = asyncio.gather(agent.call("run_cells"), agent.call("run_code_cell", cellId=later))
+        await agent.call("get_cells")
+        notebook.hold("a").set()
+        assert [run["status"] for run in (*await calls, await agent.wait(before))] == ["ok"] * 3
+        assert notebook.executed == ["a", "b"]
+
+    async def test_a_thousand_cells_stay_in_budget_and_keep_the_exception(self, agent, notebook):
+        for n in range(1000):
+            notebook.append(f"cell {n} " * 40)
+        notebook.script["bad"] = [stream("z" * 50_000), error("KeyError")]
+        notebook.append("bad")
+        run = await agent.call("run_cells")
+        assert run["counts"] == {"ok": 1001, "error": 1}
+        assert printed(run["cells"][-1]).endswith("KeyError: why")
+        assert "cell 500 " in await agent.read_all(run["runId"], "outputs")
+
+    async def test_a_range_with_no_code_is_an_error(self, agent):
+        assert "no code cell" in await agent.refused("run_cells", cellIndexStart=5)
+
+
+class TestAfterADrop:
+    @pytest.fixture
+    async def lost(self, agent, notebook, page):
+        run = await started(agent, notebook, "train")
+        queued = await agent.run("next", waitSeconds=0)
+        await page.drop()
+        assert "was not run" in (await agent.wait(queued))["note"]
+        return await agent.wait(run)
+
+    async def test_it_is_lost_and_says_how_to_pair_the_same_tab(self, lost):
+        assert lost["status"] == "lost"
+        assert "outcome is unknown" in lost["note"]
+        assert "pairing code" in lost["note"]
+        assert "the-token" not in lost["note"]
+
+    async def test_the_same_tab_gives_the_run_back(self, agent, notebook, channel, lost):
+        await channel.pair(notebook)
+        assert (await agent.wait(lost, waitSeconds=0))["status"] == "running"
+        notebook.hold("train").set()
+        ended = await agent.wait(lost)
+        assert (ended["status"], "note" in ended) == ("ok", False)
+        assert notebook.executed == ["train"]
+
+    async def test_running_it_again_is_held_back_once(self, agent, notebook, channel, lost):
+        await channel.pair(notebook)
+        held = await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0)
+        assert "Not run again" in held["note"]
+        assert notebook.executed == ["train"]
+        await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0.1)
+        assert notebook.executed == ["train", "train"]
+
+    async def test_an_end_that_the_bridge_missed_may_be_an_earlier_runs(
+        self, agent, notebook, channel, lost
+    ):
+        notebook.hold("train").set()
+        await channel.pair(notebook)
+        ended = await agent.wait(lost)
+        assert (ended["status"], printed(ended)) == ("ok", "train")
+        assert "earlier run" in ended["note"]
+
+    async def test_a_fresh_tab_is_not_taken_for_the_old_one(self, agent, notebook, page, channel):
+        notebook.hold("train")
+        await agent.call("update_cell", cellId="first", content="train")
+        run = await agent.call("run_code_cell", cellId="first", waitSeconds=0.1)
+        await page.drop()
+        await channel.pair(fresh := FakeNotebook())
+        assert (await agent.wait(run))["status"] == "lost"
+        await agent.call("update_cell", cellId="first", content="train")
+        assert (await agent.call("run_code_cell", cellId="first"))["status"] == "ok"
+        assert fresh.executed == ["train"]
+
+    async def test_a_finished_run_says_nothing_of_another_tabs_cell(self, agent, page, channel):
+        await agent.call("update_cell", cellId="first", content="old tab")
+        run = await agent.call("run_code_cell", cellId="first")
+        await page.drop()
+        await channel.pair(FakeNotebook())
+        assert (await agent.wait(run))["status"] == "unconfirmed"
+        assert await agent.read_all("first", "outputs") == ""
+
+
+async def test_a_cell_that_the_user_started_is_picked_up_from_the_notebook(agent, notebook):
+    gate = notebook.hold("theirs")
+    notebook.start(cell_id := notebook.append("theirs"))
+    run = await agent.call("wait_for_run", runId=cell_id, waitSeconds=0)
+    assert (run["status"], printed(run)) == ("running", "theirs")
+    gate.set()
+    assert (await agent.wait(run))["status"] == "ok"
+    assert "no cell" in await agent.refused("wait_for_run", runId="nothing")

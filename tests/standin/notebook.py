@@ -8,6 +8,8 @@ import string
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pydantic_core
+
 FIRST_CELL = "lIYdn1woOS1n"
 # Captured from the live page; docs/colab.md credits the source.
 TOOLS = json.loads(Path(__file__).with_name("tools.json").read_text())
@@ -326,5 +328,8 @@ class Notebook:
 
 def stringify(value):
     """As JavaScript's `JSON.stringify`: compact, raw non-ASCII, lone surrogates escaped."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    try:
+        return pydantic_core.to_json(value).decode()  # About as quick as a browser.
+    except ValueError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace").decode()

@@ -2,11 +2,10 @@
 
 import io
 import warnings
-from base64 import b64encode
-from binascii import a2b_base64
 from typing import TYPE_CHECKING
 
 import anyio
+from pybase64 import b64decode, b64encode_as_string
 
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import Picture
@@ -27,7 +26,7 @@ def _fit(data: str, room: int) -> Picture:
     from PIL import Image
 
     try:
-        raw = a2b_base64(data)
+        raw = b64decode(data)
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(raw), formats=("PNG", "JPEG"))
         if image.width * image.height > MOST_PIXELS:
@@ -43,7 +42,7 @@ def _fit(data: str, room: int) -> Picture:
         raise BridgeError("it is corrupt") from None
     # Jupyter may wrap base64 in lines, which MCP doesn't allow.
     is_clean = len(data) == (len(raw) + 2) // 3 * 4
-    return Picture(data if is_clean else b64encode(raw).decode(), _mime_type(is_png))
+    return Picture(data if is_clean else b64encode_as_string(raw), _mime_type(is_png))
 
 
 def _shrink(image: "Image", room: int, as_png: bool) -> Picture:
@@ -59,7 +58,7 @@ def _shrink(image: "Image", room: int, as_png: bool) -> Picture:
     while True:
         file = io.BytesIO()
         flat.save(file, "PNG" if as_png else "JPEG", quality=85, compress_level=3)
-        data = b64encode(file.getvalue()).decode()
+        data = b64encode_as_string(file.getvalue())
         if len(data) <= room or max(flat.size) < 16:
             return Picture(data, _mime_type(as_png))
         if not as_png:

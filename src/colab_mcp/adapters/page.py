@@ -84,7 +84,7 @@ class ColabPage:
 
     async def run(self, cell_id: str) -> list[Json]:
         result = await self._call("run_code_cell", {"cellId": cell_id}, math.inf)
-        return _objects(result.get("outputs"))
+        return _records(result.get("outputs"))
 
     async def forward(self, tool: str, arguments: Json) -> Json:
         return await self._request(tool, arguments)
@@ -132,9 +132,14 @@ def _cell(cell: Json) -> Cell:
         id=cell["id"],
         kind="code" if cell.get("cell_type") == "code" else joined(cell.get("cell_type")),
         source=joined(cell.get("source")),
-        outputs=_objects(cell.get("outputs")) or (),
+        outputs=_records(cell.get("outputs")) or (),
         count=count if isinstance(count, int) and count > 0 else None,
     )
+
+
+def _records(outputs: object) -> list[Json]:
+    """A log may come as a list of lines. As one string it is cheap to keep, compare and weigh."""
+    return [r | {"text": joined(r["text"])} if "text" in r else r for r in _objects(outputs)]
 
 
 def _difference(tool: Json | None, expected: dict[str, str]) -> str:

@@ -42,6 +42,8 @@ def _versions() -> Check:
     found = [f"colab-mcp {__version__}", f"Python {platform.python_version()}", platform.system()]
     wrong = []
     for need in map(Requirement, metadata.requires("colab-mcp") or ()):
+        if need.marker and not need.marker.evaluate():
+            continue
         version = next((d.version for d in metadata.distributions(name=need.name)), None)
         found.append(f"{need.name} {version or 'missing'}")
         if not version or not need.specifier.contains(version, prereleases=True):

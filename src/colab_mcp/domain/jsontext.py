@@ -41,5 +41,8 @@ def size(value: object) -> int:
 def joined(value: object) -> str:
     """Text that nbformat allows to be a string or a list of strings."""
     if isinstance(value, list):
-        return "".join(map(str, value))
+        try:
+            return "".join(value)
+        except TypeError:
+            return "".join(map(str, value))
     return "" if value is None else str(value)

@@ -5,10 +5,11 @@
 
 import json
 import zlib
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from pybase64 import b64decode, b64encode_as_string
 
 from colab_mcp.domain.cells import TEMPORARY_MARK
 from colab_mcp.domain.errors import NoProof
@@ -31,7 +32,7 @@ class Reply:
 
 
 def _packed(text: str) -> str:
-    return b64encode(zlib.compress(text.encode())).decode()
+    return b64encode_as_string(zlib.compress(text.encode()))
 
 
 def cell_source(core: str, request: Json, data: bytes) -> str:
@@ -39,7 +40,7 @@ def cell_source(core: str, request: Json, data: bytes) -> str:
     program = f'__import__("zlib").decompress(__import__("base64").b64decode("{_packed(core)}"))'
     names = (
         f'{{"__name__": "colab_mcp_cell", "REQUEST": "{_packed(json.dumps(request))}", '
-        f'"DATA": "{b64encode(data).decode()}"}}'
+        f'"DATA": "{b64encode_as_string(data)}"}}'
     )
     return f"{TEMPORARY_MARK}\nexec({program}, {names})"
 

@@ -1,0 +1,42 @@
+# The ports-level tests, in seconds.
+test *arguments:
+    uv run pytest tests/unit tests/contract -n 3 {{ arguments }}
+
+# Real sockets, processes and kernels.
+integration *arguments:
+    uv run pytest tests/integration -n auto {{ arguments }}
+
+# The stand-in's page in headless Chromium.
+browser:
+    uv run pytest tests/browser
+
+# Real MCP clients from npm, with only loopback reachable. Needs Linux, Node.js 20 and iproute2.
+clients:
+    npm install --prefix tests/clients --no-audit --no-fund --no-package-lock
+    uv run unshare --map-root-user --net sh -c 'ip link set lo up && pytest -m clients tests/clients'
+
+# The long soak.
+soak:
+    uv run -m tests.soak
+
+# The suite on the lowest dependency versions, then on the newest supported Python.
+versions newest="3.14":
+    uv run --isolated --python 3.11 --resolution lowest-direct pytest -n auto
+    uv run --isolated --python {{ newest }} pytest -n auto
+
+lint:
+    uv run ruff check
+    uv run ruff format --check
+    uv run mypy
+    uv run lint-imports
+
+# The tables of docs/performance.md: task, calls, transfers, growth, or by default all.
+bench *tables:
+    uv run -m tests.benchmarks {{ tables }}
+
+# Regenerate docs/tools.md.
+reference:
+    uv run -m tests.reference
+
+demo:
+    uv run -m tests.demo

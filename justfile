@@ -12,7 +12,8 @@ browser:
 
 # Real MCP clients from npm, with only loopback reachable. Needs Linux, Node.js 20 and iproute2.
 clients:
-    npm install --prefix tests/clients --no-audit --no-fund --no-package-lock
+    npm install --prefix tests/clients --no-audit --no-fund --no-package-lock --ignore-scripts
+    uv run uvx --from . colab-mcp --version  # Fills the cache while there is a network.
     uv run unshare --map-root-user --net sh -c 'ip link set lo up && pytest -m clients tests/clients'
 
 # The long soak.

@@ -1,0 +1,139 @@
+"""Software that we didn't write. `just clients` installs it, and cuts off all but loopback."""
+
+import asyncio
+import json
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.harness import until
+from tests.standin import Tab, read_link
+
+pytestmark = pytest.mark.clients
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a command in the checkout with an empty home, where uv has only its cache."""
+    up = [name for name, link in psutil.net_if_stats().items() if link.isup]
+    assert up == ["lo"], "these clients call home: run them through `just clients`"
+    cache = subprocess.check_output(["uv", "cache", "dir"], text=True).strip()
+    home = tmp_path / "home"
+    (home / ".config/uv").mkdir(parents=True)
+    (home / ".config/uv/uv.toml").write_text(f"offline = true\ncache-dir = {json.dumps(cache)}\n")
+    path = f"{HERE / 'node_modules/.bin'}{os.pathsep}{os.environ['PATH']}"
+    environment = {"HOME": str(home), "PATH": path, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+
+    async def run(command):
+        process = await asyncio.create_subprocess_shell(
+            command,
+            cwd=ROOT,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        output = (await process.communicate())[0].decode()
+        assert process.returncode == 0, output
+        return output
+
+    return run
+
+
+def readme_command(program):
+    lines = (ROOT / "README.md").read_text().splitlines()
+    return next(line for line in lines if line.startswith(f"{program} mcp add")).partition("#")[0]
+
+
+class ScriptedModel(BaseHTTPRequestHandler):
+    """A Responses endpoint that makes the server's `calls` in turn, and keeps each request."""
+
+    def do_POST(self):
+        requests = self.server.requests
+        requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        item = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": "done"}],
+        }
+        for name, arguments in self.server.calls[len(requests) - 1 :][:1]:
+            item = {"type": "function_call", "call_id": name, "namespace": "mcp__colab"}
+            item |= {"name": name, "arguments": json.dumps(arguments)}
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in (
+            {"type": "response.output_item.done", "item": item},
+            {"type": "response.completed", "response": {"id": str(len(requests))}},
+        ):
+            self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def model():
+    with ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel) as server:
+        server.requests = []
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+async def test_codex_pairs_runs_a_plot_and_shows_its_model_the_image_and_the_text(
+    shell, model, colab, tmp_path
+):
+    code = "import matplotlib.pyplot as plt\nprint(6 * 7000)\nplt.plot([1, 4, 9]);"
+    model.calls = [("open_colab_browser_connection", {}), ("run_code", {"code": code})]
+    link = tmp_path / "link"
+    browser = shlex.quote(f"sh -c 'echo \"$0\" > {link}'")
+    await shell(f"{readme_command('codex')} --browser {browser}")
+    settings = {
+        "model": "scripted",
+        "model_provider": "scripted",
+        "model_providers.scripted.name": "scripted",
+        "model_providers.scripted.wire_api": "responses",
+        "model_providers.scripted.base_url": f"http://127.0.0.1:{model.server_port}/v1",
+        "mcp_servers.colab.required": True,
+        "mcp_servers.colab.startup_timeout_sec": 60,
+        "mcp_servers.colab.default_tools_approval_mode": "approve",
+    }
+    overrides = " ".join(
+        f"-c {shlex.quote(f'{key}={json.dumps(value)}')}" for key, value in settings.items()
+    )
+    codex = asyncio.create_task(shell(f"codex exec --skip-git-repo-check {overrides} 'Plot it.'"))
+    await until(lambda: codex.done() or (link.exists() and link.read_text()), 60)
+    assert not codex.done(), codex.result()
+    await Tab.dial(colab, *read_link(link.read_text().strip()))
+    await codex
+
+    (offered,) = [tool for tool in model.requests[0]["tools"] if tool.get("name") == "mcp__colab"]
+    assert len(offered["tools"]) == 23
+    outputs = {i["call_id"]: i["output"] for i in model.requests[2]["input"] if "output" in i}
+    assert "true" in json.dumps(outputs["open_colab_browser_connection"])
+    assert any("42000" in part.get("text", "") for part in outputs["run_code"])
+    assert any(
+        part.get("image_url", "").startswith("data:image/png") for part in outputs["run_code"]
+    )
+
+
+async def test_gemini_cli_connects_with_the_readmes_command(shell):
+    await shell(readme_command("gemini"))
+    listing = await shell("gemini mcp list")
+    assert f"uvx --from {ROOT} colab-mcp" in listing
+    assert "- Connected" in listing
+
+
+async def test_the_typescript_sdk_works_as_the_client_and_as_the_tab(shell):
+    assert await shell(f"node {HERE}/client.js {sys.executable} -m colab_mcp") == "all held\n"

@@ -21,7 +21,7 @@ soak:
     uv run -m tests.soak
 
 # The suite on the lowest dependency versions, then on the newest supported Python.
-versions newest="3.14":
+versions newest="3.15":
     uv run --isolated --python 3.11 --resolution lowest-direct pytest -n auto
     uv run --isolated --python {{ newest }} pytest -n auto
 

@@ -21,7 +21,8 @@ WORKERS = 4
 _COUNTING_TASKS = """
 import asyncio, signal, sys
 from colab_mcp.cli import main
-signal.signal(signal.SIGUSR1, lambda *_: print(len(asyncio.all_tasks()), file=sys.stderr, flush=True))
+report = lambda *_: print(len(asyncio.all_tasks()), file=sys.stderr, flush=True)
+signal.signal(signal.SIGUSR1, report)
 main()
 """
 
@@ -140,7 +141,7 @@ async def soak(calls, reconnects, seed=0):
             assert "ERROR" not in log.read_text(), log.read_text()[-3000:]
     memory, tasks, descriptors = zip(*samples, strict=True)
     assert len(set(tasks)) == len(set(descriptors)) == 1, samples
-    assert memory[-1] < memory[1] + 5, samples
+    assert memory[-1] < memory[1] + 2, samples
     return run, samples
 
 

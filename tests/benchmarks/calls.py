@@ -6,7 +6,6 @@ import statistics
 import time
 from collections import defaultdict
 
-
 from tests.benchmarks.rig import paired, plot, seconds, sound, started, table, training_log
 from tests.standin import CannedKernel, Notebook
 
@@ -61,6 +60,15 @@ async def _round(kind):
     }
 
 
+async def _floor():
+    began = time.perf_counter()
+    async with started("floor") as agent:
+        await agent.request("tools/list")
+        start = time.perf_counter() - began
+        call = await seconds(lambda: sound(agent, "nothing"), 500)
+        return start * 1000, call * 1000, _peak_memory(agent.process.pid)
+
+
 def _peak_memory(pid):
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
@@ -68,7 +76,9 @@ def _peak_memory(pid):
 
 async def main():
     samples = defaultdict(lambda: defaultdict(list))
+    floors = []
     for _ in range(ROUNDS):
+        floors.append(await _floor())
         for kind in KINDS:
             for name, value in (await _round(kind)).items():
                 samples[name][kind].append(value)
@@ -86,3 +96,9 @@ async def main():
             ]
         )
     table(["Work", "Ours", "Stock", "Ratio", "Ratio, stock uncompressed"], rows)
+    names = ("Start to the first `tools/list`", "`move_cell`", "Peak memory after small calls")
+    ratios = [
+        f"{statistics.median(floor) / statistics.median(samples[name]['stock']):.2f}x"
+        for name, floor in zip(names, zip(*floors, strict=True), strict=True)
+    ]
+    table(["An empty FastMCP server", "Start", "A call", "Memory"], [["Ratio to stock", *ratios]])

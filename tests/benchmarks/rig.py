@@ -17,7 +17,7 @@ from PIL import Image
 from tests.harness import Process
 from tests.standin import Tab
 
-STOCK = Path(__file__).with_name("stock_proxy.py")
+SCRIPTS = {"stock": "stock_proxy.py", "floor": "floor.py"}
 
 
 def free_port():
@@ -27,10 +27,15 @@ def free_port():
 
 @contextlib.asynccontextmanager
 async def started(kind):
-    """`kind` is "ours", or "stock" with any of its flags."""
+    """`kind` is "ours", or one of `SCRIPTS` with any of its flags."""
     name, *flags = kind.split()
     port = free_port()
-    command = [sys.executable, str(STOCK), str(port), *flags] if name == "stock" else None
+    command = name in SCRIPTS and [
+        sys.executable,
+        Path(__file__).with_name(SCRIPTS[name]),
+        str(port),
+        *flags,
+    ]
     with tempfile.TemporaryDirectory() as folder:
         async with Process.start(folder, command=command) as agent:
             agent.port = port

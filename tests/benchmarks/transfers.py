@@ -1,9 +1,12 @@
 """Transfers on the real kernel, against a cell per 256 KiB of base64, file by file."""
 
 import base64
+import itertools
+import os
 import random
 import tempfile
 import zlib
+from functools import partial
 
 import psutil
 
@@ -11,6 +14,8 @@ from tests.benchmarks.rig import paired, seconds, sound, table
 from tests.standin import Notebook, RealKernel
 
 MIB = 2**20
+TIMES = 3
+_names = map(str, itertools.count())
 
 
 def csv(size):
@@ -33,11 +38,8 @@ async def _plain_upload(stock, files):
     for name, content in files.items():
         encoded = base64.b64encode(content).decode()
         for start in range(0, len(encoded), 256 * 1024):
-            part = encoded[start : start + 256 * 1024]
-            await _cell(
-                stock,
-                f"import base64\nwith open({name!r}, 'ab') as f: f.write(base64.b64decode('{part}'))",
-            )
+            write = f"f.write(base64.b64decode('{encoded[start : start + 256 * 1024]}'))"
+            await _cell(stock, f"import base64\nwith open({name!r}, 'ab') as f: {write}")
 
 
 async def _bare_download(notebook, path, size):
@@ -49,16 +51,43 @@ async def _bare_download(notebook, path, size):
         )
 
 
-async def main():
-    table_data = csv(16 * MIB)
+async def _uploads(ours, stock):
+    text = csv(16 * MIB)
     cases = {
-        f"16 MiB CSV (compresses {len(table_data) / len(zlib.compress(table_data)):.1f}:1)": {
-            "a.csv": table_data
-        },
+        f"16 MiB CSV (compresses {len(text) / len(zlib.compress(text)):.1f}:1)": {"a.csv": text},
         "200 files of 2 kB": {f"{n}.csv": csv(2000 + n) for n in range(200)},
         "16 MiB of random bytes": {"a.bin": random.Random(0).randbytes(16 * MIB)},
     }
-    rows = []
+    for what, files in cases.items():
+        (local := ours.folder / "workspace" / next(_names)).mkdir()
+        for name, content in files.items():
+            (local / name).write_bytes(content)
+        fast = await seconds(partial(_move, ours, "upload_files", localPath=local.name), TIMES)
+        plain = await seconds(partial(_plain_upload, stock, files), TIMES)
+        yield [f"Up: {what}", f"{fast:.2f} s", f"{plain:.2f} s", f"**{plain / fast:.1f}x** faster"]
+
+
+async def _downloads(ours, notebook):
+    for size in (32, 320):
+        (notebook.kernel.content / "blob").write_bytes(os.urandom(size * MIB))
+        fast = await seconds(partial(_move, ours, "download_files", remotePath="blob"), TIMES)
+        bare = await seconds(partial(_bare_download, notebook, "blob", size * MIB), TIMES)
+        memory = psutil.Process(ours.process.pid).memory_info().rss / MIB
+        yield [
+            f"Down: {size} MiB of random bytes",
+            f"{size / fast:.0f} MiB/s, in {memory:.0f} MiB of memory",
+            f"{size / bare:.0f} MiB/s",
+            f"**{bare / fast:.2f}** of the kernel's rate",
+        ]
+
+
+async def _move(ours, tool, **source):
+    """Each time to a new place, so that nothing is skipped."""
+    paths = {"localPath": next(_names), "remotePath": next(_names)} | source
+    await sound(ours, tool, waitSeconds=600, **paths)
+
+
+async def main():
     with tempfile.TemporaryDirectory() as folder:
         notebook = Notebook(RealKernel(folder))
         async with (
@@ -66,54 +95,7 @@ async def main():
             paired("stock --no-compression", notebook) as stock,
         ):
             await sound(ours, "get_runtime_info")
-
-            def move(tool, name):
-                return lambda: sound(
-                    ours,
-                    tool,
-                    localPath=name + "-back" * ("down" in tool),
-                    remotePath=name,
-                    waitSeconds=600,
-                )
-
-            for number, (what, files) in enumerate(cases.items()):
-                local = ours.folder / "workspace" / str(number)
-                local.mkdir()
-                for name, content in files.items():
-                    (local / name).write_bytes(content)
-                fast = await seconds(move("upload_files", local.name))
-                plain = await seconds(lambda files=files: _plain_upload(stock, files))
-                rows.append(
-                    [
-                        f"Up: {what}",
-                        f"{fast:.2f} s",
-                        f"{plain:.2f} s",
-                        f"**{plain / fast:.1f}x** faster",
-                    ]
-                )
-
-            memory = []
-            for size in (32, 320):
-                await sound(
-                    ours,
-                    "run_code",
-                    code=f"import os\nwith open('r{size}', 'wb') as f: f.write(os.urandom({size * MIB}))",
-                )
-                fast = await seconds(move("download_files", f"r{size}"))
-                bare = await seconds(
-                    lambda size=size: _bare_download(notebook, f"r{size}", size * MIB)
-                )
-                rows.append(
-                    [
-                        f"Down: {size} MiB of random bytes",
-                        f"{size / fast:.0f} MiB/s",
-                        f"{size / bare:.0f} MiB/s",
-                        f"**{bare / fast:.2f}** of the kernel's rate",
-                    ]
-                )
-                memory.append(
-                    f"{psutil.Process(ours.process.pid).memory_info().rss / MIB:.0f} MiB after {size} MiB"
-                )
+            rows = [row async for row in _uploads(ours, stock)]
+            rows += [row async for row in _downloads(ours, notebook)]
         await notebook.kernel.close()
     table(["Transfer", "Ours", "Plain method", "Ratio"], rows)
-    print(f"\nThe bridge's memory: {', '.join(memory)}.")

@@ -15,6 +15,15 @@ from jupyter_client.manager import AsyncKernelManager
 # Finding the kernel imports its debugger, which otherwise warns on stderr.
 os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"
 
+# On import, this ipykernel warms `strptime` up with a format that Python 3.15 refuses.
+_SITECUSTOMIZE = """
+import _strptime
+
+parse = _strptime._strptime
+_strptime._strptime = lambda text, form: parse(*(("2000", "%Y") if form == "%d" else (text, form)))
+import ipykernel.jsonutil
+_strptime._strptime = parse
+"""
 _GOOGLE_COLAB = """
 import os, pathlib
 
@@ -104,6 +113,7 @@ class RealKernel:
         package = self.machine / "site/google/colab"
         for folder in (self.content, self.home, package, self.machine / "bin"):
             folder.mkdir(parents=True)
+        (self.machine / "site/sitecustomize.py").write_text(_SITECUSTOMIZE)
         (package / "runtime.py").write_text(_GOOGLE_COLAB)
         await self._start_kernel()
 

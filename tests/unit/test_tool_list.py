@@ -30,7 +30,7 @@ CONTRACT = {
     "release_runtime": "",
 }
 NEED_NO_KERNEL = {"open_colab_browser_connection", "get_status", "get_cells", "read_cell"} | {
-    name for name in CONTRACT if name.endswith("_notebook") or name.endswith("_cell")
+    name for name in CONTRACT if name.endswith(("_notebook", "_cell"))
 } - {"run_code_cell"}
 
 

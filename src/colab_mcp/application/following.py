@@ -5,7 +5,7 @@ from functools import partial
 from colab_mcp.application.cell_run import IF_LOST, NO_SIGN, CellRun
 from colab_mcp.application.notebook import Notebook
 from colab_mcp.domain.cells import Cell
-from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError
+from colab_mcp.domain.errors import BridgeError, NoSuchCell, NotConnected, PageError
 from colab_mcp.domain.outputs import outcome
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
 
@@ -21,6 +21,10 @@ _WATCHED = (
 
 def pick_up(cell_id: str, notebook: Notebook, earlier: CellRun | None) -> CellRun:
     run = CellRun(id=cell_id, kind="cell", notebook=notebook, facts={"cellId": cell_id}, looked=0)
+    if earlier:
+        # It is superseded, and its look would keep the run before it in memory, and so on.
+        earlier.fail(NotConnected())
+        earlier.look = None
     follow(run, _WATCHED, earlier)
     return run
 
@@ -63,7 +67,7 @@ async def _look(run: CellRun, earlier: CellRun | None) -> None:
 
 def _recognize(run: CellRun, cell: Cell, earlier: CellRun | None) -> bool:
     """Set what `cell` is measured against. False if it can't be the cell that was lost."""
-    unsettled = earlier and earlier.status in ("lost", "unconfirmed", "running")
+    unsettled = earlier and earlier.status in ("lost", "unconfirmed")
     if earlier and earlier.before and unsettled:
         if earlier.before.source == cell.source:
             run.inherit(earlier)
@@ -79,7 +83,7 @@ def _recall(run: CellRun, earlier: CellRun) -> None:
     """The notebook doesn't have the cell, so all there is to say is what the bridge had."""
     run.inherit(earlier)
     run.notebook, run.records, run.shown = earlier.notebook, earlier.records, earlier.shown
-    if earlier.status in ("lost", "running"):
+    if earlier.status == "lost":
         run.end("lost", f"This tab doesn't have the cell that was running. {SAME_TAB_STEPS}")
     else:
         run.elapsed = earlier.elapsed

@@ -164,9 +164,9 @@ class Runs:
     def _look(self, run: Run) -> None:
         # In the background too: an answer that comes too late for this call serves the next.
         async def look() -> None:
-            assert run.look
             try:
-                await run.look()
+                if run.look:
+                    await run.look()
             finally:
                 run.looking, run.looked = False, time.monotonic()
                 run.changed.give()
@@ -182,14 +182,15 @@ class Runs:
         except Exception as error:
             log.exception("a %s run failed", run.kind)
             run.fail(BridgeError(f"A bug in the bridge ({type(error).__name__}); see its log."))
-        if run.over:
+        if run.over or run.followed:
             self._forget_oldest(run)
 
     def _forget_oldest(self, newest: Run) -> None:
-        # An ended run stays as it is, so each is weighed once. The newest is kept at any weight.
+        # A followed run can be picked up again, so it may go too. Each run is weighed once, and
+        # the newest is kept at any weight.
         unweighed = [run for run in self._runs.values() if run not in self._weights]
         for run in sorted(unweighed, key=lambda run: run is newest):
-            if run.over:
+            if run.over or run.followed:
                 self._weights[run] = sum(_weigh(list(r.records)) for r in (run, *run.parts))
         weight, forgotten = sum(self._weights.values()), set()
         for run in list(self._weights)[:-1]:

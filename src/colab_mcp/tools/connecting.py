@@ -6,6 +6,7 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
+from colab_mcp.application.cell_run import CellRun
 from colab_mcp.application.connection import Connection
 from colab_mcp.application.pairing import Pairing
 from colab_mcp.application.runs import Run, Runs
@@ -43,6 +44,9 @@ def connect_tool(pairing: Pairing) -> Tool:
 
 
 def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int) -> Tool:
+    def is_current(run: Run) -> bool:
+        return not isinstance(run, CellRun) or run.notebook is connection.current
+
     @tool("reads")
     async def get_status() -> ToolResult:
         """Whether a tab is connected and if not why, the notebook opened, and the runs that are
@@ -54,7 +58,7 @@ def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int
             "connected": connection.current is not None,
             "port": connection.channel.port,
             "notebook": pairing.link.url if pairing.link else None,
-            "activeRuns": [_summary(run) for run in runs.active()],
+            "activeRuns": [_summary(run) for run in runs.active() if is_current(run)],
         }
         page = connection.current.page if connection.current else None
         diagnosis = pairing.diagnosis()

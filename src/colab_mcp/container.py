@@ -75,9 +75,9 @@ class Container(containers.DeclarativeContainer):
     # Nobody has published the largest cell source that works; 4 MiB of output is known to.
     up = Singleton(PartSize, largest=2**20)
     down = Singleton(PartSize, largest=4 * 2**20)
-    transfers = Singleton(Transfers, connection, runs, machine, workspace, up, down)
+    transfers = Singleton(Transfers, runs, machine, workspace, up, down)
     jobs = Singleton(Jobs, connection, runs, machine, down)
-    runtime = Singleton(Runtime, connection, machine)
+    runtime = Singleton(Runtime, machine)
     copies = Singleton(NotebookCopies, connection, runs, workspace, notebook_files)
     lookup = Singleton(Lookup, connection, runs, jobs)
 

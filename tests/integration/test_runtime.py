@@ -238,3 +238,28 @@ async def test_a_page_that_keeps_its_last_cell_is_left_a_blank_one(agent, colab,
     colab.switches.delete_last_cell = reaction
     await agent.call("get_runtime_info")
     await until(lambda: [cell.source for cell in colab.cells] == [""])
+
+
+async def test_two_releases_at_once_start_no_second_machine(agent, colab):
+    results = await asyncio.gather(agent.call("release_runtime"), agent.call("release_runtime"))
+    assert [result["status"] for result in results] == ["requested", "already_requested"]
+    assert colab.kernel.machines == 1
+
+
+async def test_a_release_that_never_reached_the_kernel_is_not_taken_for_done(agent, colab):
+    update = next(tool for tool in colab.switches.tools if tool["name"] == "update_cell")
+    colab.switches.tools.remove(update)
+    assert "Not released" in await agent.refused("release_runtime")
+    colab.switches.tools.append(update)
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
+async def test_a_job_whose_start_gave_no_reply_is_found_with_its_log(agent, colab, tab):
+    def garble_the_second(frame):
+        is_due = len(colab.called("run_code_cell")) == 2 and '"outputs"' in frame
+        return frame.replace("<", "") if is_due else frame
+
+    tab.rewrite = garble_the_second
+    job = await agent.call("start_job", command="echo once")
+    assert job["status"] == "unconfirmed"
+    assert printed(await agent.wait(job)) == "once\n"

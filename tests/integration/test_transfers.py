@@ -231,3 +231,31 @@ async def test_a_full_disk_is_named_and_leaves_no_partial_file(agent, colab, wor
         assert (await agent.call("stop_run", runId=job["runId"]))["status"] == "stopped"
     finally:
         await asyncio.to_thread(subprocess.run, ["umount", "-l", str(disk)], check=True)
+
+
+async def test_a_cell_sent_right_after_an_upload_finds_the_file(agent, workspace):
+    write(workspace, {"blob": BLOB})
+    calls = (
+        agent.call("upload_files", localPath="blob"),
+        agent.run("len(open('blob', 'rb').read())"),
+    )
+    assert printed((await asyncio.gather(*calls))[1]) == str(len(BLOB))
+
+
+async def test_a_log_that_is_still_growing_comes_down(agent, workspace):
+    await agent.call(
+        "start_job", command="seq 2000000 > log; (while :; do echo more; done >> log) &"
+    )
+    assert (await agent.call("download_files", remotePath="log"))["status"] == "ok"
+    assert (workspace / "log").read_text().startswith("1\n2\n")
+
+
+async def test_a_folder_that_changes_between_pages_of_its_listing_is_refused(agent, colab):
+    await agent.run("pass")
+    write(colab.kernel.content / "p", {f"{n:04}": b"" for n in range(3000)})
+
+    async def remove():
+        (colab.kernel.content / "p/0000").unlink()
+
+    on_run(colab, 2, remove)
+    assert "added or removed" in await agent.refused("download_files", remotePath="p")

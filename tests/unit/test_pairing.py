@@ -166,3 +166,12 @@ async def test_only_the_first_result_in_the_scratch_notebook_says_it_is_not_save
     assert "notice" not in await patient.call("get_cells")
     await connect_and_pair(patient, browser, channel, notebookUrl=DRIVE)
     assert "notice" not in await patient.call("get_cells")
+
+
+async def test_a_call_that_opened_a_browser_never_gets_the_token_of_one_that_did_not(
+    unpaired, browser
+):
+    opened = asyncio.create_task(unpaired.connect())
+    await browser.opened.get()
+    await unpaired.connect(openBrowser=False)
+    assert (await opened).keys() == {"result", "reason", "advice"}

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from colab_mcp.application import runs
+from colab_mcp.application import cell_runs, runs
 from colab_mcp.domain.outputs import stream
 from tests.fakes import FakeNotebook
 from tests.harness import printed, until
@@ -230,6 +230,42 @@ class TestRunCells:
         assert printed(run["cells"][-1]).endswith("KeyError: why")
         assert "cell 500 " in await agent.read_all(run["runId"], "outputs")
 
+    async def test_the_same_range_again_joins_it_and_one_out_of_order_is_refused(
+        self, agent, notebook
+    ):
+        gate = notebook.hold("train")
+        ids = [notebook.append(source) for source in ("load", "train", "save")]
+        first = await agent.call("run_cells", waitSeconds=0.1)
+        again = await agent.call("run_cells", waitSeconds=0.1)
+        assert ids[1] in await agent.refused("run_cells", cellIndexStart=1, cellIndexEnd=2)
+        gate.set()
+        assert [(await agent.wait(run))["status"] for run in (first, again)] == ["ok", "ok"]
+        assert notebook.executed == ["load", "train", "save"]
+
+    async def test_it_ends_when_the_user_deletes_its_running_cell(self, agent, notebook):
+        gate = notebook.hold("a")
+        notebook.append("a")
+        notebook.append("b")
+        run = await agent.call("run_cells", waitSeconds=0.1)
+        del notebook.cells[1]
+        assert "deleted" in (await agent.wait(run))["note"]
+        gate.set()
+        await agent.run("c")
+        assert notebook.executed == ["a", "c"]
+
+    async def test_its_lost_cell_is_remembered_however_many_were_queued(
+        self, agent, notebook, page, channel
+    ):
+        notebook.hold("train")
+        ids = [notebook.append(source) for source in ("train", *map(str, range(300)))]
+        run = await agent.call("run_cells", waitSeconds=0.1)
+        await page.drop()
+        assert (await agent.wait(run))["status"] == "lost"
+        await channel.pair(notebook)
+        both = asyncio.gather(agent.call("run_cells"), agent.call("run_code_cell", cellId=ids[0]))
+        assert all("Not run again" in result["note"] for result in await both)
+        assert notebook.executed == ["train"]
+
     async def test_a_range_with_no_code_is_an_error(self, agent):
         assert "no code cell" in await agent.refused("run_cells", cellIndexStart=5)
 
@@ -274,6 +310,47 @@ class TestAfterADrop:
         assert (ended["status"], printed(ended)) == ("ok", "train")
         assert "earlier run" in ended["note"]
 
+    async def test_a_second_drop_does_not_make_the_bridge_forget_it(
+        self, agent, notebook, channel, lost
+    ):
+        page = await channel.pair(notebook)
+        page.delay = 0.1
+        waiting = asyncio.create_task(agent.wait(lost))
+        await until(lambda: page.trips)
+        await page.drop()
+        assert (await waiting)["status"] == "lost"
+        await channel.pair(notebook)
+        await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0.1)
+        assert notebook.executed == ["train"]
+
+    async def test_once_picked_up_it_keeps_new_code_and_our_own_off_the_kernel(
+        self, agent, notebook, channel, lost
+    ):
+        await channel.pair(notebook)
+        await agent.wait(lost, waitSeconds=0)
+        await agent.call("update_cell", cellId=lost["runId"], content="new")
+        held = asyncio.create_task(agent.call("run_code_cell", cellId=lost["runId"]))
+        await agent.call("get_cells")
+        notebook.hold("train").set()
+        assert "not run again" in (await held)["note"]
+        notebook.hold("theirs")
+        notebook.start(theirs := notebook.append("theirs"))
+        await agent.call("wait_for_run", runId=theirs, waitSeconds=0)
+        assert f"busy with run {theirs}" in await agent.refused("get_runtime_info")
+        assert notebook.executed == ["train", "theirs"]
+
+    async def test_a_queued_rerun_is_not_reported_with_the_old_outputs(
+        self, agent, notebook, page, channel
+    ):
+        old = await agent.run("old")
+        await started(agent, notebook, "train")
+        await agent.call("run_code_cell", cellId=old["runId"], waitSeconds=0)
+        await page.drop()
+        await channel.pair(notebook)
+        run = await agent.wait(old)
+        assert (run["status"], run["outputs"]) == ("unconfirmed", [])
+        assert "was not run" in run["note"]
+
     async def test_a_fresh_tab_is_not_taken_for_the_old_one(self, agent, notebook, page, channel):
         notebook.hold("train")
         await agent.call("update_cell", cellId="first", content="train")
@@ -292,6 +369,29 @@ class TestAfterADrop:
         await channel.pair(FakeNotebook())
         assert (await agent.wait(run))["status"] == "unconfirmed"
         assert await agent.read_all("first", "outputs") == ""
+
+
+async def test_a_queued_cell_that_was_edited_says_which_source_ran(agent, notebook):
+    await started(agent, notebook, "a")
+    queued = await agent.run("old", waitSeconds=0)
+    await agent.call("update_cell", cellId=queued["runId"], content="new")
+    notebook.hold("a").set()
+    assert "edited source ran" in (await agent.wait(queued))["note"]
+
+
+async def test_joining_on_a_slow_page_neither_blocks_nor_runs_again(
+    agent, notebook, page, monkeypatch
+):
+    monkeypatch.setattr(cell_runs, "_COMPARE_WITHIN", 0.05)
+    run = await started(agent, notebook, "a")
+    page.delay = 60
+    assert "not run again" in (await agent.call("run_code_cell", cellId=run["runId"]))["note"]
+
+
+async def test_stopping_what_is_no_run_leaves_none_behind(agent, notebook):
+    assert "no cell" in await agent.refused("stop_run", runId="typo")
+    assert (await agent.call("stop_run", runId=notebook.append("x")))["status"] == "unconfirmed"
+    assert (await agent.call("get_status"))["activeRuns"] == []
 
 
 async def test_a_cell_that_the_user_started_is_picked_up_from_the_notebook(agent, notebook):

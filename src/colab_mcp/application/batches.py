@@ -22,7 +22,7 @@ class Batches:
         notebook = await self._connection.notebook()
         batch = Run(id=self._runs.new_id("cells"), kind="cells", needs_kernel=True)
         batch.if_lost = "No cell was run."
-        batch.look, batch.stop = self._cell_runs.look, partial(_stop, batch)
+        batch.look, batch.stop = partial(self._look, batch), partial(_stop, batch)
         turn = notebook.turns.join()
         self._runs.launch(batch, partial(self._work, batch, notebook, turn, start, end))
         return batch
@@ -36,8 +36,8 @@ class Batches:
                 return
             place = self._runs.kernel.join()
             # A part that has a place is ahead in the line, so it only needs waiting for.
-            own = {part: self._runs.get(part.id) for part in parts if part.place is None}
-            for part in own:
+            own = {part for part in parts if part.place is None}
+            for part in filter(own.__contains__, parts):
                 part.place, part.accepted = place, True
                 part.stop = partial(_stop, batch, part)
                 self._runs.put(part)
@@ -46,7 +46,10 @@ class Batches:
         try:
             for part in parts:
                 if part in own:
-                    await self._cell_runs.run_in_place(part, own[part])
+                    try:
+                        part.end(*await self._cell_runs.in_place(part))
+                    except BridgeError as error:
+                        part.fail(error)
                 await part.ended()
                 if part.status != "ok":
                     why = part.failure or part.note
@@ -55,25 +58,45 @@ class Batches:
             batch.end("ok")
         finally:
             place.leave()
-            for part, earlier in own.items():
+            for part in own:
                 part.end("stopped", NOT_SENT)
-                if earlier and part.before is None and self._runs.get(part.id) is part:
-                    self._runs.put(earlier)
+                if part.before is None:
+                    self._cell_runs.withdraw(part)
 
     async def _parts(self, notebook: Notebook, start: int, end: int | None) -> list[CellRun]:
+        """A run for each code cell. Those that are going already are joined, not run again."""
         async with aclosing(notebook.walk(start, end, outputs=False)) as walk:
             cells = [cell async for _, cell in walk if cell.is_code and not cell.is_temporary]
         if not cells:
             raise BridgeError("There is no code cell in that range. get_cells shows the cells.")
-        parts = []
+        # The same range again, as after a client's timeout, also shares the cells that have ended.
+        ids = [cell.id for cell in cells]
+        same = next((r.parts for r in self._runs.active() if [p.id for p in r.parts] == ids), ())
+        shared = {part.id: part for part in same if isinstance(part, CellRun)}
+        parts, comes_first = [], None
         for cell in cells:
-            going = self._cell_runs.going(cell.id, notebook)
-            if going and going.before and going.before.source != cell.source:
-                raise BridgeError(
-                    f"Cell {cell.id} is still running its old code. Call wait_for_run first."
-                )
-            parts.append(going or self._cell_runs.new(cell.id, notebook))
+            part = shared.get(cell.id) or self._cell_runs.going(cell.id, notebook)
+            if part and part.before and part.before.source != cell.source:
+                raise _refusal(cell.id, "its old code is still running, or part of a run that is")
+            if part and part.place and comes_first:
+                raise _refusal(cell.id, f"it is running or queued, ahead of cell {comes_first}")
+            if not (part and part.place) and not cell.is_blank:
+                comes_first = comes_first or cell.id
+            parts.append(part or self._cell_runs.new(cell.id, notebook))
         return parts
+
+    async def _look(self, batch: Run) -> None:
+        await self._cell_runs.look()
+        for part in batch.parts:
+            if not part.over and not part.needs_kernel:
+                await _stop(batch)
+                batch.end("stopped", f"Ended at cell {part.id}. {part.note}")
+
+
+def _refusal(cell_id: str, why: str) -> BridgeError:
+    return BridgeError(
+        f"Nothing was run, because of cell {cell_id}: {why}. Call wait_for_run first."
+    )
 
 
 async def _stop(batch: Run, first: Run | None = None) -> None:

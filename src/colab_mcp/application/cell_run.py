@@ -6,24 +6,23 @@ from colab_mcp.application.notebook import Notebook
 from colab_mcp.application.runs import Run
 from colab_mcp.application.waiting import Place
 from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.errors import NotConnected
 from colab_mcp.domain.outputs import outcome
 
 NOT_SENT = "The cell was not run."
-IF_LOST = "The cell may still be running: once re-paired, wait_for_run picks it up."
+IF_LOST = "The cell may still be running: once re-paired, wait_for_run on its id picks it up."
 NO_SIGN = (
     "The page shows no sign that this cell ran or is running. The kernel may be busy, starting or "
     'dead, or the tab may be waiting for a click on "Run anyway". It may yet run, so look with '
     "wait_for_run before you run it again."
-)
-SAME_COUNT = (
-    " Its execution count is the same as before, which can also happen when it did run, just "
-    "after a restart."
 )
 
 
 @dataclass(eq=False, kw_only=True)
 class CellRun(Run):
     notebook: Notebook
+    earlier: "CellRun | None" = None
+    """The cell's previous run, kept until this one has read the cell."""
     before: Cell | None = None
     """The cell when it was sent to the page, or first seen by a follower."""
     old_count: int | None = None
@@ -34,32 +33,50 @@ class CellRun(Run):
     """Whether the page was asked to run it and, as far as the bridge knows, took it up."""
     replied: bool = False
     """Whether the page has answered the request, after which a late look must change nothing."""
-    held_back: bool = False
-    """Whether the agent has been told that a new run was not started on top of this one."""
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether the cell may be running with no request of the bridge's open for it."""
+        ended = self.status in ("ok", "error", "stopped") and not self.failure
+        return self.sent and not ended
+
+    def succeed(self, displaced: Run | None) -> None:
+        """Take the place of the cell's previous run, without losing word of one still going."""
+        if isinstance(displaced, CellRun):
+            older = displaced.earlier
+            knows_less = older and (displaced.followed or older.is_unsettled)
+            self.earlier = older if older and knows_less else displaced
+            self.earlier.earlier = None
+            if displaced.notebook is not self.notebook:
+                displaced.fail(NotConnected())
+
+    def begin(self, cell: Cell) -> None:
+        self.before, self.old_count, self.earlier = cell, cell.count, None
+
+    def inherit(self, earlier: "CellRun") -> None:
+        self.before, self.old_count, self.sent = earlier.before, earlier.old_count, earlier.sent
+        self.started, self.earlier = earlier.started, None
 
     def observe(self, cell: Cell) -> bool:
-        """Take in the cell as the page shows it, and return whether that shows an end.
-
-        Counts are compared for difference and not for growth, since a restart starts them over.
-        """
+        """Take in the cell as the page shows it, and return whether that shows an end."""
         if cell.count is None:
             self.old_count = None
-        ended = cell.count is not None and cell.count != self.old_count
+        ended = self._has_ended(cell)
         if ended or self.before is None or cell.outputs != self.before.outputs:
             self.records = cell.outputs
         return ended
 
     def may_still_run(self, cell: Cell, notebook: Notebook) -> bool:
-        """Whether `cell` looks like this run, which the bridge has lost its request for."""
-        if self.before is None or self.before.source != cell.source:
+        """Whether `cell` looks like this run, which the bridge has no request open for."""
+        if not self.is_unsettled or self.before is None or self._has_ended(cell):
             return False
-        if notebook is not self.notebook and notebook.wrote(cell.id):
-            return False
-        in_doubt = self.status in ("lost", "running") or self.held_back
-        unended = cell.count in (None, self.old_count)
-        new_error = outcome(cell.outputs) != "ok" and cell.outputs != self.before.outputs
-        return self.sent and in_doubt and unended and not new_error
+        # In another connection, only the source says that it is the same cell.
+        is_same = self.before.source == cell.source and not notebook.wrote(cell.id)
+        return is_same or notebook is self.notebook
 
-    def inherit(self, earlier: "CellRun") -> None:
-        self.before, self.old_count, self.sent = earlier.before, earlier.old_count, earlier.sent
-        self.started = earlier.started
+    def _has_ended(self, cell: Cell) -> bool:
+        # Counts are compared for difference and not for growth, since a restart starts them over.
+        is_new = self.before is None or cell.outputs != self.before.outputs
+        return cell.count not in (None, self.old_count) or (
+            is_new and outcome(cell.outputs) != "ok"
+        )

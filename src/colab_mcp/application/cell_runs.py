@@ -1,40 +1,40 @@
-"""Running cells: one at a time, never twice, and with a status that is true."""
+"""Starting cells' runs: one at a time, in order, and never on top of one that is going."""
 
-from contextlib import suppress
 from functools import partial
 
 import anyio
 
-from colab_mcp.application.cell_run import IF_LOST, NO_SIGN, NOT_SENT, SAME_COUNT, CellRun
+from colab_mcp.application.cell_run import NOT_SENT, CellRun
 from colab_mcp.application.connection import Connection
+from colab_mcp.application.execution import execute, look_at
 from colab_mcp.application.following import follow
 from colab_mcp.application.machine import Machine
 from colab_mcp.application.notebook import Notebook
 from colab_mcp.application.runs import Run, Runs, Status
 from colab_mcp.application.waiting import Place
 from colab_mcp.domain.cells import Cell
-from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, TabLost
-from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.outputs import outcome
+from colab_mcp.domain.errors import BridgeError, NoSuchCell, TabLost
 
-# The notebook may show a cell's count a little later than the page replies.
-_PAUSES_FOR_COUNT = (0.0, 0.1, 0.4)
-_MAY_HAVE_CRASHED = (
-    "The page shows no new execution count for this cell. If its output stops short, the kernel "
-    "may have crashed, and lost its variables."
+_COMPARE_WITHIN = 4.0
+_OLD_CODE = (
+    "The cell's old code is still running, so its new source was not run. Call wait_for_run, then "
+    "run it again."
+)
+_UNCOMPARED = (
+    "The cell is already running, and was not run again. The page was too slow to show whether "
+    "its source has changed since. Call wait_for_run."
 )
 _HELD_BACK = (
-    "Not run again: this cell may still be running from before. If the tab shows that it isn't, "
-    "ask to run it once more."
+    "Not run again: this cell's earlier run, with the source that it had then, seems to be still "
+    "going. If the tab shows that it isn't, ask to run it once more."
 )
 
 
-class OldCodeRunning(BridgeError):
-    def __init__(self, run: Run) -> None:
-        super().__init__(
-            "The cell's old code is still running, so its new source was not run. Call "
-            "wait_for_run, then run it again."
-        )
+class NotJoined(BridgeError):
+    """The cell has a run, whose end mustn't be taken for that of the one asked for."""
+
+    def __init__(self, run: Run, why: str) -> None:
+        super().__init__(why)
         self.run = run
 
 
@@ -47,19 +47,12 @@ class CellRuns:
     async def run_cell(self, cell_id: str) -> Run:
         """Start the cell's run, or join the one that is going."""
         notebook = await self._connection.notebook()
-        if joined := self.going(cell_id, notebook):
-            async with notebook.turns.join():
-                source = (await notebook.find(cell_id)).source
-            for run in (joined, self.going(cell_id, notebook)):
-                if run and (run.before is None or run.before.source == source):
-                    return run
-                if run and not run.over:
-                    raise OldCodeRunning(run)
-        earlier = self._runs.get(cell_id)
-        if earlier and not isinstance(earlier, CellRun):
+        if (going := self.going(cell_id, notebook)) and (joined := await self._join(going)):
+            return joined
+        if (known := self._runs.get(cell_id)) and known.kind != "cell":
             raise NoSuchCell(cell_id)
         run = self.new(cell_id, notebook)
-        self._runs.launch(run, partial(self._one_cell, run, notebook.turns.join(), earlier))
+        self._runs.launch(run, partial(self._one_cell, run, notebook.turns.join()))
         return run
 
     async def run_code(self, code: str, index: int | None, keep: bool) -> Run:
@@ -80,42 +73,73 @@ class CellRuns:
 
     def new(self, cell_id: str, notebook: Notebook) -> CellRun:
         run = CellRun(id=cell_id, kind="cell", notebook=notebook, needs_kernel=True)
+        run.succeed(self._runs.get(cell_id))
         run.facts["cellId"], run.if_lost = cell_id, NOT_SENT
-        run.look, run.stop = self.look, partial(self._stop, run)
+        run.look, run.stop = self.look, partial(_stop, run)
         return run
 
-    async def run_in_place(self, part: CellRun, earlier: Run | None) -> None:
-        """Run one cell of a batch, which holds the place in the line for all of them."""
-        assert part.place
-        await part.place.wait()
-        if part.over:
-            return
-        try:
-            cell = await self._read(part)
-            if self._holds_back(part, cell, earlier):
-                part.end("unconfirmed", _HELD_BACK)
-            else:
-                part.end(*await self._execute(part, cell))
-        except BridgeError as error:
-            part.fail(error)
+    def withdraw(self, run: CellRun) -> None:
+        """Give a run that never started no place in memory, least of all an earlier run's."""
+        if self._runs.get(run.id) is run:
+            self._runs.put(run.earlier) if run.earlier else self._runs.forget(run)
 
-    async def _one_cell(self, run: CellRun, turn: Place, earlier: Run | None) -> None:
+    async def look(self) -> None:
+        """Read the cell that has the kernel, whichever run is being waited for."""
+        for run in self._runs.active():
+            if isinstance(run, CellRun) and run.sent and run.needs_kernel:
+                await look_at(run)
+
+    async def in_place(self, run: CellRun, cell: Cell | None = None) -> tuple[Status, str]:
+        """Wait for the kernel, and run the cell. `cell` is as it was in the run's turn."""
+        assert run.place
+        current = cell
+        if cell is None or not run.place.is_first:
+            await run.place.wait()
+            current = None if run.over else await _read(run)
+        if run.over or current is None or not run.place.is_first:
+            return "stopped", NOT_SENT
+        if _holds_back(run, current):
+            return "unconfirmed", _HELD_BACK
+        run.begin(current)
+        run.note = ""
+        if current.is_blank:
+            return "ok", "The cell is blank, so there was nothing to run."
+        self._machine.released = False
+        status, note = await execute(run, current)
+        if cell and cell.source != current.source:
+            note += " The cell was edited while it was queued, and the edited source ran."
+        return status, note.strip()
+
+    async def _join(self, going: CellRun) -> Run | None:
+        notebook = going.notebook
+        with anyio.move_on_after(_COMPARE_WITHIN):
+            async with notebook.turns.join():
+                source = (await notebook.find(going.id)).source
+            for run in (going, self.going(going.id, notebook)):
+                if run and (run.before is None or run.before.source == source):
+                    return run
+                if run and not run.over:
+                    raise NotJoined(run, _OLD_CODE)
+            return None
+        raise NotJoined(going, _UNCOMPARED)
+
+    async def _one_cell(self, run: CellRun, turn: Place) -> None:
         async with turn:
             if run.place or run.over:  # A `run_cells` that was called first has taken it on.
                 return
             try:
-                cell = await self._read(run)
+                cell = await _read(run)
             except BridgeError:
-                if earlier:
-                    self._runs.put(earlier)
+                if run.earlier:
+                    self.withdraw(run)
                 raise
-            if self._holds_back(run, cell, earlier):
+            if _holds_back(run, cell):
                 follow(run, _HELD_BACK)
                 return
             place = self._queue(run)
         try:
             # Nothing pauses between the turn and the request, so a later edit comes after both.
-            run.end(*await self._execute(run, cell if place.is_first else None))
+            run.end(*await self.in_place(run, cell))
         finally:
             place.leave()
 
@@ -127,9 +151,10 @@ class CellRuns:
             self._runs.put(run)
             place = self._queue(run)
         try:
-            status, note = await self._execute(
-                run, Cell(run.id, "code", code) if place.is_first else None
-            )
+            status, note = await self.in_place(run, Cell(run.id, "code", code))
+        except TabLost:
+            run.if_lost += "" if keep else " It stays in the notebook until you delete it."
+            raise
         finally:
             place.leave()
         if not keep:
@@ -142,22 +167,6 @@ class CellRuns:
                 note += " The cell is still in the notebook: it was edited, or couldn't be removed."
         run.end(status, note.strip())
 
-    async def _read(self, run: CellRun) -> Cell:
-        cell = await run.notebook.find(run.id, outputs=True)
-        if not cell.is_code:
-            raise BridgeError(f"Cell {run.id} is a text cell, and only code cells run.")
-        return cell
-
-    def _holds_back(self, run: CellRun, cell: Cell, earlier: Run | None) -> bool:
-        """Running a running cell runs it again. In doubt, say so once rather than risk that."""
-        if not isinstance(earlier, CellRun) or not earlier.may_still_run(cell, run.notebook):
-            return False
-        if earlier.held_back and list(cell.outputs) == list(earlier.records):
-            return False
-        run.inherit(earlier)
-        run.held_back, run.records = True, cell.outputs
-        return True
-
     def _queue(self, run: CellRun) -> Place:
         run.place = self._runs.kernel.join()
         if not run.place.is_first:
@@ -165,85 +174,28 @@ class CellRuns:
         run.accept()
         return run.place
 
-    async def _execute(self, run: CellRun, cell: Cell | None) -> tuple[Status, str]:
-        """Wait for the kernel, and run the cell. `cell` is its state, if that was just read."""
-        assert run.place
-        await run.place.wait()
-        if not run.over:
-            cell = cell or await self._read(run)
-        if run.over or cell is None:
-            return "stopped", NOT_SENT
-        run.before, run.old_count, run.note = cell, cell.count, ""
-        if cell.is_blank:
-            return "ok", "The cell is blank, so there was nothing to run."
-        run.sent = True
-        run.if_lost = IF_LOST
-        self._machine.released = False
-        began = anyio.current_time()
-        if cell.count is None or cell.outputs:
-            records = await run.notebook.page.run(run.id)
-        else:
-            records = await self._run_and_watch(run)
-        run.replied, run.records = True, records
-        if not records and not await self._shows_an_end(run):
-            run.sent = False
-            return "unconfirmed", NO_SIGN + (SAME_COUNT if run.old_count else "")
-        # A kernel that dies leaves output with no exception. A quick cell is spared that check.
-        slow = records and outcome(records) == "ok" and anyio.current_time() > began + 0.25
-        note = _MAY_HAVE_CRASHED if slow and not await self._shows_an_end(run) else ""
-        run.records = records or run.records
-        return outcome(run.records), note
 
-    async def _run_and_watch(self, run: CellRun) -> list[Json]:
-        """After a restart a silent cell may get its old count again; seeing it cleared tells."""
+async def _read(run: CellRun) -> Cell:
+    cell = await run.notebook.find(run.id, outputs=True)
+    if not cell.is_code:
+        raise BridgeError(f"Cell {run.id} is a text cell, and only code cells run.")
+    return cell
 
-        async def watch() -> None:
-            with suppress(BridgeError):
-                run.observe(await run.notebook.find(run.id, outputs=True))
 
-        try:
-            async with anyio.create_task_group() as watching:
-                watching.start_soon(watch)
-                records = await run.notebook.page.run(run.id)
-                watching.cancel_scope.cancel()
-        except* BridgeError as errors:
-            raise errors.exceptions[0] from None
-        return records
-
-    async def _shows_an_end(self, run: CellRun) -> bool:
-        for pause in _PAUSES_FOR_COUNT:
-            if pause:
-                await anyio.sleep(pause)
-            try:
-                if run.observe(await run.notebook.find(run.id, outputs=True)):
-                    return True
-            except (NoSuchCell, PageError):
-                break
-            except TabLost:
-                if not run.records:
-                    raise
-                break
+def _holds_back(run: CellRun, cell: Cell) -> bool:
+    """Running a running cell runs it again. In doubt, say so once rather than risk that."""
+    earlier = run.earlier
+    if earlier is None or not earlier.may_still_run(cell, run.notebook):
         return False
+    if earlier.held_back and list(cell.outputs) == list(earlier.records):
+        return False
+    run.inherit(earlier)
+    run.held_back, run.records = True, cell.outputs
+    return True
 
-    async def look(self) -> None:
-        """Read the cell that has the kernel, whichever run is being waited for."""
-        for run in self._runs.active():
-            if isinstance(run, CellRun) and run.sent and run.needs_kernel:
-                try:
-                    cell = await run.notebook.find(run.id, outputs=True)
-                except NoSuchCell:
-                    # The page may never answer for a deleted cell, and mustn't block the line.
-                    run.note, run.needs_kernel = "The cell was deleted while it ran.", False
-                    assert run.place
-                    run.place.leave()
-                except (PageError, TabLost):
-                    pass  # The open request decides how the run ends.
-                else:
-                    if not run.replied:
-                        run.observe(cell)
 
-    async def _stop(self, run: CellRun) -> None:
-        if not run.sent and not run.followed:
-            run.end("stopped", NOT_SENT)
-            if run.place:
-                run.place.leave()
+async def _stop(run: CellRun) -> None:
+    if not run.sent and not run.followed:
+        run.end("stopped", NOT_SENT)
+        if run.place:
+            run.place.leave()

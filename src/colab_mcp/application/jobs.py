@@ -50,8 +50,7 @@ class Jobs:
         self._down = down
 
     async def start(self, command: str) -> Run:
-        await self._connection.notebook()
-        self._machine.refuse_if_busy()
+        await self._machine.refuse_if_busy()
         # The id is made here, so that a job is findable even if the reply to its start is lost.
         job = self._new(f"job-{secrets.token_hex(4)}")
         job.looking = True
@@ -114,8 +113,10 @@ class Jobs:
     async def _stop(self, job: Job) -> None:
         if self._machine.released or (job.over and not job.leftovers):
             return
-        self._machine.refuse_if_busy()
+        await self._machine.refuse_if_busy()
         async with self._machine.operation(CALL_DEADLINE) as operation:
+            if self._machine.released:  # While this waited for the kernel.
+                return
             await operation.do("jobs.stop", folder=JOBS, job=job.id)
             state = await self._catch_up(job, operation)
         if job.leftovers:
@@ -134,13 +135,13 @@ class Jobs:
             job.log += job.decoder.decode(part)
             return reply.value | {"read": len(part)}, len(part)
 
-        state = latest = await self._down.fit(read)
+        state = latest = await self._down.fit(read, 0)
         size = state.get("size", 0)
         gap = f"\n[... part of the log is left out: download_files {state.get('log')} has it]\n"
         if size - job.offset > KEPT_LOG:
             job.log, job.offset = job.log + gap, size - KEPT_LOG // 4
         while job.offset < size and latest["read"]:
-            latest = await self._down.fit(read)
+            latest = await self._down.fit(read, size - job.offset)
         if len(job.log) > KEPT_LOG:
             job.log = job.log[: KEPT_LOG // 16] + gap + job.log[-KEPT_LOG // 4 :]
         job.records = [stream(job.log)]

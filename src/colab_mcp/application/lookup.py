@@ -30,7 +30,7 @@ class Lookup:
             picked = pick_up(run_id, await self._connection.notebook(), None)
         elif not isinstance(run, CellRun) or notebook is None:
             return run
-        elif run.notebook is not notebook or run.status == "unconfirmed":
+        elif run.notebook is not notebook or run.status == "unconfirmed" or _is_in_doubt(run):
             picked = pick_up(run.id, notebook, run)
         else:
             return run
@@ -40,8 +40,8 @@ class Lookup:
     async def stop(self, run_id: str) -> Run:
         run = await self.run(run_id)
         run.stopping = True
-        if run.followed and run.look and not run.over:
-            await run.look()
+        if run.followed:
+            await self._runs.refresh(run)
         if run.stop:
             await run.stop()
         if run.kind in ("transfer", "import"):
@@ -77,6 +77,11 @@ class Lookup:
             if cell.count is None or cell.outputs == run.before.outputs:
                 return _whole(run)
         return list(cell.outputs)
+
+
+def _is_in_doubt(run: CellRun) -> bool:
+    """The page's reply came to nothing, and the agent has been told so."""
+    return run.sent and run.failure is not None and run.shown is None
 
 
 def _whole(run: Run) -> list[Json]:

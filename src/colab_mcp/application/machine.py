@@ -45,8 +45,9 @@ class Machine:
         self._connection = connection
         self._runs = runs
 
-    def refuse_if_busy(self) -> None:
-        if run := self._runs.busy():
+    async def refuse_if_busy(self) -> None:
+        await self._connection.notebook()
+        if run := await self._runs.watched() or self._runs.busy():
             raise BridgeError(
                 f"The kernel is busy with run {run.id}. Call wait_for_run on it, then try again.",
                 busyWith=run.id,
@@ -90,6 +91,8 @@ class Operation:
     def __init__(self, machine: Machine, notebook: Notebook, patience: float) -> None:
         self.ticket: str | None = None
         """From the latest reply; so None until the kernel has answered once."""
+        self.may_have_run = False
+        """Whether the latest step reached the page's run, with no proof that it did nothing."""
         self._machine = machine
         self._notebook = notebook
         self._patience = patience
@@ -125,8 +128,9 @@ class Operation:
     async def _step(self, request: Json, data: bytes = b"") -> Reply:
         nonce = secrets.token_hex(6)
         request |= {"nonce": nonce, "folder": FOLDER, "mark": TEMPORARY_MARK}
+        self.may_have_run = False
         cell_id = await self._write(cell_source(_source("core"), request, data))
-        self._machine.released = False
+        self._machine.released, self.may_have_run = False, True
         with anyio.move_on_after(self._patience) as waited:
             records = await self._notebook.page.run(cell_id)
         if waited.cancelled_caught:
@@ -137,7 +141,7 @@ class Operation:
         reply = read_reply(records, nonce)
         if self._machine.notice(reply) and self.ticket:
             raise MachineReplaced("The Colab machine was replaced midway. Start again.")
-        self.ticket = reply.ticket
+        self.ticket, self.may_have_run = reply.ticket, not (reply.stale or reply.error)
         if reply.error:
             raise BridgeError(f"On the Colab machine: {reply.error}")
         return reply

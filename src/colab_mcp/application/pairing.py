@@ -70,15 +70,11 @@ class Pairing:
 
     def diagnosis(self) -> Diagnosis | None:
         """Why the latest attempt hasn't paired a tab; None if it has, or there was none."""
-        attempt, connection = self._attempt, self._connection
-        if attempt is None or attempt.pairings != connection.pairings:
-            return None
-        seen = diagnose(connection.sightings, silent_socket=connection.channel.has_silent_socket)
-        return seen or attempt.by_hand or NO_CONTACT
+        return self._diagnose(self._attempt) if self._attempt else None
 
-    def secrets(self) -> dict[str, str]:
+    def secrets(self, diagnosis: Diagnosis) -> dict[str, str]:
         """The link and the pairing code, if the user must carry them to the browser."""
-        if not (self.link and self._attempt and self._attempt.by_hand):
+        if not (self.link and diagnosis.reason in ("manual", "no_browser")):
             return {}
         token, port = self._connection.channel.token, self._connection.channel.port
         return {"link": self.link.pairing_url(token, port), "pairingCode": f"{token}&{port}"}
@@ -91,8 +87,17 @@ class Pairing:
         self._warned_of_pairing = self._connection.pairings
         return "Colab doesn't save the scratch notebook: export_notebook keeps a copy."
 
+    def _diagnose(self, attempt: _Attempt) -> Diagnosis | None:
+        connection = self._connection
+        if attempt.pairings != connection.pairings:
+            return None
+        seen = diagnose(connection.sightings, silent_socket=connection.channel.has_silent_socket)
+        return seen or attempt.by_hand or NO_CONTACT
+
     async def _leave_notebook(self) -> None:
-        if active := [run.id for run in self._runs.active() if not run.followed]:
+        if active := [
+            run.id for run in self._runs.active() if run.needs_kernel or run.kind != "cell"
+        ]:
             raise BridgeError(
                 f"Can't switch notebooks while a run is active ({', '.join(active[:5])}). "
                 "Call wait_for_run or stop_run first."
@@ -134,7 +139,7 @@ class Pairing:
         assert attempt
         started = next_report = anyio.current_time()
         give_up = attempt.deadline
-        while diagnosis := self.diagnosis():
+        while diagnosis := self._diagnose(attempt):
             now = anyio.current_time()
             if attempt.by_hand:
                 return attempt.by_hand
@@ -142,7 +147,7 @@ class Pairing:
                 give_up = min(give_up, now + _SECOND_CHANCE)
             if now >= give_up:
                 await self._connection.settled()
-                return self.diagnosis()
+                return self._diagnose(attempt)
             if now >= next_report:
                 next_report = now + _PROGRESS_EVERY
                 await progress(now - started, "Waiting for the user to click Connect in the tab")

@@ -5,11 +5,14 @@ from typing import Any
 
 from colab_mcp.application.machine import FOLDER, Operation
 from colab_mcp.application.parts import PartSize
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 
 _STAGING = f"{FOLDER}/partial"
 BYTES_PER_PIECE = 150
 """A generous share of a part for one entry of a listing."""
+_ON_THE_WIRE = 45
+"""About what an entry really takes: its checksum doesn't compress."""
 
 
 class RemoteFolders:
@@ -31,10 +34,17 @@ class RemoteFolders:
                 start=len(pieces),
                 count=size // BYTES_PER_PIECE * 2,
             )
-            return reply.value, 0
+            return reply.value, len(reply.value.get("pieces", ())) * _ON_THE_WIRE
 
+        names = None
         while True:
-            listing = await self._down.fit(step)
+            listing = await self._down.fit(step, 0)
+            if names and names != listing.get("names"):
+                raise BridgeError(
+                    "Nothing was moved: files were added or removed while the folder was being "
+                    "listed. Call again, or name a folder that has settled."
+                )
+            names = listing.get("names")
             pieces += listing.get("pieces", ())
             if not listing.get("pieces") or len(pieces) >= listing["count"]:
                 return listing | {"pieces": pieces}
@@ -47,10 +57,10 @@ class RemoteFolders:
             reply = await self._operation.ask(
                 "files.compare", root=root, pieces=some, staging=_STAGING
             )
-            return reply.value, 0
+            return reply.value, len(some) * _ON_THE_WIRE
 
         while True:
-            comparison = await self._up.fit(step)
+            comparison = await self._up.fit(step, (len(pieces) - len(states)) * _ON_THE_WIRE)
             states += comparison["states"]
             if len(states) >= len(pieces):
                 return comparison | {"states": states}

@@ -46,6 +46,8 @@ class Run:
     needs_kernel: bool = False
     followed: bool = False
     """Whether the bridge only watches it in the notebook, having no request open for it."""
+    held_back: bool = False
+    """Whether the agent has been told that nothing was started on top of this followed run."""
     doubt: str = ""
     """If set, a wait that finds no end says `unconfirmed`, with this note."""
     if_lost: str = ""
@@ -119,6 +121,10 @@ class Runs:
             self._weights.pop(replaced, None)
         self._runs[run.id] = run
 
+    def forget(self, run: Run) -> None:
+        del self._runs[run.id]
+        self._weights.pop(run, None)
+
     def known(self) -> list[Run]:
         """The oldest first."""
         return [run for name, run in self._runs.items() if name == run.id]
@@ -128,6 +134,16 @@ class Runs:
 
     def busy(self) -> Run | None:
         return next((run for run in self.active() if run.needs_kernel), None)
+
+    async def watched(self) -> Run | None:
+        """A followed cell that still seems to run; named only once, as its kernel may be dead."""
+        for run in self.active():
+            if run.followed and not run.held_back:
+                await self.refresh(run)
+                if not run.over:
+                    run.held_back = True
+                    return run
+        return None
 
     def launch(self, run: Run, work: Callable[[], Awaitable[None]]) -> None:
         """Do the work in the long-lived task group, where no client's cancel reaches it."""
@@ -150,15 +166,17 @@ class Runs:
                 await run.changed.wait(min(begun + seconds, next_look, now + 1) - now)
             now = time.monotonic()
         if not run.over:
-            await self._last_look(run, begun)
+            await self.refresh(run, begun)
 
-    async def _last_look(self, run: Run, begun: float) -> None:
+    async def refresh(self, run: Run, since: float | None = None) -> None:
+        """Bring a run's state up to date, if the page is quick enough."""
+        since = time.monotonic() - 0.05 if since is None else since
         if run.look and not run.looking and time.monotonic() > run.looked + 0.05:
             self._look(run)
         with anyio.move_on_after(_GRACE):
             while not run.over and (run.looking or not run.accepted):
                 await run.changed.wait()
-        if run.doubt and run.looked >= begun:
+        if run.doubt and run.looked >= since:
             run.end("unconfirmed", run.doubt)
 
     def _look(self, run: Run) -> None:

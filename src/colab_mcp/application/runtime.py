@@ -5,10 +5,9 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from colab_mcp.application.connection import Connection
 from colab_mcp.application.jobs import JOBS
 from colab_mcp.application.machine import Machine, Operation
-from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError, TabLost
+from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import CALL_DEADLINE
 
@@ -27,8 +26,7 @@ _CHECK_IN_TAB = (
 
 
 class Runtime:
-    def __init__(self, connection: Connection, machine: Machine) -> None:
-        self._connection = connection
+    def __init__(self, machine: Machine) -> None:
         self._machine = machine
 
     async def info(self) -> Json:
@@ -62,47 +60,41 @@ class Runtime:
         }
 
     async def release(self) -> Json:
-        if self._machine.released:
-            return {
-                "status": "already_requested",
-                "note": "The release was already asked for, and the bridge has run no cell since. "
-                "If the user has connected a runtime by hand, call get_runtime_info first.",
-            }
-        async with self._operation() as operation:
-            jobs = (await operation.ask("jobs.overview", folder=JOBS)).value
-            if running := [job["id"] for job in jobs if job["state"] == "running"]:
-                raise BridgeError(
-                    f"Not released: {', '.join(running)} is still running, and would be lost. "
-                    "Call wait_for_run or stop_run first."
-                )
-            answered = await self._unassign(operation)
-        if answered:
-            note = "Colab's unassign() was called, and returned."
-        else:
-            note = "The release was sent, and the machine didn't answer, as happens when it goes."
-        return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}
+        if not self._machine.released:
+            async with self._operation() as operation:
+                if not self._machine.released:  # Nor by a call that was ahead in the line.
+                    return await self._release(operation)
+        return {
+            "status": "already_requested",
+            "note": "The release was already asked for, and the bridge has run no cell since. If "
+            "the user has connected a runtime by hand, call get_runtime_info first.",
+        }
 
-    async def _unassign(self, operation: Operation) -> bool:
-        answered = refused = False
+    async def _release(self, operation: Operation) -> Json:
+        jobs = (await operation.ask("jobs.overview", folder=JOBS)).value
+        if running := [job["id"] for job in jobs if job["state"] == "running"]:
+            raise BridgeError(
+                f"Not released: {', '.join(running)} is still running, and would be lost. "
+                "Call wait_for_run or stop_run first."
+            )
+        note = "The release was sent, and the machine didn't answer, as happens when it goes."
         try:
             with anyio.move_on_after(2 * _PROBE), suppress(PageError):
                 await operation.do("runtime.release")
-                answered = True
-        except BridgeError as error:
-            refused = not isinstance(error, TabLost)
-            raise
+                note = "Colab's unassign() was called, and returned."
         finally:
             # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
-            if not refused:
+            if operation.may_have_run:
                 self._machine.released = True
                 self._machine.machine_id = self._machine.kernel_id = None
                 self._machine.lose_jobs()
-        return answered
+        if not operation.may_have_run:
+            raise BridgeError("Not released: the page didn't take the request. Call again.")
+        return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}
 
     @asynccontextmanager
     async def _operation(self) -> AsyncIterator[Operation]:
-        await self._connection.settled()
-        self._machine.refuse_if_busy()
+        await self._machine.refuse_if_busy()
         with anyio.move_on_after(_WHOLE_CALL):
             async with self._machine.operation(CALL_DEADLINE) as operation:
                 yield operation

@@ -4,7 +4,6 @@ from collections import deque
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from colab_mcp.application.connection import Connection
 from colab_mcp.application.machine import Machine
 from colab_mcp.application.parts import PartSize
 from colab_mcp.application.remote_folders import BYTES_PER_PIECE, RemoteFolders
@@ -25,14 +24,12 @@ _AGAIN = "Repeat the same call to continue; whole files stay."
 class Transfers:
     def __init__(
         self,
-        connection: Connection,
         runs: Runs,
         machine: Machine,
         workspace: Workspace,
         up: PartSize,
         down: PartSize,
     ) -> None:
-        self._connection = connection
         self._runs = runs
         self._machine = machine
         self._workspace = workspace
@@ -46,9 +43,10 @@ class Transfers:
         run = await self._begin("upload")
 
         async def work() -> None:
-            listing = _checked(await self._workspace.survey(source, MOST_UP), MOST_UP)
-            target = _target(remote, name, listing)
+            # The kernel is taken first, so that a cell sent after this call finds the files.
             async with self._machine.operation() as operation:
+                listing = _checked(await self._workspace.survey(source, MOST_UP), MOST_UP)
+                target = _target(remote, name, listing)
                 colab = RemoteFolders(operation, self._up, self._down)
                 move = _Move(run, self._workspace, colab, self._up, listing)
                 run.facts["remotePath"] = await move.plan(target, overwrite)
@@ -78,8 +76,7 @@ class Transfers:
         return run
 
     async def _begin(self, prefix: str) -> Run:
-        await self._connection.notebook()
-        self._machine.refuse_if_busy()
+        await self._machine.refuse_if_busy()
         return Run(id=self._runs.new_id(prefix), kind="transfer", needs_kernel=True, if_lost=_AGAIN)
 
 
@@ -125,7 +122,9 @@ class _Move:
         """Move the parts, and return whether all went before a stop."""
         facts = self._run.facts
         while self._pending and not self._run.stopping:
-            for length in await self._size.fit(self._carry_part):
+            for length in await self._size.fit(
+                self._carry_part, facts["totalBytes"] - facts["bytes"]
+            ):
                 piece = self._pending.popleft()
                 facts["bytes"] += length
                 if piece.offset + length < piece.size:

@@ -53,7 +53,7 @@ async def check_live(settings: Settings, say: Callable[[str], None]) -> list[Che
 async def _pair(container: Container, seconds: float, say: Callable[[str], None]) -> Check:
     pairing, connection = container.pairing(), container.connection()
     diagnosis = await pairing.connect(None, True, _quietly)
-    if diagnosis and (by_hand := pairing.secrets()):
+    if diagnosis and (by_hand := pairing.secrets(diagnosis)):
         say(
             f"{diagnosis.advice}\nLink: {by_hand['link']}\nPairing code: {by_hand['pairingCode']}\n"
         )

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from colab_mcp.domain.jsontext import Json, dumps, size
 from colab_mcp.domain.outputs import Output
 
+T = TypeVar("T")
+R = TypeVar("R")
 Marker = Callable[[int, int], str]
 """Makes the note that stands for a cut, from its offset and its length in characters."""
 
@@ -44,9 +47,10 @@ def fits(text: str, room: int) -> bool:
 
 def cut(text: str, room: int, mark: Marker) -> str:
     """`text`, or its head and tail around a marker, cut between lines where that costs little."""
-    if fits(text, room):
+    marker_size = size(f"\n{mark(len(text), len(text))}\n")
+    if fits(text, max(room, marker_size - 2)):
         return text
-    room -= size(f"\n{mark(len(text), len(text))}\n")
+    room -= marker_size
     start, end = head(text, room * 2 // 5), tail(text, room * 3 // 5)
     if (last_break := start.rfind("\n")) > len(start) // 2:
         start = start[: last_break + 1]
@@ -77,18 +81,22 @@ def fit_outputs(outputs: Sequence[Output], room: int, cell_id: str) -> list[Json
     """Records whose JSON list takes at most `room` bytes: the head, the tail and the exception."""
     if _total(outputs, room) <= room:
         return [output.record() for output in outputs]
-    kept = _thin(outputs, room, cell_id)
-    sizes = [_size(output, room) for output in kept]
-    # The smallest are placed first, so what they don't need goes to the large ones.
-    left, records = room - 2, {}
-    for placed, index in enumerate(sorted(range(len(kept)), key=sizes.__getitem__)):
-        share = left // (len(kept) - placed)
-        output = kept[index]
-        records[index] = (
-            output if sizes[index] <= share else _cut(output, share, cell_id)
-        ).record()
-        left -= size(records[index]) + 1
-    return [records[index] for index in range(len(kept))]
+
+    def fit(output: Output, share: int) -> Json:
+        return (output if _size(output, room) <= share else _cut(output, share, cell_id)).record()
+
+    return share_out(_thin(outputs, room, cell_id), room - 2, lambda o: _size(o, room), fit)
+
+
+def share_out(
+    items: Sequence[T], room: int, need: Callable[[T], int], fit: Callable[[T, int], R]
+) -> list[R]:
+    """Fit each item into a share of `room`. What the small ones don't need goes to the large."""
+    fitted: dict[int, R] = {}
+    for index in sorted(range(len(items)), key=lambda index: need(items[index])):
+        fitted[index] = fit(items[index], room // (len(items) - len(fitted)))
+        room -= size(fitted[index]) + 1
+    return [fitted[index] for index in range(len(items))]
 
 
 def _size(output: Output, room: int) -> int:

@@ -56,6 +56,10 @@ class NoProof(PageError):
     """A cell with the bridge's own code came back without a whole reply from that code."""
 
 
+class NoSign(NoProof):
+    """It came back with no output at all."""
+
+
 class MachineReplaced(BridgeError):
     """The Colab machine changed in the middle of an operation."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from pybase64 import b64decode, b64encode_as_string
 
 from colab_mcp.domain.cells import TEMPORARY_MARK
-from colab_mcp.domain.errors import NoProof
+from colab_mcp.domain.errors import NoProof, NoSign
 from colab_mcp.domain.jsontext import Json, joined
 
 _LARGEST_REPLY = 64 * 2**20
@@ -48,7 +48,7 @@ def cell_source(core: str, request: Json, data: bytes) -> str:
 def read_reply(records: Sequence[Json], nonce: str) -> Reply:
     """The reply that carries `nonce`, which proves that this very request ran."""
     if not records:
-        raise NoProof(
+        raise NoSign(
             "The page shows no sign that the bridge's code ran. The kernel may be busy or dead, "
             'or the tab may be waiting for a click on "Run anyway". Ask the user to look.'
         )

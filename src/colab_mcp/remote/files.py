@@ -54,10 +54,15 @@ def survey(
     pieces = [
         Piece(_name(path, top), FOLDER)
         if stat.S_ISDIR(status.st_mode)
-        else Piece(_name(path, top), status.st_size, _digest(path), _is_executable(status))
+        else Piece(
+            _name(path, top), status.st_size, _digest(path, status.st_size), _is_executable(status)
+        )
         for path, status in found[start : start + count]
     ]
-    return {"root": str(top), "count": len(found), "pieces": pieces, "left_out": left_out}
+    # `names` differs if an entry came or went between two pages, which would shift the rest.
+    names = hashlib.sha256(b"\0".join(bytes(path) for path, _ in found)).hexdigest()
+    listing = {"root": str(top), "count": len(found), "names": names}
+    return listing | {"pieces": pieces, "left_out": left_out}
 
 
 def compare(root: str, pieces: Sequence[Any], staging: str) -> dict[str, Any]:
@@ -144,7 +149,7 @@ def _store(target: Path, piece: Piece, content: memoryview, staging: str) -> Non
 
 
 def _place(partial: Path, target: Path, piece: Piece) -> None:
-    if _digest(partial) != piece.digest:
+    if _digest(partial, piece.size) != piece.digest:
         raise OSError(f"The checksum for {str(target)!r} is wrong: its source changed on the way")
     if target.exists() and not piece.replaces:
         raise OSError(f"{str(target)!r} appeared during the transfer, and was left as it is")
@@ -188,7 +193,7 @@ def _state(target: Path, piece: Piece) -> str:
     if not target.is_file():
         return "blocked"
     status = target.stat()
-    if status.st_size != piece.size or _digest(target) != piece.digest:
+    if status.st_size != piece.size or _digest(target, piece.size) != piece.digest:
         return "differs"
     lacks_bit = piece.executable and not _is_executable(status) and os.name != "nt"
     return "mode" if lacks_bit else "same"
@@ -213,9 +218,14 @@ def _partial(staging: str, target: Path, piece: Piece) -> Path:
     return _absolute(staging) / f"{place[:24]}.{piece.digest[:24]}"
 
 
-def _digest(path: Path) -> str:
+def _digest(path: Path, size: int) -> str:
+    """Of the first `size` bytes, so that a log that is still growing can be sent."""
+    checksum = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(min(size, 2**20)):
+            checksum.update(block)
+            size -= len(block)
+    return checksum.hexdigest()
 
 
 def _is_executable(status: os.stat_result) -> bool:

@@ -36,7 +36,7 @@ def connect_tool(pairing: Pairing) -> Tool:
         diagnosis = await pairing.connect(notebook_url, open_browser, progress)
         if diagnosis is None:
             return ToolResult([text_block("true")], {"result": True})
-        why = {"reason": diagnosis.reason, "advice": diagnosis.advice, **pairing.secrets()}
+        why = {"reason": diagnosis.reason, "advice": diagnosis.advice, **pairing.secrets(diagnosis)}
         blocks = [text_block("false"), text_block(jsontext.dumps(why))]
         return ToolResult(blocks, {"result": False, **why})
 

@@ -9,7 +9,7 @@ from fastmcp.tools import ToolResult
 
 from colab_mcp.application.cell_run import CellRun
 from colab_mcp.application.runs import Run, Runs
-from colab_mcp.domain.budget import fit_outputs
+from colab_mcp.domain.budget import fit_outputs, share_out
 from colab_mcp.domain.cells import prompt_in
 from colab_mcp.domain.jsontext import Json, size
 from colab_mcp.domain.outputs import Output, clean, unseen
@@ -18,6 +18,8 @@ from colab_mcp.tools.results import Gallery, Results
 
 Shown = dict[Run, list[Output] | None]
 
+_RESUMABLE = ("lost", "unconfirmed")
+_NOT_STARTED = ("queued", "notRun")
 _LONGEST_WAIT = 24 * 3600
 _LEAST_PER_CELL = 500
 
@@ -40,8 +42,8 @@ class _News:
         return cls(run, run.over, outputs, unseen(outputs, earlier) if earlier else outputs)
 
     def mark_shown(self) -> None:
-        # A lost job may go on, so it keeps its place in the log.
-        final = self.over and not (self.run.kind == "job" and self.run.status == "lost")
+        # Such a job may yet be found, so it keeps its place in the log.
+        final = self.over and not (self.run.kind == "job" and self.run.status in _RESUMABLE)
         self.run.shown = None if final else self.outputs
 
 
@@ -113,17 +115,15 @@ class Reports:
                 chosen.insert(0, telling.pop())
         hung = [(e, await gallery.hang(n.fresh, n.run.id)) for e, n in chosen if n.fresh]
         left -= sum(size(entry) + 1 for entry, _ in chosen) + len(hung) * len(',"outputs":')
-        # The smallest are placed first, so what they don't need goes to the large ones.
-        hung.sort(key=lambda row: sum(len(output.text) + 70 for output in row[1]))
-        for placed, (entry, outputs) in enumerate(hung):
-            share = left // (len(hung) - placed)
-            records = fit_outputs(outputs, share, entry["cellId"])
+        fitted = share_out(
+            hung,
+            left,
+            lambda row: sum(len(output.text) + 70 for output in row[1]),
+            lambda row, share: fit_outputs(row[1], share, row[0]["cellId"]),
+        )
+        for (entry, _), records in zip(hung, fitted, strict=True):
             entry["outputs"] = records
-            left -= size(records)
         return {"cells": [entry for entry, _ in chosen]} | ({} if chosen is rows else summary)
-
-
-_NOT_STARTED = ("queued", "notRun")
 
 
 def _shown(run: Run) -> Shown:

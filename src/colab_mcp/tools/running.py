@@ -6,7 +6,7 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.batches import Batches
-from colab_mcp.application.cell_runs import CellRuns, OldCodeRunning
+from colab_mcp.application.cell_runs import CellRuns, NotJoined
 from colab_mcp.application.lookup import Lookup
 from colab_mcp.tools.definition import CellId, Index, Position, Wait, tool
 from colab_mcp.tools.reports import Reports
@@ -39,7 +39,7 @@ def running_tools(
         """
         try:
             return await reports.after_waiting(cell_runs.run_cell(cell_id), wait_seconds)
-        except OldCodeRunning as refusal:
+        except NotJoined as refusal:
             return await reports.now(refusal.run, str(refusal))
 
     @tool("may destroy")

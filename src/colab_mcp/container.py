@@ -87,7 +87,7 @@ class Container(containers.DeclarativeContainer):
     connect_tool = Singleton(connect_tool, pairing)
     notebook_tools = Singleton(
         _flat,
-        Singleton(status_tool, connection, pairing, runs, setting.max_output),
+        Singleton(status_tool, connection, pairing, runs, machine, setting.max_output),
         Singleton(listing_tool, connection, results),
         Singleton(paging_tool, connection, lookup, results),
         Singleton(editing_tools, connection, cell_runs, results),

@@ -12,11 +12,11 @@ F = TypeVar("F", bound="ServerFlags")
 
 
 class ServerFlags(Settings):
-    """An MCP server, over stdio, for the Colab notebook open in your browser. Not a Google project.
-
-    Each flag also has a variable: COLAB_MCP_ and its name, as in COLAB_MCP_CONNECT_TIMEOUT.
-    `colab-mcp --version` prints the version, and `colab-mcp doctor` checks this install.
-    """
+    __doc__ = (
+        "An MCP server, over stdio, for the Colab notebook open in your browser. Not Google's.\n\n"
+        "Each flag has a variable: COLAB_MCP_ and its name, as in COLAB_MCP_CONNECT_TIMEOUT.\n"
+        "`colab-mcp --version` prints the version, and `colab-mcp doctor` checks this install."
+    )
 
     model_config = SettingsConfigDict(
         cli_prog_name="colab-mcp",

@@ -21,7 +21,7 @@ class Settings(BaseSettings):
     )
 
     log: Path | None = Field(None, description="folder for logs, if not the user's log folder")
-    enable_proxy: bool = Field(True, description="off: no listener and no notebook tools")
+    enable_proxy: bool = Field(True, description="off: no listener and no tools")
     port: int = Field(0, ge=0, le=65535, description="port to listen on; 0 is any free one")
     connect_timeout: float = Field(
         UI_CONNECTION_TIMEOUT, gt=0, description="seconds to wait for the user to click Connect"

@@ -124,6 +124,10 @@ async def test_a_kernel_that_crashes_is_not_plainly_ok(agent):
     assert (await agent.run("import os; os._exit(1)"))["status"] == "unconfirmed"
     run = await agent.run("import os, time\nprint('a', flush=True); time.sleep(0.3); os._exit(1)")
     assert "crashed" in run["note"]
+    await agent.call("add_code_cell", code="print('publishing')")
+    batch = await agent.call("run_cells", cellIndexStart=2)
+    assert (batch["status"], batch["cells"][-1]["status"]) == ("unconfirmed", "notRun")
+    assert "crashed" in batch["note"]
 
 
 @pytest.mark.parametrize("reaction", ["reply", "silence"])

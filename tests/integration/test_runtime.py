@@ -222,7 +222,8 @@ async def test_release_waits_for_jobs_and_afterwards_nothing_starts_a_machine(ag
         1,
         1,
     )
-    await agent.run("pass")
+    assert (await agent.call("get_status"))["runtimeReleased"]
+    assert "replaced" in (await agent.call("get_runtime_info"))["notice"]
     assert (await agent.call("release_runtime"))["status"] == "requested"
 
 

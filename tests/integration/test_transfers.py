@@ -97,6 +97,11 @@ async def test_only_what_changed_moves_and_only_with_overwrite(agent, colab, wor
     assert "no file or folder" in await agent.refused("download_files", remotePath="absent")
     into = await agent.call("upload_files", localPath="p/a", remotePath="data/")
     assert into["remotePath"] == str(colab.kernel.content / "data/a")
+    (workspace / "p/my link").symlink_to("a")
+    for pasted in ("'p/my link' ", (workspace / "p/my link").as_uri()):
+        into = await agent.call("upload_files", localPath=pasted, remotePath=".")
+        assert into["remotePath"] == str(colab.kernel.content / "my link")
+    assert "is a link" in await agent.refused("import_notebook", localPath="https://example.org/n")
     (colab.kernel.content / "big").touch()
     os.truncate(colab.kernel.content / "big", MOST_DOWN + 1)
     assert "Google Drive" in await agent.refused("download_files", remotePath="big")

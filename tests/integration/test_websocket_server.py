@@ -163,6 +163,13 @@ async def test_a_frame_past_the_limit_ends_the_connection_and_says_why(monkeypat
         assert "size limit" in str(await server.read_stream.receive())
 
 
+async def test_a_browser_that_waits_on_its_prompt_past_the_usual_timeout_gets_through(server):
+    held = socket.create_connection(("127.0.0.1", server.port))
+    await asyncio.sleep(11)  # `websockets` would have given up after 10 s.
+    async with dial(server, sock=held):
+        assert server.connection_live.is_set()
+
+
 async def test_a_socket_that_stays_silent_does_not_hold_up_shutdown():
     async with asyncio.timeout(10), ColabWebSocketServer() as server:
         reader, writer = await asyncio.open_connection("127.0.0.1", server.port)

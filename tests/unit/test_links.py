@@ -15,6 +15,7 @@ DRIVE, GITHUB = "/drive/1aB_c-9", "/github/o/r/blob/main/d/n.ipynb"
     ("pasted", "opened"),
     [
         (f"{COLAB}{DRIVE}", DRIVE),
+        ("Scratch", "/notebooks/empty.ipynb"),
         (f"  colab.research.google.com{DRIVE}?usp=sharing#scrollTo=x \n", DRIVE),
         (f"<HTTP://Colab.Google.com{DRIVE}/>", DRIVE),
         (f'"{COLAB}{DRIVE}?authuser=2"', f"{DRIVE}?authuser=2"),

@@ -175,3 +175,15 @@ async def test_a_call_that_opened_a_browser_never_gets_the_token_of_one_that_did
     await browser.opened.get()
     await unpaired.connect(openBrowser=False)
     assert (await opened).keys() == {"result", "reason", "advice"}
+
+
+async def test_after_a_drop_an_error_leads_back_to_the_same_tab(agent, page):
+    await page.drop()
+    assert "openBrowser=false" in await agent.refused("get_cells")
+
+
+async def test_it_does_not_switch_away_from_a_cell_that_was_picked_up(agent, notebook):
+    notebook.hold("theirs")
+    notebook.start(cell_id := notebook.append("theirs"))
+    await agent.call("wait_for_run", runId=cell_id, waitSeconds=0)
+    assert cell_id in await agent.refused(CONNECT, notebookUrl=DRIVE)

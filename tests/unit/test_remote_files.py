@@ -78,3 +78,12 @@ def test_a_replaced_private_file_stays_private(tmp_path, send):
     (tmp_path / "target").touch(mode=0o600)
     send(replaces=True)
     assert (tmp_path / "target").stat().st_mode & 0o777 == 0o600
+
+
+def test_nothing_goes_to_a_drive_that_is_not_mounted(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "DRIVE", tmp_path / "drive")
+    arguments = str(tmp_path / "drive/MyDrive/a"), [Piece("", 1)], str(tmp_path / "staging")
+    with pytest.raises(OSError, match="isn't mounted"):
+        files.compare(*arguments)
+    (tmp_path / "drive/MyDrive").mkdir(parents=True)
+    assert files.compare(*arguments)["states"] == [("absent", 0)]

@@ -183,6 +183,13 @@ async def test_old_runs_are_forgotten_within_a_memory_bound(agent, notebook, mon
     assert await agent.read_all(ids[1], "outputs") == "y" * 10_000
 
 
+async def test_only_so_many_ended_runs_are_kept(agent, monkeypatch):
+    monkeypatch.setattr(runs, "KEPT_RUNS", 2)
+    ids = [(await agent.run("x", keep=False))["runId"] for _ in range(3)]
+    assert (await agent.call("wait_for_run", runId=ids[1]))["status"] == "ok"
+    assert "no cell" in await agent.refused("wait_for_run", runId=ids[0])
+
+
 class TestRunCells:
     async def test_it_runs_code_in_order_past_blanks_to_the_first_failure(self, agent, notebook):
         notebook.script["bad"] = [error("KeyError")]

@@ -35,8 +35,8 @@ class ColabProxyMiddleware(Middleware):
         # The first reaches clients of the handshake era, the second 2026-07-28 listeners.
         notifications = [session.send_tool_list_changed for session in self._sessions]
         for notify in [*notifications, *(server.notify_tools_changed for server in self._servers)]:
-            gone = anyio.BrokenResourceError, anyio.ClosedResourceError
-            with anyio.move_on_after(1), suppress(*gone):
+            # A client that has gone or stalled must not take the listener with it.
+            with anyio.move_on_after(1), suppress(Exception):
                 await notify()
 
     async def on_message(

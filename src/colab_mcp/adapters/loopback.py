@@ -1,7 +1,6 @@
 """Listening sockets on both loopbacks, on one port."""
 
 import errno
-import os
 import socket
 
 from colab_mcp.domain.errors import SetupError
@@ -22,7 +21,7 @@ def bind_loopbacks(port: int) -> list[socket.socket]:
                 return sockets  # This machine has no IPv6.
             for bound in sockets:
                 bound.close()
-            why = os.strerror(error.errno or errno.EINVAL)
+            why = str(error.strerror).partition(" (")[0]
         else:
             return sockets
     raise SetupError(f"can't listen on port {port}: {why}. Choose another --port, or leave it out.")

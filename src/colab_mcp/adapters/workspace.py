@@ -5,10 +5,12 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import anyio
 
-from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote import files
 
@@ -40,7 +42,10 @@ class LocalWorkspace:
         self._staging = self.root / ".colab-mcp-partial"
 
     def resolve(self, path: str) -> str:
-        return self._inside(self.root / os.path.expanduser(path))
+        return self._inside(self._meant(path))
+
+    def name(self, path: str) -> str:
+        return os.path.basename(os.path.abspath(self._meant(path)))
 
     async def survey(self, root: str, most_bytes: int) -> Json:
         return await on_disk(lambda: files.survey(root, most_bytes, unwanted=self._is_unwanted))
@@ -57,6 +62,22 @@ class LocalWorkspace:
         self, root: str, pieces: Sequence[Any], lengths: list[int], data: bytes
     ) -> None:
         await on_disk(lambda: files.unpack(root, pieces, lengths, str(self._staging), data))
+
+    def _meant(self, path: str) -> Path:
+        """A pasted path may come quoted, or as a URL. What exists as written is taken as that."""
+        literal = self.root / os.path.expanduser(path)
+        bare = path.strip().strip("'\"")
+        if os.path.lexists(literal):
+            return literal
+        if bare.startswith(("http://", "https://")):
+            raise BridgeError(
+                "That is a link, and this takes a local path. A notebook's link goes to "
+                f"{CONNECT_TOOL}; other files can be fetched in a cell."
+            )
+        if bare.startswith("file://"):
+            return Path(url2pathname(urlsplit(bare).path))
+        unquoted = self.root / os.path.expanduser(bare)
+        return unquoted if bare and os.path.lexists(unquoted) else literal
 
     def _inside(self, path: Path) -> str:
         try:

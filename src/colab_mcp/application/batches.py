@@ -51,9 +51,10 @@ class Batches:
                     except BridgeError as error:
                         part.fail(error)
                 await part.ended()
-                if part.status != "ok":
+                if part.status != "ok" or part.seems_crashed:
                     why = part.failure or part.note
-                    batch.end(part.status, f"Ended at cell {part.id}. {why}".strip())
+                    status = "unconfirmed" if part.seems_crashed else part.status
+                    batch.end(status, f"Ended at cell {part.id}. {why}".strip())
                     return
             batch.end("ok")
         finally:

@@ -33,6 +33,8 @@ class CellRun(Run):
     """Whether the page was asked to run it and, as far as the bridge knows, took it up."""
     replied: bool = False
     """Whether the page has answered the request, after which a late look must change nothing."""
+    seems_crashed: bool = False
+    """Whether it ended with output and no exception, yet the page shows no count at all."""
 
     @property
     def is_unsettled(self) -> bool:
@@ -80,3 +82,10 @@ class CellRun(Run):
         return cell.count not in (None, self.old_count) or (
             is_new and outcome(cell.outputs) != "ok"
         )
+
+
+def status_in_batch(part: Run) -> str:
+    started = isinstance(part, CellRun) and part.before is not None
+    if started or part.status not in ("running", "stopped"):
+        return part.status
+    return "notRun" if part.over else "queued"

@@ -6,7 +6,7 @@ import time
 from colab_mcp.application.notebook import Notebook
 from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.errors import NotConnected
-from colab_mcp.domain.pairing import Sighting
+from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
 from colab_mcp.domain.ports import ConnectionState, FrontendChannel, Page
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,8 @@ class Connection:
     async def notebook(self) -> Notebook:
         """The paired tab's notebook. A call that comes during a handshake waits for it."""
         await self.settled()
+        if self.current is None and self.last_disconnect:
+            raise NotConnected(f"The last one went: {self.last_disconnect[0]}. {SAME_TAB_STEPS}")
         if self.current is None:
             raise NotConnected
         return self.current

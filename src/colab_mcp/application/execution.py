@@ -37,9 +37,9 @@ async def execute(run: CellRun, cell: Cell) -> tuple[Status, str]:
         return "unconfirmed", NO_SIGN + (_SAME_COUNT if run.old_count else "")
     # A kernel that dies leaves output with no exception. A quick cell is spared that check.
     slow = records and outcome(records) == "ok" and anyio.current_time() > began + 0.25
-    note = _MAY_HAVE_CRASHED if slow and not await _shows_an_end(run) else ""
-    run.records = records or run.records
-    return outcome(run.records), note
+    uncounted = bool(slow) and not await _shows_an_end(run)
+    run.records, run.seems_crashed = records or run.records, uncounted and run.old_count is None
+    return outcome(run.records), _MAY_HAVE_CRASHED if uncounted else ""
 
 
 async def look_at(run: CellRun) -> None:

@@ -152,7 +152,8 @@ class Jobs:
             job.missing_since = self._connection.pairings
             job.end(
                 "lost",
-                "This Colab machine has no such job: its machine is gone, or it never started.",
+                "This Colab machine has no such job: its machine is gone, it never started, or the "
+                "id is wrong. get_runtime_info lists the jobs here.",
             )
         if job.over:
             return

@@ -2,7 +2,7 @@
 
 import anyio
 
-from colab_mcp.application.cell_run import CellRun
+from colab_mcp.application.cell_run import CellRun, status_in_batch
 from colab_mcp.application.connection import Connection
 from colab_mcp.application.following import pick_up
 from colab_mcp.application.jobs import Jobs, is_job_id
@@ -87,5 +87,5 @@ def _is_in_doubt(run: CellRun) -> bool:
 def _whole(run: Run) -> list[Json]:
     records = list(run.records)
     for part in run.parts:
-        records += [stream(f"\n--- cell {part.id}: {part.status}\n"), *part.records]
+        records += [stream(f"\n--- cell {part.id}: {status_in_batch(part)}\n"), *part.records]
     return records

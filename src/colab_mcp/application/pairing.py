@@ -95,12 +95,10 @@ class Pairing:
         return seen or attempt.by_hand or NO_CONTACT
 
     async def _leave_notebook(self) -> None:
-        if active := [
-            run.id for run in self._runs.active() if run.needs_kernel or run.kind != "cell"
-        ]:
+        active = [run for run in self._runs.active() if run.needs_kernel or run.kind != "cell"]
+        if run := active[0] if active else await self._runs.watched():
             raise BridgeError(
-                f"Can't switch notebooks while a run is active ({', '.join(active[:5])}). "
-                "Call wait_for_run or stop_run first."
+                f"Can't switch notebooks while run {run.id} is active. Call wait_for_run first."
             )
         leaving = await self._connection.notebook()
         leaving.page.hang_up("the bridge switched to another notebook")

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from colab_mcp.application.waiting import Line, Progress, Signal
 from colab_mcp.domain.errors import BridgeError, MachineReplaced, NotConnected, TabLost
-from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.jsontext import Json, dumps
 from colab_mcp.domain.outputs import Output
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
 
@@ -160,7 +160,7 @@ class Runs:
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
             if now >= reported + min(pause + 0.5, _PROGRESS_EVERY):
                 reported = now
-                await progress(now - begun, f"{run.id} has been running for {run.seconds:.0f} s")
+                await progress(now - begun, f"{run.id}: {run.seconds:.0f} s {dumps(run.facts)}")
             else:
                 next_look = run.looked + pause if run.look and not run.looking else now + 1
                 await run.changed.wait(min(begun + seconds, next_look, now + 1) - now)

@@ -74,7 +74,7 @@ class Runtime:
         jobs = (await operation.ask("jobs.overview", folder=JOBS)).value
         if running := [job["id"] for job in jobs if job["state"] == "running"]:
             raise BridgeError(
-                f"Not released: {', '.join(running)} is still running, and would be lost. "
+                f"Not released: running jobs would be lost ({', '.join(running)}). "
                 "Call wait_for_run or stop_run first."
             )
         note = "The release was sent, and the machine didn't answer, as happens when it goes."
@@ -86,7 +86,6 @@ class Runtime:
             # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
             if operation.may_have_run:
                 self._machine.released = True
-                self._machine.machine_id = self._machine.kernel_id = None
                 self._machine.lose_jobs()
         if not operation.may_have_run:
             raise BridgeError("Not released: the page didn't take the request. Call again.")

@@ -2,7 +2,7 @@
 
 from collections import deque
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from colab_mcp.application.machine import Machine
 from colab_mcp.application.parts import PartSize
@@ -38,8 +38,7 @@ class Transfers:
 
     async def upload(self, local: str, remote: str | None, overwrite: bool) -> Run:
         source = self._workspace.resolve(local)
-        # A link keeps its own name, and `.` gets its folder's.
-        name = Path(local).name if Path(local).name not in ("", "..", "~") else Path(source).name
+        name = self._workspace.name(local)
         run = await self._begin("upload")
 
         async def work() -> None:
@@ -108,7 +107,8 @@ class _Move:
         if by_state["blocked"]:
             raise BridgeError(
                 f"Nothing was moved: a folder is where a file should go, or the reverse, at "
-                f"{_some(by_state['blocked'])}. Give the full path that it should get."
+                f"{_some(by_state['blocked'])}. Give the full path that it should get; or, to put "
+                "a file into a folder, end the folder's path with /."
             )
         if by_state["differs"] and not overwrite:
             raise BridgeError(
@@ -166,12 +166,13 @@ def _checked(listing: Json, most_bytes: int) -> Json:
 
 
 def _target(given: str | None, name: str, listing: Json) -> str:
-    """What the source becomes. A file can't become `folder/`, so there it keeps its name."""
+    """What the source becomes. A file can't become `folder/` or `.`, so there it keeps its name."""
     if not given:
         return name
     name_below, size, *_ = listing["pieces"][0]
     is_file = not name_below and size != FOLDER
-    return given + name if is_file and given.endswith("/") else given
+    is_folder = given.rpartition("/")[2] in ("", ".", "..") or given == "~"
+    return f"{given}/{name}" if is_file and is_folder else given
 
 
 def _some(names: list[str]) -> str:

@@ -33,6 +33,8 @@ def examine(arguments: list[str]) -> int:
     else:
         print(*map(_line, checks), sep="\n")
         print(f"\nThis config starts this very install:\n{json.dumps(config, indent=2)}")
+        if "archive-v" in sys.prefix:
+            print("It lives in uv's cache, so for a config that lasts, use the README's uvx line.")
     return 0 if ok else 1
 
 

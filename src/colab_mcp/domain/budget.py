@@ -13,7 +13,7 @@ R = TypeVar("R")
 Marker = Callable[[int, int], str]
 """Makes the note that stands for a cut, from its offset and its length in characters."""
 
-CUT_MARK = re.compile(r"\[\.\.\. \d+ (?:characters|more lines) cut[^\]\n]*\]")
+CUT_MARK = re.compile(r"\[\.\.\. \d+ (?:characters|lines?) cut[^\]\n]*\]")
 _DATA_URI = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{400,}")
 # The least room in which a cut record still says something.
 _SHORTEST_RECORD = 400
@@ -74,7 +74,7 @@ def first_line(source: str) -> str:
     if len(line) > 80:
         return f"{line[:60]} [... {len(source.strip()) - 60} characters cut]"
     more = rest.count("\n") + 1
-    return f"{line} [... {more} more lines cut]" if rest else line
+    return f"{line} [... {more} {'lines' if more > 1 else 'line'} cut]" if rest else line
 
 
 def fit_outputs(outputs: Sequence[Output], room: int, cell_id: str) -> list[Json]:

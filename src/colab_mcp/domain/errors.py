@@ -26,8 +26,8 @@ class TabLost(BridgeError):
 class NotConnected(TabLost):
     """The call was never sent."""
 
-    def __init__(self) -> None:
-        super().__init__(f"No Colab tab is connected. Call {CONNECT_TOOL} first.")
+    def __init__(self, advice: str = f"Call {CONNECT_TOOL} first.") -> None:
+        super().__init__(f"No Colab tab is connected. {advice}")
 
 
 class Dropped(TabLost):
@@ -67,5 +67,6 @@ class MachineReplaced(BridgeError):
 class NoSuchCell(BridgeError):
     def __init__(self, cell_id: str) -> None:
         super().__init__(
-            f"This notebook has no cell {cell_id!r}. Call get_cells with outline=true for the ids."
+            f"This notebook has no cell {cell_id!r}. get_cells with outline=true lists the cells, "
+            "and get_status the runs."
         )

@@ -30,7 +30,8 @@ _ID_ELSEWHERE = rf"drive\.google\.com{_USER}/(?:open|uc)|{_COLAB_HOST}(?:/notebo
 _WORKING_FORMS = (
     "These forms work: colab.research.google.com/drive/ID, "
     "colab.research.google.com/github/OWNER/REPO/blob/BRANCH/NAME.ipynb, "
-    "drive.google.com/file/d/ID/view, github.com/OWNER/REPO/blob/BRANCH/NAME.ipynb."
+    "drive.google.com/file/d/ID/view, github.com/OWNER/REPO/blob/BRANCH/NAME.ipynb, "
+    'and the word "scratch".'
 )
 
 
@@ -59,7 +60,7 @@ class NotebookLink:
 def parse_link(pasted: str) -> NotebookLink:
     """Read a pasted link. A refusal never quotes it, since an old pairing link holds a token."""
     text = pasted.strip("<>\"'` \t\r\n\xa0\u200b\ufeff")
-    link = _recognize(text)
+    link = NotebookLink() if text.lower() == "scratch" else _recognize(text)
     if link:
         return link
     first = re.split(r"[/\\]", text)[0]

@@ -136,7 +136,8 @@ def unopened(port: int, browser_failure: str | None) -> Diagnosis:
     return Diagnosis(
         "no_browser" if browser_failure else "manual",
         (f"No browser was opened: {browser_failure}. " if browser_failure else "")
-        + "Ask the user to open the link and click Connect; or, in a notebook that is already "
-        f"open, to {PASTE_STEPS}. If the browser is on another machine, they first run there: "
-        f"ssh -L {port}:localhost:{port} USER@THIS_HOST. get_status shows when the tab is in.",
+        + f"For a notebook that is already open, such as a tab that dropped, ask the user to "
+        f"{PASTE_STEPS}. For a new tab, they open the link and click Connect. If the browser is on "
+        f"another machine, they first run there: ssh -L {port}:localhost:{port} USER@THIS_HOST. "
+        "get_status shows when the tab is in.",
     )

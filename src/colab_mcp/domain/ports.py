@@ -108,6 +108,9 @@ class Workspace(Folders, Protocol):
     def resolve(self, path: str) -> str:
         """The real path, or a `BridgeError` if it is outside the workspace."""
 
+    def name(self, path: str) -> str:
+        """The last part of the path; for a link its own, and for `.` the folder's."""
+
 
 class NotebookFiles(Protocol):
     def check_target(self, path: str, overwrite: bool) -> None: ...

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 MOST_ENTRIES = 50_000
 FOLDER = -1
+DRIVE = Path("/content/drive")
 _MOST_UNPACKED = 16 * 2**20
 
 
@@ -68,6 +69,8 @@ def survey(
 def compare(root: str, pieces: Sequence[Any], staging: str) -> dict[str, Any]:
     """For each piece: `same`, `absent`, `mode`, `differs` or `blocked`, and the bytes staged."""
     top = _absolute(root)
+    if top.is_relative_to(DRIVE) and not (DRIVE / "MyDrive").is_dir():
+        raise OSError("Google Drive isn't mounted, so nothing would be saved: call drive.mount")
     staged = list(_absolute(staging).glob("*"))
     states = []
     for piece in map(Piece._make, pieces):

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from colab_mcp.application.cell_run import CellRun
 from colab_mcp.application.connection import Connection
+from colab_mcp.application.machine import Machine
 from colab_mcp.application.pairing import Pairing
 from colab_mcp.application.runs import Run, Runs
 from colab_mcp.domain import jsontext
@@ -23,7 +24,7 @@ def connect_tool(pairing: Pairing) -> Tool:
     async def open_colab_browser_connection(
         notebook_url: Annotated[
             str | None,
-            Field(description="A Colab, Drive or GitHub link. Default: the last one, or scratch."),
+            Field(description="A Colab, Drive or GitHub link, or scratch. Default: the last one."),
         ] = None,
         open_browser: Annotated[
             bool, Field(description="False returns a link and a pairing code for the user.")
@@ -43,7 +44,9 @@ def connect_tool(pairing: Pairing) -> Tool:
     return open_colab_browser_connection
 
 
-def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int) -> Tool:
+def status_tool(
+    connection: Connection, pairing: Pairing, runs: Runs, machine: Machine, limit: int
+) -> Tool:
     def is_current(run: Run) -> bool:
         return not isinstance(run, CellRun) or run.notebook is connection.current
 
@@ -53,12 +56,14 @@ def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int
         active or have just ended. Runs no cell.
         """
         await connection.settled()
-        ended = [run for run in runs.known() if run.over and run.accepted]
+        parts = {part for run in runs.known() for part in run.parts}
+        known = [run for run in runs.known() if run not in parts]
+        ended = [run for run in known if run.over and run.accepted]
         status: Json = {
             "connected": connection.current is not None,
             "port": connection.channel.port,
             "notebook": pairing.link.url if pairing.link else None,
-            "activeRuns": [_summary(run) for run in runs.active() if is_current(run)],
+            "activeRuns": [_summary(run) for run in known if not run.over and is_current(run)],
         }
         page = connection.current.page if connection.current else None
         diagnosis = pairing.diagnosis()
@@ -66,6 +71,7 @@ def status_tool(connection: Connection, pairing: Pairing, runs: Runs, limit: int
             "recentRuns": [_summary(run) for run in ended[-_RUNS_SHOWN:]],
             "reason": diagnosis and diagnosis.reason,
             "advice": diagnosis and diagnosis.advice,
+            "runtimeReleased": machine.released,
             "lastRefusal": _event(connection.last_refusal),
             "lastDisconnect": _event(connection.last_disconnect),
             "pageDifferences": page and page.differences,

@@ -30,7 +30,7 @@ Position = Annotated[int | None, Field(ge=0, description="Default: the end.")]
 MaxBytes = Annotated[int | None, Field(ge=1, description="A lower limit than the server's.")]
 Wait = Annotated[
     float | None,
-    Field(ge=0, allow_inf_nan=False, description="How long to wait for the end. 0: not at all."),
+    Field(ge=0, allow_inf_nan=False, description="How long to wait for the end; usually 25."),
 ]
 
 

@@ -14,7 +14,7 @@ from colab_mcp.tools.results import Results
 Local = Annotated[str, Field(min_length=1, description="Inside the local workspace.")]
 Becomes = Annotated[
     str | None,
-    Field(description="What it becomes. Default: the same name, in the working folder."),
+    Field(description="Its new path, name included. Default: in the working folder."),
 ]
 
 

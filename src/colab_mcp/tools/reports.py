@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fastmcp.tools import ToolResult
 
-from colab_mcp.application.cell_run import CellRun
+from colab_mcp.application.cell_run import CellRun, status_in_batch
 from colab_mcp.application.runs import Run, Runs
 from colab_mcp.domain.budget import fit_outputs, share_out
 from colab_mcp.domain.cells import prompt_in
@@ -95,7 +95,7 @@ class Reports:
     async def _cells(self, batch: Run, news: list[_News], beside: Json, gallery: Gallery) -> Json:
         """A status per cell; or, where that is too much, counts and the cells that say most."""
         rows: list[tuple[Json, _News]] = [
-            ({"cellId": n.run.id, "status": _status(n.run)}, n) for n in news if batch.parts
+            ({"cellId": n.run.id, "status": status_in_batch(n.run)}, n) for n in news if batch.parts
         ]
         summary = {
             "counts": dict(Counter(entry["status"] for entry, _ in rows)),
@@ -128,13 +128,6 @@ class Reports:
 
 def _shown(run: Run) -> Shown:
     return {each: each.shown for each in (run, *run.parts)}
-
-
-def _status(part: Run) -> str:
-    started = isinstance(part, CellRun) and part.before is not None
-    if started or part.status not in ("running", "stopped"):
-        return part.status
-    return "notRun" if part.over else "queued"
 
 
 def _hint(news: _News) -> str:

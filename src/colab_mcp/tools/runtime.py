@@ -18,8 +18,8 @@ def runtime_tools(jobs: Jobs, runtime: Runtime, reports: Reports, results: Resul
         command: Annotated[str, Field(min_length=1)], wait_seconds: Wait = None
     ) -> ToolResult:
         """Runs a bash command detached on the Colab machine, in the kernel's working folder, as
-        a run. The kernel stays free and stop_run can end it, so use it for long training.
-        Returns the log so far, and exitCode once it ends. May start a billed machine.
+        a run: use it for long training. The kernel stays free, and while it is, stop_run can end
+        the job. Returns the log so far, and exitCode once it ends. May start a billed machine.
         """
         return await reports.after_waiting(jobs.start(command), wait_seconds)
 

@@ -52,10 +52,10 @@ def send(tmp_path):
     (tmp_path / "source").write_text("content")
     (piece,) = files.survey(str(tmp_path / "source"), 100)["pieces"]
 
-    def send(**changes):
+    def send(staging=tmp_path / "staging", **changes):
         pieces = [Piece._make(piece)._replace(**changes)]
         lengths, data = files.pack(str(tmp_path / "source"), pieces, 1000)
-        files.unpack(str(tmp_path / "target"), pieces, lengths, str(tmp_path / "staging"), data)
+        files.unpack(str(tmp_path / "target"), pieces, lengths, str(staging), data)
 
     return send
 
@@ -72,6 +72,15 @@ def test_a_file_that_appeared_meanwhile_is_not_overwritten(tmp_path, send):
     with pytest.raises(OSError, match="appeared"):
         send()
     assert (tmp_path / "target").read_text() == "theirs"
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="no second file system")
+def test_a_file_crosses_file_systems_and_leaves_nothing_beside_it(tmp_path, send):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        send(Path(elsewhere, "staging"))
+        assert os.listdir(elsewhere) == []
+    assert (tmp_path / "target").read_text() == "content"
+    assert sorted(os.listdir(tmp_path)) == ["source", "target"]
 
 
 def test_a_replaced_private_file_stays_private(tmp_path, send):

@@ -42,6 +42,9 @@ class CellRun(Run):
         ended = self.status in ("ok", "error", "stopped") and not self.failure
         return self.sent and not ended
 
+    def holdings(self) -> list[object]:
+        return [*self.records, *((self.before.source, *self.before.outputs) if self.before else ())]
+
     def succeed(self, displaced: Run | None) -> None:
         """Take the place of the cell's previous run, without losing word of one still going."""
         if isinstance(displaced, CellRun):

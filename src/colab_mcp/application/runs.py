@@ -72,6 +72,10 @@ class Run:
     def seconds(self) -> float:
         return time.monotonic() - self.started if self.elapsed is None else self.elapsed
 
+    def holdings(self) -> list[object]:
+        """What it keeps in memory that can be large."""
+        return [*self.records, *(part.holdings() for part in self.parts)]
+
     def accept(self) -> None:
         self.accepted = True
         self.changed.give()
@@ -209,7 +213,7 @@ class Runs:
         unweighed = [run for run in self._runs.values() if run not in self._weights]
         for run in sorted(unweighed, key=lambda run: run is newest):
             if run.over or run.followed:
-                self._weights[run] = sum(_weigh(list(r.records)) for r in (run, *run.parts))
+                self._weights[run] = _weigh(run.holdings())
         weight, forgotten = sum(self._weights.values()), set()
         for run in list(self._weights)[:-1]:
             if weight <= KEPT_CHARACTERS and len(self._weights) <= KEPT_RUNS:

@@ -154,20 +154,27 @@ def _store(target: Path, piece: Piece, content: memoryview, staging: str) -> Non
 def _place(partial: Path, target: Path, piece: Piece) -> None:
     if _digest(partial, piece.size) != piece.digest:
         raise OSError(f"The checksum for {str(target)!r} is wrong: its source changed on the way")
-    if target.exists() and not piece.replaces:
+    exists = target.exists()
+    if exists and not piece.replaces:
         raise OSError(f"{str(target)!r} appeared during the transfer, and was left as it is")
-    # A replaced file keeps its permissions, so that a private one stays private.
-    mode = stat.S_IMODE((target if target.exists() else partial).stat().st_mode) & ~0o111
-    partial.chmod(mode | ((mode & 0o444) >> 2 if piece.executable else 0))
-    target = target.resolve()
+    if exists or piece.executable:
+        # A replaced file keeps its permissions, so that a private one stays private.
+        mode = stat.S_IMODE((target if exists else partial).stat().st_mode) & ~0o111
+        partial.chmod(mode | ((mode & 0o444) >> 2 if piece.executable else 0))
+    target = target.resolve() if target.is_symlink() else target
     target.parent.mkdir(parents=True, exist_ok=True)
-    # The staging folder may be on another file system, and only a rename within one is atomic.
-    beside = target.with_name(f".{partial.stem}.part")
     try:
-        shutil.move(partial, beside)
-        beside.replace(target)
-    finally:
-        beside.unlink(missing_ok=True)
+        partial.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # Another file system, such as Drive: only a rename within it is atomic.
+        beside = target.with_name(f".{partial.stem}.part")
+        try:
+            shutil.move(partial, beside)
+            beside.replace(target)
+        finally:
+            beside.unlink(missing_ok=True)
 
 
 def _walk(

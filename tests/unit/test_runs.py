@@ -344,6 +344,7 @@ class TestAfterADrop:
         notebook.start(theirs := notebook.append("theirs"))
         await agent.call("wait_for_run", runId=theirs, waitSeconds=0)
         assert f"busy with run {theirs}" in await agent.refused("get_runtime_info")
+        await agent.call("run_code_cell", cellId=theirs, waitSeconds=0.1)
         assert notebook.executed == ["train", "theirs"]
 
     async def test_a_queued_rerun_is_not_reported_with_the_old_outputs(

@@ -33,6 +33,8 @@ class CellRun(Run):
     """Whether the page was asked to run it and, as far as the bridge knows, took it up."""
     replied: bool = False
     """Whether the page has answered the request, after which a late look must change nothing."""
+    held_back: bool = False
+    """Whether the agent has been told that a new run was not started on top of this one."""
     seems_crashed: bool = False
     """Whether it ended with output and no exception, yet the page shows no count at all."""
 

@@ -46,8 +46,8 @@ class Run:
     needs_kernel: bool = False
     followed: bool = False
     """Whether the bridge only watches it in the notebook, having no request open for it."""
-    held_back: bool = False
-    """Whether the agent has been told that nothing was started on top of this followed run."""
+    named_as_busy: bool = False
+    """Whether a call has been refused because this followed run seemed to have the kernel."""
     doubt: str = ""
     """If set, a wait that finds no end says `unconfirmed`, with this note."""
     if_lost: str = ""
@@ -142,10 +142,10 @@ class Runs:
     async def watched(self) -> Run | None:
         """A followed cell that still seems to run; named only once, as its kernel may be dead."""
         for run in self.active():
-            if run.followed and not run.held_back:
+            if run.followed and not run.named_as_busy:
                 await self.refresh(run)
                 if not run.over:
-                    run.held_back = True
+                    run.named_as_busy = True
                     return run
         return None
 

@@ -6,7 +6,6 @@ when the chosen one fails, and leave the browser in a process group that the cli
 
 import subprocess
 import sys
-from collections.abc import Callable
 
 import anyio
 
@@ -24,12 +23,11 @@ _WINDOWS_FLAGS = 0x8 | 0x200
 
 
 class SystemBrowser:
-    def __init__(self, command: str | None, desktop: Callable[[], Desktop] = Desktop.here) -> None:
+    def __init__(self, command: str | None) -> None:
         self._command = command
-        self._desktop = desktop
 
     async def open(self, url: str) -> None:
-        command, environment = self._desktop().opener(self._command)
+        command, environment = Desktop.here().opener(self._command)
 
         def launch() -> int:
             return subprocess.run(

@@ -104,15 +104,16 @@ def _read(path: Path) -> tuple[list[Cell], str]:
         raise BridgeError(f"Nothing was added: the file is over {LARGEST_FILE >> 20} MiB.")
     refusal = f"Nothing was added: {path.name!r} is not a notebook"
     try:
-        # Written out again and read by our parser, for a lone surrogate can't be sent on.
-        document = jsontext.loads(json.dumps(json.loads(path.read_bytes())))
+        document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise BridgeError(f"{refusal}, since it isn't JSON in Unicode ({error}).") from None
     if not isinstance(document, dict) or "nbformat" not in document:
         raise BridgeError(f"{refusal}: it is JSON, but has no nbformat version.")
     try:
         notebook = _upgraded(document)
-        cells = [Cell("", cell["cell_type"], joined(cell["source"])) for cell in notebook["cells"]]
+        cells = [
+            Cell("", cell["cell_type"], _sendable(cell["source"])) for cell in notebook["cells"]
+        ]
         language = str((notebook["metadata"].get("kernelspec") or {}).get("language")).lower()
     except Exception as error:  # noqa: BLE001 - nbformat raises many kinds for a malformed file
         what = f"{type(error).__name__}: {str(error)[:150]}"
@@ -120,6 +121,11 @@ def _read(path: Path) -> tuple[list[Cell], str]:
     if len(cells) > MOST_CELLS:
         raise BridgeError(f"Nothing was added: the notebook has over {MOST_CELLS} cells.")
     return cells, language if language in ("r", "julia") else "python"
+
+
+def _sendable(source: object) -> str:
+    """Through our parser, which replaces a lone surrogate: that can't be sent to the page."""
+    return joined(jsontext.loads(json.dumps(source)))
 
 
 def _upgraded(document: Json) -> Any:

@@ -130,7 +130,7 @@ def _cell(cell: Json) -> Cell:
     count = cell.get("execution_count")
     return Cell(
         id=cell["id"],
-        kind="code" if cell.get("cell_type") == "code" else joined(cell.get("cell_type")),
+        kind=joined(cell.get("cell_type")),
         source=joined(cell.get("source")),
         outputs=_records(cell.get("outputs")) or (),
         count=count if isinstance(count, int) and count > 0 else None,

@@ -67,7 +67,7 @@ class ColabWebSocketServer:
                 stack.enter_context(stream)
             listeners = [stack.enter_context(bound) for bound in bind_loopbacks(self.port)]
             self.port = listeners[0].getsockname()[1]
-            on_empty = partial(self._sighted, Sighting.EMPTY_CONNECTION)
+            on_empty = partial(self.on_sighting, Sighting.EMPTY_CONNECTION)
             connection: Any = partial(TabSocket, everyone=self._sockets, on_empty=on_empty)
             for listener in listeners:
                 server = await serve(
@@ -94,9 +94,6 @@ class ColabWebSocketServer:
         with anyio.CancelScope(shield=True):
             await self._stack.aclose()
 
-    def _sighted(self, sighting: Sighting) -> None:
-        self.on_sighting(sighting)
-
     def _screen(self, connection: ServerConnection, request: Request) -> Response | None:
         refusal = screen(
             request.path,
@@ -107,13 +104,13 @@ class ColabWebSocketServer:
         )
         if refusal is None:
             return None
-        self._sighted(refusal.sighting)
+        self.on_sighting(refusal.sighting)
         return connection.respond(refusal.status, f"{refusal.status.phrase}\n")
 
     async def _serve(self, connection: ServerConnection) -> None:
         client = cast(TabSocket, connection)
         if self.connection_lock.locked():
-            self._sighted(Sighting.SECOND_TAB)
+            self.on_sighting(Sighting.SECOND_TAB)
             await client.close(CloseCode.TRY_AGAIN_LATER, "Server is busy")
             return
         async with self.connection_lock:

@@ -23,7 +23,7 @@ _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 def choose_workspace(chosen: Path | None) -> Path:
     """Some clients start servers in `/` or the home folder, which is too much to hand over."""
     if chosen:
-        return chosen.expanduser().resolve()
+        return chosen.resolve()
     here, home = Path.cwd().resolve(), Path.home().resolve()
     return home / "colab-mcp" if here == here.parent or home.is_relative_to(here) else here
 

@@ -36,8 +36,8 @@ class Batches:
                 return
             place = self._runs.kernel.join()
             # A part that has a place is ahead in the line, so it only needs waiting for.
-            own = {part for part in parts if part.place is None}
-            for part in filter(own.__contains__, parts):
+            own = dict.fromkeys(part for part in parts if part.place is None)
+            for part in own:
                 part.place, part.accepted = place, True
                 part.stop = partial(_stop, batch, part)
                 self._runs.put(part)

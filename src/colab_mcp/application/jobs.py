@@ -53,7 +53,6 @@ class Jobs:
         await self._machine.refuse_if_busy()
         # The id is made here, so that a job is findable even if the reply to its start is lost.
         job = self._new(f"job-{secrets.token_hex(4)}")
-        job.looking = True
 
         async def work() -> None:
             try:
@@ -65,11 +64,8 @@ class Jobs:
                 job.end("unconfirmed", f"{error} wait_for_run shows whether the job started.")
             else:
                 self._conclude(job, state)
-            finally:
-                job.looking, job.looked = False, time.monotonic()
-                job.changed.give()
 
-        self._runs.launch(job, work)
+        self._runs.launch(job, job.as_look(work))
         return job
 
     def find(self, run_id: str) -> Job:

@@ -76,6 +76,19 @@ class Run:
         """What it keeps in memory that can be large."""
         return [*self.records, *(part.holdings() for part in self.parts)]
 
+    def as_look(self, work: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
+        """`work` as this run's one look: from now until it ends, no other starts."""
+
+        async def look() -> None:
+            try:
+                await work()
+            finally:
+                self.looking, self.looked = False, time.monotonic()
+                self.changed.give()
+
+        self.looking = True
+        return look
+
     def accept(self) -> None:
         self.accepted = True
         self.changed.give()
@@ -160,7 +173,7 @@ class Runs:
         pause = _FIRST_PAUSE
         while not run.over and now < begun + seconds:
             if run.look and not run.looking and now >= run.looked + pause:
-                self._look(run)
+                self._look(run, run.look)
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
             if now >= reported + min(pause + 0.5, _PROGRESS_EVERY):
                 reported = now
@@ -176,25 +189,16 @@ class Runs:
         """Bring a run's state up to date, if the page is quick enough."""
         since = time.monotonic() - 0.05 if since is None else since
         if run.look and not run.looking and time.monotonic() > run.looked + 0.05:
-            self._look(run)
+            self._look(run, run.look)
         with anyio.move_on_after(_GRACE):
             while not run.over and (run.looking or not run.accepted):
                 await run.changed.wait()
         if run.doubt and run.looked >= since:
             run.end("unconfirmed", run.doubt)
 
-    def _look(self, run: Run) -> None:
+    def _look(self, run: Run, look: Callable[[], Awaitable[None]]) -> None:
         # In the background too: an answer that comes too late for this call serves the next.
-        async def look() -> None:
-            try:
-                if run.look:
-                    await run.look()
-            finally:
-                run.looking, run.looked = False, time.monotonic()
-                run.changed.give()
-
-        run.looking = True
-        self._tasks.start_soon(self._supervise, run, look)
+        self._tasks.start_soon(self._supervise, run, run.as_look(look))
 
     async def _supervise(self, run: Run, work: Callable[[], Awaitable[None]]) -> None:
         try:

@@ -1,6 +1,7 @@
 """Moving files and folders between the workspace and the Colab machine, either way."""
 
 from collections import deque
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from pathlib import PurePosixPath
 
@@ -39,44 +40,42 @@ class Transfers:
     async def upload(self, local: str, remote: str | None, overwrite: bool) -> Run:
         source = self._workspace.resolve(local)
         name = self._workspace.name(local)
-        run = await self._begin("upload")
 
-        async def work() -> None:
-            # The kernel is taken first, so that a cell sent after this call finds the files.
-            async with self._machine.operation() as operation:
-                listing = _checked(await self._workspace.survey(source, MOST_UP), MOST_UP)
-                target = _target(remote, name, listing)
-                colab = RemoteFolders(operation, self._up, self._down)
-                move = _Move(run, self._workspace, colab, self._up, listing)
-                run.facts["remotePath"] = await move.plan(target, overwrite)
-                finished = await move.carry()
-            run.end("ok") if finished else run.end("stopped", _AGAIN)
+        async def plan(run: Run, colab: Folders) -> _Move:
+            listing = _checked(await self._workspace.survey(source, MOST_UP), MOST_UP)
+            move = _Move(run, self._workspace, colab, self._up, listing)
+            run.facts["remotePath"] = await move.plan(_target(remote, name, listing), overwrite)
+            return move
 
-        self._runs.launch(run, work)
-        return run
+        return await self._start("upload", plan)
 
     async def download(self, remote: str, local: str | None, overwrite: bool) -> Run:
         if local:
             self._workspace.resolve(local)
-        run = await self._begin("download")
+
+        async def plan(run: Run, colab: Folders) -> _Move:
+            listing = _checked(await colab.survey(remote, MOST_DOWN), MOST_DOWN)
+            name = "./" + PurePosixPath(listing["root"]).name
+            target = self._workspace.resolve(_target(local, name, listing))
+            move = _Move(run, colab, self._workspace, self._down, listing)
+            run.facts["localPath"] = await move.plan(target, overwrite)
+            return move
+
+        return await self._start("download", plan)
+
+    async def _start(self, prefix: str, plan: Callable[[Run, Folders], Awaitable["_Move"]]) -> Run:
+        await self._machine.refuse_if_busy()
+        run = Run(id=self._runs.new_id(prefix), kind="transfer", needs_kernel=True, if_lost=_AGAIN)
 
         async def work() -> None:
+            # The kernel is taken first, so that a cell sent after an upload finds the files.
             async with self._machine.operation() as operation:
-                colab = RemoteFolders(operation, self._up, self._down)
-                listing = _checked(await colab.survey(remote, MOST_DOWN), MOST_DOWN)
-                name = "./" + PurePosixPath(listing["root"]).name
-                target = self._workspace.resolve(_target(local, name, listing))
-                move = _Move(run, colab, self._workspace, self._down, listing)
-                run.facts["localPath"] = await move.plan(target, overwrite)
+                move = await plan(run, RemoteFolders(operation, self._up, self._down))
                 finished = await move.carry()
             run.end("ok") if finished else run.end("stopped", _AGAIN)
 
         self._runs.launch(run, work)
         return run
-
-    async def _begin(self, prefix: str) -> Run:
-        await self._machine.refuse_if_busy()
-        return Run(id=self._runs.new_id(prefix), kind="transfer", needs_kernel=True, if_lost=_AGAIN)
 
 
 class _Move:

@@ -48,8 +48,9 @@ def survey(
     left_out: list[str] = []
     total = 0
     for path in _walk(top, top, unwanted, left_out):
-        found.append((path, path.stat()))
-        total += 0 if path.is_dir() else found[-1][1].st_size
+        status = path.stat()
+        found.append((path, status))
+        total += 0 if stat.S_ISDIR(status.st_mode) else status.st_size
         if total > most_bytes or len(found) > MOST_ENTRIES:
             return {"too_large": True}
     pieces = [

@@ -29,7 +29,7 @@ def start(folder: str, job: str, command: str) -> None:
             start_new_session=True,
             env={"PYTHONUNBUFFERED": "1", **os.environ, _TAG: job},
         )
-    (home / "record.json").write_text(json.dumps({"pid": process.pid, "started": time.time()}))
+    (home / "record.json").write_text(json.dumps({"started": time.time()}))
     # The kernel reaps no child by itself. Waiting a moment also spares a quick command a poll.
     reaper = threading.Thread(target=process.wait, daemon=True)
     reaper.start()

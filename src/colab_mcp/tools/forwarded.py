@@ -40,21 +40,24 @@ class PageTools(Provider):
         self._ours = {tool.name for tool in ours}
 
     async def _list_tools(self) -> Sequence[Tool]:
-        notebook, tools = self._connection.current, []
-        for listed in notebook.page.extra_tools if notebook else ():
-            with suppress(ValidationError):
-                tool = types.Tool.model_validate(listed)
-                if notebook and tool.name not in self._ours:
-                    same = {"name", "title", "description", "annotations", "icons", "meta"}
-                    tools.append(
-                        _PageTool(
-                            page=notebook.page,
-                            parameters=tool.input_schema,
-                            output_schema=tool.output_schema,
-                            **{name: getattr(tool, name) for name in same},
-                        )
-                    )
+        if self._connection.current is None:
+            return []
+        page, tools = self._connection.current.page, []
+        for listed in page.extra_tools:
+            if listed["name"] not in self._ours:
+                with suppress(ValidationError):
+                    tools.append(_forwarding(page, types.Tool.model_validate(listed)))
         return tools
+
+
+def _forwarding(page: Page, tool: types.Tool) -> Tool:
+    same = ("name", "title", "description", "annotations", "icons", "meta")
+    return _PageTool(
+        page=page,
+        parameters=tool.input_schema,
+        output_schema=tool.output_schema,
+        **{name: getattr(tool, name) for name in same},
+    )
 
 
 class ProxyOnDemand(Provider):

@@ -41,13 +41,13 @@ def paging_tool(connection: Connection, lookup: Lookup, results: Results) -> Too
         _check(offset, len(images))
         gallery, captions = results.gallery(), list[str]()
         result: Json = {"total": len(images)}
-        for image in images[offset:]:
+        for image in images[offset : offset + results.room(result) // 80 + 1]:
             (caption,) = await gallery.hang([image], cell_id)
-            if gallery.not_shown or len(captions) > results.room(result) // 80:
-                result["nextOffset"] = image.number
-                del gallery.pictures[sum(text.endswith("attached]") for text in captions) :]
+            if gallery.not_shown:
                 break
             captions.append(caption.text)
+        if offset + len(captions) < len(images):
+            result["nextOffset"] = offset + len(captions)
         gallery.not_shown = 0
         return results.of({"images": captions, **result}, gallery)
 

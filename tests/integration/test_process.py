@@ -210,3 +210,30 @@ async def test_a_new_process_picks_up_a_cell_and_a_job(tmp_path, colab):
         ended = await second.wait(job)
         assert (ended["exitCode"], printed(ended)) == (0, "a\n")
     assert colab.executed.count(wait) == 1
+
+
+async def test_the_edit_file_job_and_runtime_tools_work_through_the_command(
+    process, colab, workspace
+):
+    await process.pair(colab)
+    (workspace / "in.txt").write_text("größe")
+    assert (await process.call("upload_files", localPath="in.txt"))["files"] == 1
+    cell_id = (await process.call("add_code_cell", code="!cp in.txt typo"))["newCellId"]
+    colab.cell(cell_id).source += "  # theirs"
+    assert "edited in the tab" in await process.refused("update_cell", cellId=cell_id, content="x")
+    await process.call("edit_cell", cellId=cell_id, oldText="typo", newText="out.txt")
+    assert await process.read_all(cell_id, "source") == "!cp in.txt out.txt  # theirs"
+    assert (await process.call("run_cells"))["status"] == "ok"
+    await process.call("download_files", remotePath="out.txt")
+    assert (workspace / "out.txt").read_text() == "größe"
+
+    assert (await process.call("export_notebook", localPath="n.ipynb"))["cellCount"] == 2
+    assert (await process.call("import_notebook", localPath="n.ipynb"))["cellsAdded"] == 2
+
+    job = await process.call("start_job", command="sleep 99", waitSeconds=0)
+    assert (await process.call("restart_kernel"))["restarted"]
+    assert (await process.call("get_runtime_info"))["jobs"][0]["status"] == "running"
+    assert job["runId"] in await process.refused("release_runtime")
+    assert (await process.call("stop_run", runId=job["runId"]))["status"] == "stopped"
+    assert (await process.call("release_runtime"))["status"] == "requested"
+    assert (len(colab.cells), colab.kernel.machines) == (4, 1)

@@ -70,6 +70,13 @@ async def test_a_file_that_is_no_notebook_adds_nothing_and_says_why(
     assert len(notebook.cells) == 1
 
 
+async def test_half_an_emoji_in_a_source_is_imported_as_valid_text(agent, notebook, workspace):
+    cells = [{"cell_type": "code", "source": ["a\ud83d", "😀"]}]
+    (workspace / "n.ipynb").write_text(json.dumps(V4 | {"cells": cells}))
+    await agent.call("import_notebook", localPath="n.ipynb")
+    assert notebook.cells[-1].source == "a\ufffd😀"
+
+
 async def test_a_file_past_the_size_limit_is_refused_unread(agent, workspace):
     with (workspace / "n.ipynb").open("wb") as file:
         file.truncate(ipynb.LARGEST_FILE + 1)

@@ -5,9 +5,8 @@ import contextlib
 import itertools
 from dataclasses import replace
 
-from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.cells import Cell, stream
 from colab_mcp.domain.errors import Dropped, NoBrowser, NotConnected, PageRefused
-from colab_mcp.domain.outputs import stream
 
 
 class FakeNotebook:

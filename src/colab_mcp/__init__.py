@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from colab_mcp.adapters.context_state import PROXY_PORT_KEY as PROXY_PORT_KEY
     from colab_mcp.adapters.context_state import PROXY_TOKEN_KEY as PROXY_TOKEN_KEY
     from colab_mcp.adapters.context_state import ColabProxyMiddleware as ColabProxyMiddleware
-    from colab_mcp.adapters.websocket_server import ColabWebSocketServer as ColabWebSocketServer
+    from colab_mcp.adapters.tab.listener import ColabWebSocketServer as ColabWebSocketServer
     from colab_mcp.domain.links import COLAB as COLAB
     from colab_mcp.domain.links import COLAB_ALT_DOMAIN as COLAB_ALT_DOMAIN
     from colab_mcp.domain.links import SCRATCH_PATH as SCRATCH_PATH
@@ -29,7 +29,7 @@ _HOMES = {
     "UI_CONNECTION_TIMEOUT": "domain.pairing",
     "ColabProxyMiddleware": "adapters.context_state",
     "ColabSessionProxy": "session",
-    "ColabWebSocketServer": "adapters.websocket_server",
+    "ColabWebSocketServer": "adapters.tab.listener",
     "Settings": "settings",
 }
 __all__ = list(_HOMES)

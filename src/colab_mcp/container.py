@@ -5,34 +5,34 @@ from dependency_injector import containers
 from dependency_injector.providers import Dependency, Singleton
 from fastmcp.tools import Tool
 
-from colab_mcp.adapters.browser import SystemBrowser
 from colab_mcp.adapters.context_state import ColabProxyMiddleware
-from colab_mcp.adapters.frontend import WebSocketFrontend
-from colab_mcp.adapters.images import PillowImages
-from colab_mcp.adapters.ipynb import IpynbFiles
-from colab_mcp.adapters.tokens import SecretTokens
-from colab_mcp.adapters.websocket_server import ColabWebSocketServer
-from colab_mcp.adapters.workspace import LocalWorkspace
-from colab_mcp.application.batches import Batches
-from colab_mcp.application.cell_runs import CellRuns
+from colab_mcp.adapters.local.browser import SystemBrowser
+from colab_mcp.adapters.local.images import PillowImages
+from colab_mcp.adapters.local.ipynb import IpynbFiles
+from colab_mcp.adapters.local.workspace import LocalWorkspace
+from colab_mcp.adapters.tab.frontend import WebSocketFrontend
+from colab_mcp.adapters.tab.listener import ColabWebSocketServer
+from colab_mcp.adapters.tab.tokens import SecretTokens
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.jobs import Jobs
-from colab_mcp.application.lookup import Lookup
-from colab_mcp.application.machine import Machine
-from colab_mcp.application.notebook_files import NotebookCopies
+from colab_mcp.application.machine.chunks import ChunkSize
+from colab_mcp.application.machine.jobs import Jobs
+from colab_mcp.application.machine.machine import Machine
+from colab_mcp.application.machine.runtime import Runtime
+from colab_mcp.application.machine.transfer import Transfers
+from colab_mcp.application.notebook.files import NotebookCopies
 from colab_mcp.application.pairing import Pairing
-from colab_mcp.application.parts import PartSize
-from colab_mcp.application.runs import Runs
-from colab_mcp.application.runtime import Runtime
-from colab_mcp.application.transfer import Transfers
+from colab_mcp.application.runs.batch import Batches
+from colab_mcp.application.runs.cell_runs import CellRuns
+from colab_mcp.application.runs.lookup import Lookup
+from colab_mcp.application.runs.registry import Runs
 from colab_mcp.settings import Settings
 from colab_mcp.tools.connecting import connect_tool, status_tool
 from colab_mcp.tools.editing import editing_tools
 from colab_mcp.tools.files import file_tools
 from colab_mcp.tools.listing import listing_tool
 from colab_mcp.tools.paging import paging_tool
-from colab_mcp.tools.reports import Reports
-from colab_mcp.tools.results import Results
+from colab_mcp.tools.render.reports import Reports
+from colab_mcp.tools.render.results import Results
 from colab_mcp.tools.running import running_tools
 from colab_mcp.tools.runtime import runtime_tools
 
@@ -73,8 +73,8 @@ class Container(containers.DeclarativeContainer):
     cell_runs = Singleton(CellRuns, connection, runs, machine)
     batches = Singleton(Batches, connection, runs, cell_runs)
     # Nobody has published the largest cell source that works; 4 MiB of output is known to.
-    up = Singleton(PartSize, largest=2**20)
-    down = Singleton(PartSize, largest=4 * 2**20)
+    up = Singleton(ChunkSize, largest=2**20)
+    down = Singleton(ChunkSize, largest=4 * 2**20)
     transfers = Singleton(Transfers, runs, machine, workspace, up, down)
     jobs = Singleton(Jobs, connection, runs, machine, down)
     runtime = Singleton(Runtime, machine)

@@ -10,7 +10,7 @@ from fastmcp.server.middleware import Middleware
 from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
 
 from colab_mcp import __version__
-from colab_mcp.adapters.websocket_server import ColabWebSocketServer
+from colab_mcp.adapters.tab.listener import ColabWebSocketServer
 from colab_mcp.container import Container
 from colab_mcp.settings import Settings
 from colab_mcp.tools.forwarded import PageTools, ProxyOnDemand

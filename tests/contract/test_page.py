@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from colab_mcp import ColabWebSocketServer
-from colab_mcp.adapters.frontend import WebSocketFrontend
+from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from colab_mcp.domain.errors import Dropped, NotConnected, PageRefused
-from colab_mcp.domain.outputs import clean, transcript
+from colab_mcp.tools.render.outputs import clean, transcript
 from tests.fakes import FakeChannel, FakeNotebook, FakeTokens
 from tests.standin import Tab
 

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from colab_mcp import ColabWebSocketServer
-from colab_mcp.adapters import page
-from colab_mcp.adapters.frontend import WebSocketFrontend
+from colab_mcp.adapters.tab import page
+from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from tests.harness import printed, until
 from tests.standin import FIRST_CELL, Tab, read_link
 

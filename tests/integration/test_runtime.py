@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from colab_mcp.application import jobs, machine, runtime
+from colab_mcp.application.machine import jobs, machine, runtime
 from tests.harness import printed, until
 from tests.standin.notebook import DropSocket
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from colab_mcp.application.transfer import MOST_DOWN
+from colab_mcp.application.machine.transfer import MOST_DOWN
 from tests.harness import printed, until
 from tests.standin.notebook import DropSocket
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from colab_mcp.adapters.desktop import Desktop
+from colab_mcp.adapters.local.desktop import Desktop
 from colab_mcp.domain.errors import NoBrowser
 
 WSL = "5.15.153.1-microsoft-standard-WSL2"

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from colab_mcp.domain.budget import CUT_MARK
+from colab_mcp.domain.cells import CUT_MARK
 from tests.fakes import FakeNotebook
 
 LONG = "".join(f"line_{n} = {n}\n" for n in range(3000))

@@ -1,6 +1,6 @@
 import pytest
 
-from colab_mcp.domain.outputs import stream
+from colab_mcp.domain.cells import stream
 from colab_mcp.settings import LEAST_OUTPUT, MOST_OUTPUT
 from tests.harness import printed
 

@@ -3,7 +3,7 @@ import json
 import nbformat
 import pytest
 
-from colab_mcp.adapters import ipynb
+from colab_mcp.adapters.local import ipynb
 from colab_mcp.domain.cells import TEMPORARY_MARK
 
 V4 = {

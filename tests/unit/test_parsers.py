@@ -10,14 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colab_mcp.adapters.frames import InvalidFrame, parse_frame
-from colab_mcp.adapters.ipynb import IpynbFiles
-from colab_mcp.adapters.page import ColabPage
+from colab_mcp.adapters.local.ipynb import IpynbFiles
+from colab_mcp.adapters.tab.frames import InvalidFrame, parse_frame
+from colab_mcp.adapters.tab.page import ColabPage
 from colab_mcp.domain import jsontext
-from colab_mcp.domain.budget import fit_outputs
+from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import NoProof, PageError
-from colab_mcp.domain.outputs import clean, outcome, stream
 from colab_mcp.domain.remote_cell import read_reply
+from colab_mcp.domain.verdict import outcome
+from colab_mcp.tools.render.budget import fit_outputs
+from colab_mcp.tools.render.outputs import clean
 from tests.standin.notebook import stringify
 
 _WORDS = "cells id source outputs output_type stream error execute_result data text name ename code"

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from colab_mcp.application import cell_runs, runs
-from colab_mcp.domain.outputs import stream
+from colab_mcp.application.runs import cell_runs
+from colab_mcp.application.runs import registry as runs
+from colab_mcp.domain.cells import stream
 from tests.fakes import FakeNotebook
 from tests.harness import printed, until
 

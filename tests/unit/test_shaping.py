@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colab_mcp.domain.budget import fit_outputs, fit_source, head, squeeze
+from colab_mcp.domain.cells import stream
 from colab_mcp.domain.jsontext import size
-from colab_mcp.domain.outputs import clean, stream, transcript, unseen
-from colab_mcp.domain.terminal import render
+from colab_mcp.tools.render.budget import fit_outputs, fit_source, head, squeeze
+from colab_mcp.tools.render.outputs import clean, transcript, unseen
+from colab_mcp.tools.render.terminal import render
 
 
 def shown(*records):

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from colab_mcp.adapters.workspace import LocalWorkspace, choose_workspace
-from colab_mcp.application.transfer import MOST_UP
+from colab_mcp.adapters.local.workspace import LocalWorkspace, choose_workspace
+from colab_mcp.application.machine.transfer import MOST_UP
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.remote import files
 from colab_mcp.remote.files import Piece

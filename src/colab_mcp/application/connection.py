@@ -3,7 +3,7 @@
 import logging
 import time
 
-from colab_mcp.application.notebook import Notebook
+from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.errors import NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting

@@ -6,7 +6,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.runs import Runs
+from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.waiting import Progress
 from colab_mcp.domain.errors import BridgeError, NoBrowser
 from colab_mcp.domain.links import SCRATCH_PATH, NotebookLink, parse_link

@@ -9,7 +9,7 @@ Progress = Callable[[float, str], Awaitable[None]]
 """Reports the seconds waited so far, and on what."""
 
 
-class Line:
+class Queue:
     """A lock that is joined without pausing, so places keep the order of the calls that took them.
 
     A place can then be handed to a background task, which a lock's wouldn't survive.

@@ -10,9 +10,9 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from colab_mcp import __version__
-from colab_mcp.adapters.desktop import Desktop
-from colab_mcp.adapters.loopback import bind_loopbacks
-from colab_mcp.adapters.workspace import choose_workspace
+from colab_mcp.adapters.local.desktop import Desktop
+from colab_mcp.adapters.local.workspace import choose_workspace
+from colab_mcp.adapters.tab.loopback import bind_loopbacks
 from colab_mcp.domain.errors import NoBrowser, SetupError
 from colab_mcp.logs import log_folder
 from colab_mcp.settings import Settings

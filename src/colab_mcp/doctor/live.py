@@ -9,15 +9,16 @@ from pathlib import Path
 
 import anyio
 
-from colab_mcp.application.machine import RUN_PATIENCE
-from colab_mcp.application.notebook import Notebook
-from colab_mcp.application.runs import Run
+from colab_mcp.application.machine.machine import RUN_PATIENCE
+from colab_mcp.application.notebook.notebook import Notebook
+from colab_mcp.application.runs.registry import Run
 from colab_mcp.container import Container
 from colab_mcp.doctor.install import Check
 from colab_mcp.domain.errors import BridgeError
-from colab_mcp.domain.outputs import clean, outcome, transcript
+from colab_mcp.domain.verdict import outcome
 from colab_mcp.session import ColabSessionProxy
 from colab_mcp.settings import Settings
+from colab_mcp.tools.render.outputs import clean, transcript
 
 _REPORT_IT = "Look at the tab for a dialog. If there is none, report this output of --json."
 

@@ -10,6 +10,9 @@ TEMPORARY_MARK = (
     "# colab-mcp: a temporary cell. It changes nothing if you run it; delete it freely."
 )
 
+CUT_MARK = re.compile(r"\[\.\.\. \d+ (?:characters|lines?) cut[^\]\n]*\]")
+"""What a result puts in the place of text that it leaves out."""
+
 _PROMPTS = re.compile(
     r"(?m)^[^#\n]*?(?<![\w.])"
     r"(input|(?:getpass\.)?getpass|(?:[\w.]+\.)?(?:drive\.mount|userdata\.get|files\.upload"
@@ -37,6 +40,11 @@ class Cell:
     def is_temporary(self) -> bool:
         """Whether the bridge added this cell to run its own code."""
         return self.is_code and self.source.startswith(TEMPORARY_MARK)
+
+
+def stream(text: str) -> Json:
+    """Text as an nbformat record."""
+    return {"output_type": "stream", "name": "stdout", "text": text}
 
 
 def fingerprint(source: str) -> int:

@@ -6,15 +6,15 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.cell_run import CellRun
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.machine import Machine
+from colab_mcp.application.machine.machine import Machine
 from colab_mcp.application.pairing import Pairing
-from colab_mcp.application.runs import Run, Runs
+from colab_mcp.application.runs.cell_run import CellRun
+from colab_mcp.application.runs.registry import Run, Runs
 from colab_mcp.domain import jsontext
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.tools.definition import progress, tool
-from colab_mcp.tools.results import content, text_block
+from colab_mcp.tools.render.results import content, text_block
 
 _RUNS_SHOWN = 3
 

@@ -17,7 +17,7 @@ from pydantic.alias_generators import to_camel
 
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.tools.results import failure
+from colab_mcp.tools.render.results import failure
 
 Function = Callable[..., Awaitable[ToolResult]]
 Effect = Literal["reads", "adds", "may destroy"]

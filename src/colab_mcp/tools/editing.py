@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.cell_runs import CellRuns
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.notebook import Notebook, SourceChanged
-from colab_mcp.domain.budget import fit_source
+from colab_mcp.application.notebook.notebook import Notebook, SourceChanged
+from colab_mcp.application.runs.cell_runs import CellRuns
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.tools.definition import CellId, Position, tool
-from colab_mcp.tools.results import Results
+from colab_mcp.tools.render.budget import fit_source
+from colab_mcp.tools.render.results import Results
 
 _ALSO_EDITED = "The cell had also been edited in the tab. This is its source now."
 

@@ -5,11 +5,11 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.notebook_files import NotebookCopies
-from colab_mcp.application.transfer import Transfers
+from colab_mcp.application.machine.transfer import Transfers
+from colab_mcp.application.notebook.files import NotebookCopies
 from colab_mcp.tools.definition import Wait, tool
-from colab_mcp.tools.reports import Reports
-from colab_mcp.tools.results import Results
+from colab_mcp.tools.render.reports import Reports
+from colab_mcp.tools.render.results import Results
 
 Local = Annotated[str, Field(min_length=1, description="Inside the local workspace.")]
 Becomes = Annotated[

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from colab_mcp.application.connection import Connection
 from colab_mcp.domain.errors import BridgeError, NoAnswer
 from colab_mcp.domain.ports import Page
-from colab_mcp.tools.results import failure
+from colab_mcp.tools.render.results import failure
 
 
 class _PageTool(Tool):

@@ -7,14 +7,14 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.lookup import Lookup
-from colab_mcp.domain.budget import head
+from colab_mcp.application.runs.lookup import Lookup
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.outputs import clean, transcript
 from colab_mcp.tools.definition import MaxBytes, tool
-from colab_mcp.tools.results import Results
+from colab_mcp.tools.render.budget import head
+from colab_mcp.tools.render.outputs import clean, transcript
+from colab_mcp.tools.render.results import Results
 
 
 @dataclass
@@ -39,17 +39,17 @@ def paging_tool(connection: Connection, lookup: Lookup, results: Results) -> Too
     async def read_images(cell_id: str, offset: int) -> ToolResult:
         images = [output for output in clean(await lookup.records(cell_id)) if output.image]
         _check(offset, len(images))
-        gallery, captions = results.gallery(), list[str]()
+        attachments, captions = results.attachments(), list[str]()
         result: Json = {"total": len(images)}
         for image in images[offset : offset + results.room(result) // 80 + 1]:
-            (caption,) = await gallery.hang([image], cell_id)
-            if gallery.not_shown:
+            (caption,) = await attachments.attach([image], cell_id)
+            if attachments.not_shown:
                 break
             captions.append(caption.text)
         if offset + len(captions) < len(images):
             result["nextOffset"] = offset + len(captions)
-        gallery.not_shown = 0
-        return results.of({"images": captions, **result}, gallery)
+        attachments.not_shown = 0
+        return results.of({"images": captions, **result}, attachments)
 
     @tool("reads")
     async def read_cell(

@@ -5,11 +5,11 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.batches import Batches
-from colab_mcp.application.cell_runs import CellRuns, NotJoined
-from colab_mcp.application.lookup import Lookup
+from colab_mcp.application.runs.batch import Batches
+from colab_mcp.application.runs.cell_runs import CellRuns, NotJoined
+from colab_mcp.application.runs.lookup import Lookup
 from colab_mcp.tools.definition import CellId, Index, Position, Wait, tool
-from colab_mcp.tools.reports import Reports
+from colab_mcp.tools.render.reports import Reports
 
 _ONLY_THE_USER = (
     "A running cell can't be stopped from here: only the user can, with Stop in the tab. For "

@@ -5,11 +5,11 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.jobs import Jobs
-from colab_mcp.application.runtime import Runtime
+from colab_mcp.application.machine.jobs import Jobs
+from colab_mcp.application.machine.runtime import Runtime
 from colab_mcp.tools.definition import Wait, tool
-from colab_mcp.tools.reports import Reports
-from colab_mcp.tools.results import Results
+from colab_mcp.tools.render.reports import Reports
+from colab_mcp.tools.render.results import Results
 
 
 def runtime_tools(jobs: Jobs, runtime: Runtime, reports: Reports, results: Results) -> list[Tool]:

@@ -1,0 +1,1 @@
+"""This computer: its browser, its files, and the libraries that read them."""

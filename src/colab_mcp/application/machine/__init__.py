@@ -1,0 +1,1 @@
+"""The Colab machine: its kernel, jobs and files."""

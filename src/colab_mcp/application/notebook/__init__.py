@@ -1,0 +1,1 @@
+"""A tab's notebook: its cells, the rules for edits, and import and export."""

@@ -1,0 +1,1 @@
+"""Runs: slow work that outlives the call that started it."""

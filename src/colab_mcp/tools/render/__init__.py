@@ -1,0 +1,1 @@
+"""From cells, outputs and runs to what the agent reads."""

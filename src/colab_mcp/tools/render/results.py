@@ -1,0 +1,111 @@
+"""Results as MCP content."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fastmcp.tools import ToolResult
+from mcp.types import ContentBlock, ImageContent, TextContent
+
+from colab_mcp.application.machine.machine import Machine
+from colab_mcp.application.pairing import Pairing
+from colab_mcp.domain import jsontext
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.ports import ImageScaler, Picture
+from colab_mcp.settings import LEAST_OUTPUT
+from colab_mcp.tools.render.budget import squeeze
+from colab_mcp.tools.render.outputs import Output
+
+_WHOLE_RESULT = 980_000
+_MOST_IMAGES = 20
+_ROOM_FOR_NOTICES = 240
+
+
+def text_block(text: str) -> TextContent:
+    return TextContent(type="text", text=text)
+
+
+def content(
+    result: Json, limit: int, pictures: Sequence[Picture] = (), *, is_error: bool = False
+) -> ToolResult:
+    text = jsontext.dumps(result)
+    encoded = text.encode(errors="replace")
+    # A file name that isn't valid Unicode holds surrogates, which `replace` has turned into `?`.
+    if len(encoded) > limit or (not text.isascii() and encoded.decode() != text):
+        result = squeeze(jsontext.loads(encoded.decode()), limit)
+        text = jsontext.dumps(result)
+    blocks: list[ContentBlock] = [text_block(text)]
+    blocks += [ImageContent(type="image", data=p.data, mime_type=p.mime_type) for p in pictures]
+    # Codex drops every block, images too, from a result that has structured content.
+    return ToolResult(blocks, None if pictures else result, is_error=is_error)
+
+
+def failure(error: BridgeError, limit: int = LEAST_OUTPUT) -> ToolResult:
+    return content({"error": str(error), **error.facts}, limit, is_error=True)
+
+
+class Attachments:
+    """The images of one result."""
+
+    def __init__(self, scaler: ImageScaler, room: int) -> None:
+        self.pictures: list[Picture] = []
+        self.not_shown = 0
+        self._scaler = scaler
+        self._room = room
+
+    async def attach(self, outputs: Sequence[Output], cell_id: str) -> list[Output]:
+        """Attach the images that fit, and say in each one's place what became of it."""
+        return [
+            replace(output, text=await self._caption(output, cell_id)) if output.image else output
+            for output in outputs
+        ]
+
+    async def _caption(self, output: Output, cell_id: str) -> str:
+        assert output.image
+        name = f"image {output.number + 1}"
+        if not self.not_shown and len(self.pictures) < _MOST_IMAGES:
+            try:
+                picture = await self._scaler.fit(output.image, self._room)
+            except BridgeError as error:
+                return f"[{name} can't be shown: {error}]"
+            if sum(len(p.data) for p in (*self.pictures, picture)) <= self._room:
+                self.pictures.append(picture)
+                return f"[{name}: attached]"
+        self.not_shown += 1
+        return f"[{name}: read_cell cellId={cell_id} part=images offset={output.number}]"
+
+
+class Results:
+    """Makes the results of the notebook tools, each with whatever news is due."""
+
+    def __init__(self, limit: int, scaler: ImageScaler, pairing: Pairing, machine: Machine) -> None:
+        self.limit = limit
+        self._scaler = scaler
+        self._pairing = pairing
+        self._machine = machine
+
+    def room(self, beside: Json, max_bytes: int | None = None) -> int:
+        """The bytes left for one more value in a result that holds `beside`."""
+        limit = min(self.limit, max_bytes or self.limit)
+        return limit - _ROOM_FOR_NOTICES - jsontext.size(beside)
+
+    def attachments(self) -> Attachments:
+        # On the wire the text is escaped once more, which can double it.
+        return Attachments(self._scaler, _WHOLE_RESULT - 2 * self.limit)
+
+    def of(self, result: Json, attachments: Attachments | None = None) -> ToolResult:
+        if attachments and attachments.not_shown:
+            result = result | {"imagesNotShown": attachments.not_shown}
+        return content(
+            result | self._notices(), self.limit, attachments.pictures if attachments else ()
+        )
+
+    def failure(self, error: BridgeError, facts: Json) -> ToolResult:
+        return failure(
+            BridgeError(str(error), **facts, **error.facts, **self._notices()), self.limit
+        )
+
+    def _notices(self) -> Json:
+        news, self._machine.news = self._machine.news, None
+        notice = " ".join(filter(None, (news, self._pairing.take_scratch_warning())))
+        return {"notice": notice} if notice else {}

@@ -64,15 +64,15 @@ class FakeNotebook:
 
 
 class FakePage:
-    def __init__(self, notebook, channel):
+    def __init__(self, notebook, observer):
         self.extra_tools, self.differences = [], {}
         self.notebook = notebook
         self.trips = 0
         self.delay = 0
-        self._channel = channel
+        self._observer = observer
         self._gone = asyncio.get_running_loop().create_future()
 
-    async def cells(self, start=0, end=None, *, outputs=False):
+    async def cells(self, start=0, end=None, *, outputs=False, deadline=None):
         await self._trip()
         cells = self.notebook.cells[start : None if end is None else end + 1]
         return [cell if outputs else Cell(cell.id, cell.kind, cell.source) for cell in cells]
@@ -114,7 +114,7 @@ class FakePage:
     def hang_up(self, why):
         if not self._gone.done():
             self._gone.set_result(why)
-            self.left = asyncio.create_task(self._channel.observer.gone(why))
+            self.left = asyncio.create_task(self._observer.gone(why))
 
     async def drop(self):
         self.hang_up("it was closed")
@@ -135,12 +135,19 @@ class FakeChannel:
     @contextlib.asynccontextmanager
     async def listening(self, observer):
         self.observer = observer
+        self.observers = {self.token: observer}
         yield
 
-    async def pair(self, notebook):
-        page = FakePage(notebook, self)
-        self.observer.arriving()
-        await self.observer.paired(page)
+    def add_slot(self, observer):
+        token = f"{self.token}-{len(self.observers) + 1}"
+        self.observers[token] = observer
+        return token
+
+    async def pair(self, notebook, token=None):
+        observer = self.observers[token or self.token]
+        page = FakePage(notebook, observer)
+        observer.arriving()
+        await observer.paired(page)
         return page
 
 
@@ -158,5 +165,9 @@ class FakeBrowser:
 
 
 class FakeTokens:
+    def __init__(self):
+        self.issued = 0
+
     def issue(self):
-        return "a-fixed-token"
+        self.issued += 1
+        return "a-fixed-token" if self.issued == 1 else f"a-fixed-token-{self.issued}"

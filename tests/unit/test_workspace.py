@@ -1,8 +1,6 @@
-from pathlib import Path
-
 import pytest
 
-from colab_mcp.adapters.local.workspace import LocalWorkspace, choose_workspace
+from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.application.machine.transfer import MOST_UP
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.remote import files
@@ -35,15 +33,6 @@ async def test_a_name_from_the_remote_side_cannot_lead_outside(workspace, piece)
     (workspace / "link").symlink_to(workspace.parent)
     with pytest.raises(BridgeError):
         await LocalWorkspace(workspace).compare(str(workspace), [piece])
-
-
-def test_the_default_is_the_working_folder_unless_that_is_a_root_or_home(
-    tmp_path, workspace, monkeypatch
-):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for folder, chosen in ((workspace, workspace), (tmp_path, None), (Path("/"), None)):
-        monkeypatch.chdir(folder)
-        assert choose_workspace(None) == (chosen or tmp_path / "colab-mcp")
 
 
 async def test_an_upload_past_a_limit_is_refused_before_any_cell_runs(

@@ -10,8 +10,8 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from colab_mcp import __version__
+from colab_mcp.adapters.local.default_workspace import choose_workspace
 from colab_mcp.adapters.local.desktop import Desktop
-from colab_mcp.adapters.local.workspace import choose_workspace
 from colab_mcp.adapters.tab.loopback import bind_loopbacks
 from colab_mcp.domain.errors import NoBrowser, SetupError
 from colab_mcp.logs import log_folder

@@ -29,6 +29,8 @@ class Sighting(Enum):
 class Refusal:
     status: HTTPStatus
     sighting: Sighting
+    token: str | None = None
+    """The token of ours that the request presented, if any."""
 
 
 def screen(
@@ -36,31 +38,34 @@ def screen(
     authorization: Sequence[str],
     origins: Sequence[str],
     *,
-    token: str,
+    tokens: Collection[str],
     allowed: Collection[str],
-) -> Refusal | None:
-    """Decide on an upgrade request from its target and its headers' values."""
+) -> str | Refusal:
+    """The token that admits an upgrade request, from its target and its headers' values."""
     from_colab = len(origins) == 1 and origins[0] in allowed
-    status = _check_token(target, authorization, token)
-    if status:
-        return Refusal(status, Sighting.STALE_TOKEN if from_colab else Sighting.STRANGER)
-    return None if from_colab else Refusal(HTTPStatus.FORBIDDEN, Sighting.WRONG_ORIGIN)
+    found = _find_token(target, authorization, tokens)
+    if isinstance(found, HTTPStatus):
+        return Refusal(found, Sighting.STALE_TOKEN if from_colab else Sighting.STRANGER)
+    return found if from_colab else Refusal(HTTPStatus.FORBIDDEN, Sighting.WRONG_ORIGIN, found)
 
 
-def _check_token(target: str, authorization: Sequence[str], token: str) -> HTTPStatus | None:
-    def matches(offered: str) -> bool:
-        return hmac.compare_digest(offered.encode(errors="replace"), token.encode())
+def _find_token(
+    target: str, authorization: Sequence[str], tokens: Collection[str]
+) -> str | HTTPStatus:
+    def match(offered: str) -> str | None:
+        encoded = offered.encode(errors="replace")
+        return next((ours for ours in tokens if hmac.compare_digest(encoded, ours.encode())), None)
 
     in_query = parse_qs(target.partition("?")[2], keep_blank_values=True).get("access_token")
-    if in_query and matches(in_query[0]):
-        return None
+    if in_query and (token := match(in_query[0])):
+        return token
     if not authorization:
         return HTTPStatus.FORBIDDEN if in_query else HTTPStatus.UNAUTHORIZED
     words = " ".join(authorization).split()
     # RFC 9110, section 11.1: the scheme is case-insensitive.
     if len(words) != 2 or words[0].lower() != "bearer":
         return HTTPStatus.BAD_REQUEST
-    return None if matches(words[1]) else HTTPStatus.FORBIDDEN
+    return match(words[1]) or HTTPStatus.FORBIDDEN
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,10 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.pairing import Sighting
 
 CALL_DEADLINE = 20.0
-"""Seconds that the page gets for any call but a run: inside the 30 that many clients allow."""
+"""Seconds that the page gets for any call but a run: inside the 30 that many clients allow.
+
+They count from the last data that the tab sent, so a reply that is still arriving isn't cut off.
+"""
 
 
 class Page(Protocol):
@@ -22,9 +25,14 @@ class Page(Protocol):
     """For each known tool that isn't as expected, how."""
 
     async def cells(
-        self, start: int = 0, end: int | None = None, *, outputs: bool = False
+        self,
+        start: int = 0,
+        end: int | None = None,
+        *,
+        outputs: bool = False,
+        deadline: float | None = None,
     ) -> list[Cell]:
-        """The cells from `start` to `end`, both inclusive."""
+        """The cells from `start` to `end`, both inclusive. `deadline` may be `math.inf`."""
 
     async def add(self, index: int, source: str, language: str | None) -> str:
         """Insert a code cell, or a text cell if `language` is None, and return its id."""
@@ -59,10 +67,11 @@ class ChannelObserver(Protocol):
 
 
 class FrontendChannel(Protocol):
-    """Where Colab tabs dial in."""
+    """Where Colab tabs dial in. Each slot has a token and an observer, and holds one tab."""
 
     @property
-    def token(self) -> str: ...
+    def token(self) -> str:
+        """The first slot's."""
 
     @property
     def port(self) -> int: ...
@@ -71,7 +80,14 @@ class FrontendChannel(Protocol):
     def has_silent_socket(self) -> bool:
         """Whether a connection is open that hasn't sent a byte."""
 
-    def listening(self, observer: ChannelObserver) -> AbstractAsyncContextManager[None]: ...
+    def listening(self, observer: ChannelObserver) -> AbstractAsyncContextManager[None]:
+        """Listen, with `observer` for the first slot."""
+
+    def add_slot(self, observer: ChannelObserver) -> str:
+        """While listening, make room for one more tab on the same port, and return its token.
+
+        A sighting that carries no token of ours goes to every slot's observer.
+        """
 
 
 class BrowserLauncher(Protocol):

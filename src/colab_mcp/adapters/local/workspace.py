@@ -10,6 +10,7 @@ from urllib.request import url2pathname
 
 import anyio
 
+from colab_mcp.adapters.local.default_workspace import choose_workspace
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote import files
@@ -18,14 +19,6 @@ T = TypeVar("T")
 
 _CACHES = {"__pycache__", "node_modules"}
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
-
-
-def choose_workspace(chosen: Path | None) -> Path:
-    """Some clients start servers in `/` or the home folder, which is too much to hand over."""
-    if chosen:
-        return chosen.resolve()
-    here, home = Path.cwd().resolve(), Path.home().resolve()
-    return home / "colab-mcp" if here == here.parent or home.is_relative_to(here) else here
 
 
 async def on_disk(work: Callable[[], T]) -> T:

@@ -1,14 +1,17 @@
 """`FrontendChannel` on the WebSocket server: a new MCP handshake for each socket."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
 from colab_mcp.adapters.tab.page import ColabPage
 from colab_mcp.adapters.tab.rpc import Rpc
+from colab_mcp.adapters.tab.slot import Slot
 from colab_mcp.adapters.tab.socket import TabSocket
 from colab_mcp.domain.errors import BridgeError, PageRefused
 from colab_mcp.domain.ports import ChannelObserver
@@ -18,6 +21,7 @@ class WebSocketFrontend:
     def __init__(self, server: ColabWebSocketServer, handshake_timeout: float = 10.0) -> None:
         self._server = server
         self._handshake_timeout = handshake_timeout
+        self._tasks: TaskGroup | None = None
 
     @property
     def token(self) -> str:
@@ -33,26 +37,38 @@ class WebSocketFrontend:
 
     @asynccontextmanager
     async def listening(self, observer: ChannelObserver) -> AsyncIterator[None]:
+        serve_first = self._observe(self._server.first_slot, observer)
+        async with self._server, anyio.create_task_group() as self._tasks:
+            self._tasks.start_soon(serve_first)
+            yield
+            self._tasks.cancel_scope.cancel()
+
+    def add_slot(self, observer: ChannelObserver) -> str:
+        assert self._tasks, "slots are added while listening"
+        slot = self._server.add_slot()
+        self._tasks.start_soon(self._observe(slot, observer))
+        return slot.token
+
+    def _observe(
+        self, slot: Slot, observer: ChannelObserver
+    ) -> Callable[[], Coroutine[Any, Any, None]]:
+        """Report the slot's events from now on, and return the task that serves its tabs."""
         accepted: asyncio.Queue[TabSocket] = asyncio.Queue()
 
         def on_accept(socket: TabSocket) -> None:
             observer.arriving()
             accepted.put_nowait(socket)
 
-        self._server.on_accept, self._server.on_sighting = on_accept, observer.sighted
-
         # Sockets and their stretches of the read stream come in the same order.
         async def serve_in_turn() -> None:
             while True:
-                await self._serve(await accepted.get(), observer)
+                await self._serve(Rpc(slot, await accepted.get()), observer)
 
-        async with self._server, anyio.create_task_group() as tasks:
-            tasks.start_soon(serve_in_turn)
-            yield
-            tasks.cancel_scope.cancel()
+        slot.on_accept, slot.on_sighting = on_accept, observer.sighted
+        return serve_in_turn
 
-    async def _serve(self, socket: TabSocket, observer: ChannelObserver) -> None:
-        rpc, tools_changed = Rpc(self._server, socket), asyncio.Event()
+    async def _serve(self, rpc: Rpc, observer: ChannelObserver) -> None:
+        tools_changed = asyncio.Event()
 
         def on_notification(method: str) -> None:
             if method == "notifications/tools/list_changed":

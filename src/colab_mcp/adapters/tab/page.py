@@ -53,14 +53,19 @@ class ColabPage:
         self.differences = {name: how for name, how in found.items() if how}
 
     async def cells(
-        self, start: int = 0, end: int | None = None, *, outputs: bool = False
+        self,
+        start: int = 0,
+        end: int | None = None,
+        *,
+        outputs: bool = False,
+        deadline: float | None = None,
     ) -> list[Cell]:
         arguments: Json = {} if end is None else {"cellIndexEnd": end}
         if start or end is not None:
             arguments["cellIndexStart"] = start
         if outputs:
             arguments["includeOutputs"] = True
-        cells = (await self._call("get_cells", arguments)).get("cells")
+        cells = (await self._call("get_cells", arguments, deadline)).get("cells")
         if not isinstance(cells, list) or not all(_has_text(cell, "id") for cell in cells):
             raise self._unreadable("get_cells")
         return [_cell(cell) for cell in cells]

@@ -21,7 +21,7 @@ from mcp.types import (
 from websockets.protocol import State
 
 from colab_mcp.adapters.tab.frames import InvalidFrame
-from colab_mcp.adapters.tab.listener import ColabWebSocketServer, Disconnected
+from colab_mcp.adapters.tab.slot import Disconnected, Slot
 from colab_mcp.adapters.tab.socket import TabSocket
 from colab_mcp.domain.errors import BridgeError, Dropped, NoAnswer, NotConnected, PageRefused
 from colab_mcp.domain.jsontext import Json
@@ -29,19 +29,33 @@ from colab_mcp.domain.jsontext import Json
 # Ids are never used again, so no reply can be taken for another tab's call.
 _ids = itertools.count(1)
 _UNKNOWN = "so the outcome is unknown. The call was not repeated: check with get_cells."
+# However much data keeps coming, a call ends after this many times its deadline.
+_MOST_DEADLINES = 15
 
 
 class Rpc:
-    def __init__(self, server: ColabWebSocketServer, socket: TabSocket) -> None:
+    def __init__(self, slot: Slot, socket: TabSocket) -> None:
         self.socket = socket
-        self._server = server
+        self._slot = slot
         self._pending: dict[int | str, asyncio.Future[Json | BridgeError]] = {}
 
     async def request(self, method: str, params: Json, deadline: float) -> Json:
+        """The deadline counts from the tab's last data, since a reply can queue behind others."""
         request_id, loop = next(_ids), asyncio.get_running_loop()
         self._send(JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=params))
         self._pending[request_id] = loop.create_future()
-        timer = loop.call_later(deadline, self._expire, request_id, deadline)
+        sent_at = loop.time()
+        timer: asyncio.TimerHandle
+
+        def check_deadline() -> None:
+            nonlocal timer
+            due = min(self.socket.data_heard_at + deadline, sent_at + deadline * _MOST_DEADLINES)
+            if due > loop.time():
+                timer = loop.call_at(due, check_deadline)
+            else:
+                self._expire(request_id, loop.time() - sent_at)
+
+        timer = loop.call_later(deadline, check_deadline)
         try:
             result = await self._pending[request_id]
         finally:
@@ -58,7 +72,7 @@ class Rpc:
         """Hand out replies until the tab goes, and return why it did."""
         why = "the bridge shut down"
         try:
-            async for item in self._server.read_stream:
+            async for item in self._slot.read_stream:
                 if isinstance(item, Disconnected):
                     why = str(item)
                     break
@@ -91,7 +105,7 @@ class Rpc:
         # The stream is shared with later tabs, so nothing is written once this one has gone.
         if self.socket.state is not State.OPEN:
             raise NotConnected
-        self._server.write_stream.send_nowait(SessionMessage(message))
+        self._slot.write_stream.send_nowait(SessionMessage(message))
 
     def _fail_unreadable(self, frame: InvalidFrame) -> None:
         # A broken reply that has lost its id could be for any call, and none may hang on it.
@@ -99,8 +113,8 @@ class Rpc:
             if frame.request_id == request_id or (frame.request_id is None and frame.broken_reply):
                 self._settle(request_id, NoAnswer(f"The page's reply can't be read, {_UNKNOWN}"))
 
-    def _expire(self, request_id: int, deadline: float) -> None:
-        late = f"The Colab tab didn't answer within {deadline:.0f} s, {_UNKNOWN}"
+    def _expire(self, request_id: int, waited: float) -> None:
+        late = f"The Colab tab didn't answer within {waited:.0f} s, {_UNKNOWN}"
         self._settle(request_id, NoAnswer(f"{late} A hidden tab is slow: bring it to the front."))
 
     def _settle(self, request_id: int | str | None, result: Json | BridgeError) -> None:

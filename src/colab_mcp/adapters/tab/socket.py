@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from websockets.asyncio.server import ServerConnection
-from websockets.frames import CloseCode
+from websockets.frames import CTRL_OPCODES, CloseCode, Frame
 
 # How long a peer gets to finish closing, so that a call in flight ends within a second.
 _LINGER = 0.3
 _MISSED_BEATS = 3
+# A browser's control frame has two bytes of header and four of mask (RFC 6455, section 5.2).
+_CONTROL_HEADER = 6
 
 
 class TabSocket(ServerConnection):
@@ -25,7 +27,12 @@ class TabSocket(ServerConnection):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        self.token = ""
+        """The token that admitted it."""
         self.bytes_heard = 0
+        self.data_heard_at = self.loop.time()
+        """When the last byte of a data frame came. A browser sends pongs for a frozen page too."""
+        self._control_bytes = 0
         self._why: str | None = None
         self._everyone = everyone
         self._on_empty = on_empty
@@ -48,9 +55,17 @@ class TabSocket(ServerConnection):
 
     def data_received(self, data: bytes) -> None:
         self.bytes_heard += len(data)
+        self._control_bytes = 0
         super().data_received(data)
+        if len(data) > self._control_bytes:
+            self.data_heard_at = self.loop.time()
         if self.protocol.close_expected():
             self._abort_soon()
+
+    def process_event(self, event: Any) -> None:
+        super().process_event(event)
+        if isinstance(event, Frame) and event.opcode in CTRL_OPCODES:
+            self._control_bytes += _CONTROL_HEADER + len(event.data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

@@ -40,6 +40,13 @@ def test_a_terminals_last_state_is_what_is_left(written, left):
     assert render(written) == left
 
 
+@pytest.mark.parametrize("unit", ["\x1b[31mred\x1b[0m\r\n", "\r 1%\r\x1b[2K99%\n", "ab\b\bc\n"])
+def test_a_long_text_reads_the_same_wherever_its_slices_fall(unit):
+    for padding in range(len(unit)):
+        start = "x" * (65_500 + padding) + "\n"
+        assert render(start + unit * 20) == start + render(unit) * 20
+
+
 def test_prints_between_a_bars_updates_strand_none_of_its_states():
     records = []
     for n in range(3):

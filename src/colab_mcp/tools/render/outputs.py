@@ -7,7 +7,11 @@ from itertools import groupby
 
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.tools.render.bundles import image_in, text_of
+from colab_mcp.tools.render.overlap import WINDOW_LINES, resume
 from colab_mcp.tools.render.terminal import redraws, render
+
+_STREAMS = ("stdout", "stderr")
+_GAP = f"[lines may be missing here: the tab keeps only a stream's last {WINDOW_LINES} lines]\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +59,29 @@ def transcript(outputs: Sequence[Output]) -> str:
 def unseen(outputs: Sequence[Output], shown: Sequence[Output]) -> list[Output]:
     """What `outputs` has that `shown` hadn't. Outputs can be rewritten as well as grow."""
     earlier = dict(_keyed(shown))
-    fresh = []
-    for key, output in _keyed(outputs):
-        old = earlier.get(key)
-        if old is None or old.image != output.image:
-            fresh.append(output)
-        elif not old.text.startswith(output.text):
-            start = _resume_at(output.text, old.text) if output.kind == "stream" else 0
-            fresh.append(replace(output, text=output.text[start:], offset=output.offset + start))
-    return fresh
+    fresh = [
+        output
+        for key, output in _keyed(outputs)
+        if (old := earlier.get(key)) is None or (old.text, old.image) != (output.text, output.image)
+    ]
+    for name in _STREAMS:
+        fresh += _unseen_of_stream(_pieces(outputs, name), _pieces(shown, name))
+    return sorted(fresh, key=lambda output: output.offset)
+
+
+def _pieces(outputs: Sequence[Output], name: str) -> list[Output]:
+    return [output for output in outputs if output.kind == "stream" and output.name == name]
+
+
+def _unseen_of_stream(pieces: list[Output], shown: list[Output]) -> Iterator[Output]:
+    skip, after_gap = resume([piece.text for piece in pieces], [piece.text for piece in shown])
+    for piece in pieces:
+        if skip < len(piece.text):
+            if after_gap:
+                yield replace(piece, text=_GAP, offset=piece.offset + skip)
+            yield replace(piece, text=piece.text[skip:], offset=piece.offset + skip)
+            after_gap = False
+        skip = max(skip - len(piece.text), 0)
 
 
 def _read(record: Json) -> Output:
@@ -94,7 +112,7 @@ def _merge_streams(outputs: list[Output]) -> Iterator[Output]:
     A stream that holds a progress bar is joined whole, where it starts, or each print between
     two updates would strand a state of the bar.
     """
-    for name in ("stdout", "stderr"):
+    for name in _STREAMS:
         places = [i for i, o in enumerate(outputs) if o.kind == "stream" and o.name == name]
         if len(places) > 1 and redraws(whole := "".join(outputs[i].text for i in places)):
             outputs[places[0]] = Output("stream", whole, name)
@@ -110,19 +128,6 @@ def _merge_streams(outputs: list[Output]) -> Iterator[Output]:
 def _keyed(outputs: Sequence[Output]) -> Iterator[tuple[tuple[str, str, int], Output]]:
     counts: Counter[tuple[str, str]] = Counter()
     for output in outputs:
-        counts[output.kind, output.name] += 1
-        yield (output.kind, output.name, counts[output.kind, output.name]), output
-
-
-def _resume_at(text: str, old: str) -> int:
-    """The end of `old` if `text` only grew, else the start of the first line that changed."""
-    if text.startswith(old):
-        return len(old)
-    same, most = 0, min(len(text), len(old))
-    while same < most:
-        middle = (same + most + 1) // 2
-        if text[same:middle] == old[same:middle]:
-            same = middle
-        else:
-            most = middle - 1
-    return text.rfind("\n", 0, same) + 1
+        if output.kind != "stream":
+            counts[output.kind, output.name] += 1
+            yield (output.kind, output.name, counts[output.kind, output.name]), output

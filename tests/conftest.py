@@ -65,9 +65,15 @@ async def canned():
 
 
 @pytest.fixture
-async def colab(tmp_path):
+def flavour():
+    """The kind of kernel behind `colab`. `@both_kernels` runs a test on each."""
+    return "colab"
+
+
+@pytest.fixture
+async def colab(tmp_path, flavour):
     """The stand-in, on a real kernel."""
-    notebook = Notebook(RealKernel(tmp_path))
+    notebook = Notebook(RealKernel(tmp_path, flavour))
     yield notebook
     await notebook.close()
     await notebook.kernel.close()

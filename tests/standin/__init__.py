@@ -1,6 +1,6 @@
 """A stand-in for Colab, written from docs/colab.md. It shares no code with the bridge."""
 
-from tests.standin.kernel import CannedKernel, RealKernel
+from tests.standin.kernel import CannedKernel, RealKernel, both_kernels
 from tests.standin.notebook import FIRST_CELL, Notebook, Switches
 from tests.standin.tab import ORIGIN, Tab, read_link
 
@@ -12,5 +12,6 @@ __all__ = [
     "RealKernel",
     "Switches",
     "Tab",
+    "both_kernels",
     "read_link",
 ]

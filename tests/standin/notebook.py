@@ -10,10 +10,14 @@ from pathlib import Path
 
 import pydantic_core
 
+from tests.standin.outputs import OutputArea, last_lines
+
 FIRST_CELL = "lIYdn1woOS1n"
 # Captured from the live page; docs/colab.md credits the source.
 TOOLS = json.loads(Path(__file__).with_name("tools.json").read_text())
 _TYPES = {"string": str, "integer": int, "boolean": bool}
+# Calls that arrive within this many seconds count as sent together.
+_TOGETHER = 0.01
 
 
 @dataclass
@@ -38,15 +42,24 @@ class Switches:
     awaits_run_anyway: bool = False  # Runs come back empty, and nothing runs.
     live_outputs: bool = True  # False: get_cells is stale until the cell ends.
     counts: bool = True
+    applies_display_updates: bool = True  # False: a display keeps its first state.
+    # Unknown: which runs are answered.
+    when_kernel_dies: str = "reply"  # or "silence"
+    count_when_killed: bool = False  # True: the cell shows the count that it started with.
+    answers_runs: bool = True  # False: the cell runs and ends, and no reply comes.
+    answers_cancelled: bool = False
     # Unknown: size limits.
     largest_source: int | None = None
     oversize_source: str = "error"  # or "cut", "drop"
     largest_output: int | None = None
     oversize_output: str = "cut"  # or "rate_limit", "drop"
-    most_lines: int | None = None
+    most_lines: int | None = None  # Of each stream, in replies and in get_cells.
+    truncation_notice: bool = False  # True: a first line says that lines were dropped.
     # The tab.
     latency: float = 0.0
     jitter: float = 0.0
+    shuffles_calls: bool = False  # True: calls sent together are served in a random order.
+    bytes_per_second: float | None = None  # Of the link from the tab.
     answers_initialize: bool = True
     tools: list = field(default_factory=lambda: copy.deepcopy(TOOLS))
 
@@ -70,18 +83,29 @@ class Cell:
 
 
 class Notebook:
-    def __init__(self, kernel, switches=None):
+    def __init__(self, kernel, switches=None, *, seed=0):
+        """Notebooks with the same `seed` give their cells the same ids."""
         self.kernel = kernel
         self.switches = switches or Switches()
         self.cells = [Cell(FIRST_CELL, "code", "")]
         self.calls = []
         """(tool, arguments) as received."""
+        self.trips = 0
+        """The longest chain of calls in which each came after the reply to the one before.
+
+        Calls sent together are one trip, provided that `latency` lets them all arrive first.
+        """
+        self.bytes_sent = 0
+        """The size of all replies, as JSON."""
         self.methods = []
         self.executed = []
         """Sources that reached the kernel."""
         self.before_call = None
         """An async hook that gets (tool, arguments), and may raise `DropSocket`."""
-        self._random = random.Random(0)
+        self._random = random.Random(seed)
+        self._trips_answered = 0
+        self._arrived_together = []
+        self._displays = {}
         self._cancelled = set()
         self._tasks = set()
 
@@ -120,6 +144,8 @@ class Notebook:
             self._cancelled.add(params.get("requestId"))
         if "id" not in message or method is None:
             return None
+        trip = self._trips_answered + (method == "tools/call")
+        self.trips = max(self.trips, trip)
         if delay := self.switches.latency + self._random.random() * self.switches.jitter:
             await asyncio.sleep(delay)
         if method == "initialize":
@@ -137,30 +163,55 @@ class Notebook:
         elif method == "tools/list":
             reply = {"result": {"tools": self.switches.tools}}
         elif method == "tools/call":
+            if self.switches.shuffles_calls:
+                await self._wait_for_turn()
             reply = await self._call(params["name"], params.get("arguments") or {})
         elif method == "ping":
             reply = {"result": {}}
         else:
             reply = {"error": {"code": -32601, "message": "Method not found"}}
-        if reply is None or message["id"] in self._cancelled:
+        is_cancelled = message["id"] in self._cancelled and not self.switches.answers_cancelled
+        if reply is None or is_cancelled:
             return None
+        self._trips_answered = max(self._trips_answered, trip)
         return {**reply, "jsonrpc": "2.0", "id": message["id"]}
 
     async def execute(self, cell):
         """Run a cell, as the page or the user's click does, and return its outputs."""
+        return (await self._execute(cell))[0]
+
+    async def _execute(self, cell):
+        """The cell's outputs, and whether the kernel died under it."""
         if not cell.source.strip():
-            return []
-        outputs, cell.running = [], True
+            return [], False
+        area, cell.running = OutputArea(self._displays), True
         if self.switches.live_outputs:
-            cell.outputs = outputs
+            cell.outputs = area.outputs
         if self.switches.rerun_clears_count:
             cell.count = None
+
+        def emit(kind, content):
+            if kind != "update_display_data" or self.switches.applies_display_updates:
+                area.receive(kind, content)
+
         self.executed.append(cell.source)
-        count = await self.kernel.execute(cell.source, lambda *item: self._emit(outputs, *item))
-        cell.outputs, cell.running = self._limited(outputs), False
-        if count and self.switches.counts:
-            cell.count = count
-        return cell.outputs
+        died = await self.kernel.execute(cell.source, emit) is None
+        cell.outputs, cell.running = self._limited(area.outputs), False
+        if area.count and self.switches.counts and (self.switches.count_when_killed or not died):
+            cell.count = area.count
+        return cell.outputs, died
+
+    async def _wait_for_turn(self):
+        def serve():
+            turns, self._arrived_together = self._arrived_together, []
+            self._random.shuffle(turns)
+            for turn in turns:
+                turn.set()
+
+        if not self._arrived_together:
+            asyncio.get_running_loop().call_later(_TOGETHER, serve)
+        self._arrived_together.append(asyncio.Event())
+        await self._arrived_together[-1].wait()
 
     async def _call(self, name, arguments):
         self.calls.append((name, arguments))
@@ -253,12 +304,13 @@ class Notebook:
             raise Refusal("Not a code cell")
         if cell is None or cell.kind != "code" or self.switches.awaits_run_anyway:
             return {"outputs": []}
-        await self.kernel.check_alive()
         if (self.kernel.is_busy or self.kernel.is_down) and self.switches.when_busy != "block":
             if self.switches.when_busy == "empty_then_run":
                 self.spawn(self.execute(cell))
             return {"outputs": []}
-        outputs = await self.execute(cell)
+        outputs, died = await self._execute(cell)
+        if not self.switches.answers_runs or (died and self.switches.when_kernel_dies == "silence"):
+            return None
         if self.cell(cellId) is None and self.switches.delete_running_cell == "silence":
             return None
         return {"outputs": self._written(outputs)}
@@ -288,16 +340,6 @@ class Notebook:
     def _new_id(self):
         return "".join(self._random.choices(string.ascii_letters + string.digits + "-_", k=12))
 
-    def _emit(self, outputs, kind, content):
-        last = outputs[-1] if outputs else {}
-        if kind == "clear_output":
-            outputs.clear()
-        elif kind == "stream" and last.get("name") == content["name"]:
-            last["text"] += content["text"]
-        elif kind in ("stream", "display_data", "execute_result", "error"):
-            outputs.append({"output_type": kind, **content})
-            outputs[-1].pop("transient", None)
-
     def _limited(self, outputs):
         limit, reaction = self.switches.largest_output, self.switches.oversize_output
         for output in (output for output in outputs if output["output_type"] == "stream"):
@@ -306,13 +348,14 @@ class Notebook:
                     raise DropSocket
                 exceeded = {"name": "stderr", "text": "IOPub data rate exceeded.\n"}
                 output |= {"text": output["text"][:limit]} if reaction == "cut" else exceeded
-            if most := self.switches.most_lines:
-                output["text"] = "".join(output["text"].splitlines(keepends=True)[-most:])
         return outputs
 
     def _written(self, outputs):
         written = [dict(output) for output in outputs]
         for output in written:
+            if (most := self.switches.most_lines) and "text" in output:
+                notice = self.switches.truncation_notice
+                output["text"] = last_lines(output["text"], most, notice=notice)
             if self.switches.bare_outputs:
                 output.pop("metadata", None)
                 output.pop("execution_count", None)

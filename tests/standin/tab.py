@@ -1,7 +1,9 @@
 """The quick way in: a plain socket that dials as the page does."""
 
+import asyncio
 import contextlib
 import json
+import time
 from urllib.parse import parse_qs
 
 from websockets.asyncio.client import connect
@@ -19,10 +21,54 @@ def read_link(link):
     return fields["mcpProxyToken"][0], int(fields["mcpProxyPort"][0])
 
 
+class SlowLink:
+    """A transport that lets out `bytes_per_second`. Pongs wait their turn, as on a real socket."""
+
+    def __init__(self, transport, notebook):
+        self._transport = transport
+        self._notebook = notebook
+        self._queued = bytearray()
+
+    def __getattr__(self, name):
+        return getattr(self._transport, name)
+
+    def write(self, data):
+        if self._queued:
+            self._queued += data
+        elif self._notebook.switches.bytes_per_second:
+            self._queued += data
+            self._notebook.spawn(self._trickle())
+        else:
+            self._transport.write(data)
+
+    def flush(self):
+        self._let_out(len(self._queued))
+
+    def write_eof(self):
+        self.flush()
+        self._transport.write_eof()
+
+    async def _trickle(self):
+        allowance, last = 0, time.monotonic()
+        while self._queued and not self._transport.is_closing():
+            await asyncio.sleep(0.01)
+            rate, now = self._notebook.switches.bytes_per_second, time.monotonic()
+            allowance += rate * (now - last) if rate else len(self._queued)
+            self._let_out(int(allowance))
+            allowance, last = allowance % 1, now
+
+    def _let_out(self, size):
+        if size and not self._transport.is_closing():
+            self._transport.write(bytes(self._queued[:size]))
+        del self._queued[:size]
+
+
 class Tab:
     def __init__(self, notebook, socket):
         self.notebook = notebook
+        """Set it to play a user who opens another notebook under a live socket."""
         self.socket = socket
+        socket.transport = SlowLink(socket.transport, notebook)
         self.rewrite = lambda frame: frame
         """Changes each reply's text on its way out."""
         self._serving = notebook.spawn(self._serve())
@@ -42,6 +88,7 @@ class Tab:
 
     async def close(self):
         """As when the tab is closed. Cells go on running."""
+        self.socket.transport.flush()
         await self.socket.close(1001)
         await self.closed()
 
@@ -63,7 +110,9 @@ class Tab:
     async def _answer(self, message):
         try:
             if reply := await self.notebook.answer(message):
-                await self.socket.send(self.rewrite(stringify(reply)))
+                frame = self.rewrite(stringify(reply)).encode()
+                self.notebook.bytes_sent += len(frame)
+                await self.socket.send(frame, text=True)
         except DropSocket:
             self.break_off()
         except ConnectionClosed:

@@ -1,0 +1,5 @@
+"""Fakes of the few parts of `google.colab` that the bridge calls."""
+
+from google.colab import drive, runtime
+
+__all__ = ["drive", "runtime"]

@@ -1,0 +1,5 @@
+import standin_account
+
+
+def unassign():
+    (standin_account.MACHINE / "released").touch()

@@ -30,6 +30,7 @@ from colab_mcp.tools.connecting import connect_tool, status_tool
 from colab_mcp.tools.editing import editing_tools
 from colab_mcp.tools.files import file_tools
 from colab_mcp.tools.listing import listing_tool
+from colab_mcp.tools.notebook_files import notebook_file_tools
 from colab_mcp.tools.paging import paging_tool
 from colab_mcp.tools.render.reports import Reports
 from colab_mcp.tools.render.results import Results
@@ -92,6 +93,7 @@ class Container(containers.DeclarativeContainer):
         Singleton(paging_tool, connection, lookup, results),
         Singleton(editing_tools, connection, cell_runs, results),
         Singleton(running_tools, cell_runs, batches, lookup, reports),
-        Singleton(file_tools, transfers, copies, reports, results),
+        Singleton(file_tools, transfers, reports),
+        Singleton(notebook_file_tools, copies, reports, results),
         Singleton(runtime_tools, jobs, runtime, reports, results),
     )

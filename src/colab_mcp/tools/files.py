@@ -1,4 +1,4 @@
-"""Tools that move files and notebooks between the workspace and Colab."""
+"""Tools that move files between the workspace and Colab."""
 
 from typing import Annotated
 
@@ -6,10 +6,8 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.machine.transfer import Transfers
-from colab_mcp.application.notebook.files import NotebookCopies
 from colab_mcp.tools.definition import Wait, tool
 from colab_mcp.tools.render.reports import Reports
-from colab_mcp.tools.render.results import Results
 
 Local = Annotated[str, Field(min_length=1, description="Inside the local workspace.")]
 Becomes = Annotated[
@@ -18,9 +16,7 @@ Becomes = Annotated[
 ]
 
 
-def file_tools(
-    transfers: Transfers, copies: NotebookCopies, reports: Reports, results: Results
-) -> list[Tool]:
+def file_tools(transfers: Transfers, reports: Reports) -> list[Tool]:
     @tool("may destroy")
     async def upload_files(
         local_path: Local,
@@ -49,14 +45,4 @@ def file_tools(
         starting = transfers.download(remote_path, local_path, overwrite)
         return await reports.after_waiting(starting, wait_seconds)
 
-    @tool("may destroy")
-    async def export_notebook(local_path: Local, overwrite: bool = False) -> ToolResult:
-        """Saves the notebook as a local .ipynb, with every source and output uncut."""
-        return results.of(await copies.export(local_path, overwrite))
-
-    @tool("adds")
-    async def import_notebook(local_path: Local) -> ToolResult:
-        """Appends a local .ipynb's cells, without their outputs. Runs nothing."""
-        return await reports.after_waiting(copies.import_(local_path), None)
-
-    return [upload_files, download_files, export_notebook, import_notebook]
+    return [upload_files, download_files]

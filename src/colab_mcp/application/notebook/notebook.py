@@ -35,21 +35,24 @@ class Notebook:
         # can rearrange cells at any time.
         self._ids: list[str] = []
         self._sights: dict[str, Sight] = {}
+        self._written: dict[str, int] = {}
 
-    async def all_cells(self) -> list[Cell]:
-        cells = await self.page.cells()
+    async def all_cells(self, deadline: float | None = None) -> list[Cell]:
+        cells = await self.page.cells(deadline=deadline)
         self._ids = [cell.id for cell in cells]
         return cells
 
-    async def find(self, cell_id: str, *, outputs: bool = False) -> Cell:
+    async def find(
+        self, cell_id: str, *, outputs: bool = False, deadline: float | None = None
+    ) -> Cell:
         """The cell as it is now: in one small trip, if it is where it was."""
         for _ in range(3):
             if cell_id in self._ids:
                 index = self._ids.index(cell_id)
-                cells = await self._slice(index, index, outputs)
+                cells = await self._slice(index, index, outputs, deadline)
                 if cells and cells[0].id == cell_id:
                     return cells[0]
-            cell = next((c for c in await self.all_cells() if c.id == cell_id), None)
+            cell = next((c for c in await self.all_cells(deadline) if c.id == cell_id), None)
             if cell is None:
                 raise NoSuchCell(cell_id)
             if not outputs:
@@ -150,6 +153,7 @@ class Notebook:
             raise PageRefused("The page kept this cell, its only one. Empty it with update_cell.")
         self._ids = [known for known in self._ids if known != cell_id]
         self._sights.pop(cell_id, None)
+        self._written.pop(cell_id, None)
 
     def shown(self, cell: Cell, text: str, *, told_of_change: bool = False) -> None:
         """Note what the agent saw. A cut source may hide an edit, so it doesn't stand for one."""
@@ -161,15 +165,21 @@ class Notebook:
         else:
             self._sights[cell.id] = Sight(fingerprint(cell.source), hidden, self.wrote(cell.id))
 
+    def is_as_written(self, cell: Cell) -> bool:
+        """Whether the cell's source is what the bridge last wrote there on this connection."""
+        return self._written.get(cell.id) == fingerprint(cell.source)
+
     def wrote(self, cell_id: str) -> bool:
         return cell_id in self._sights and self._sights[cell_id].written
 
-    async def _slice(self, start: int, end: int, outputs: bool) -> list[Cell]:
+    async def _slice(
+        self, start: int, end: int, outputs: bool, deadline: float | None = None
+    ) -> list[Cell]:
         try:
-            cells = await self.page.cells(start, end, outputs=outputs)
+            cells = await self.page.cells(start, end, outputs=outputs, deadline=deadline)
         except PageRefused:
             # The page may refuse a start past the end.
-            if len(await self.all_cells()) > start:
+            if len(await self.all_cells(deadline)) > start:
                 raise
             return []
         if cells and start <= len(self._ids):
@@ -196,6 +206,7 @@ class Notebook:
 
     def _wrote(self, cell_id: str, source: str, hidden: int = 0) -> None:
         self._sights[cell_id] = Sight(fingerprint(source), hidden, written=True)
+        self._written[cell_id] = fingerprint(source)
 
     def _place(self, cell_id: str, index: int) -> None:
         if cell_id in self._ids:

@@ -71,6 +71,16 @@ async def test_a_second_interrupt_kills_a_command_that_survives_the_first(colab)
     assert shown(await running).endswith("^C\n-9\n")
 
 
+async def test_a_string_and_a_failed_import_come_with_extras(colab):
+    (result,) = await colab.execute(colab.append("'a'"))
+    assert result["data"]["application/vnd.google.colaboratory.intrinsic+json"] == {
+        "type": "string"
+    }
+    (error,) = await colab.execute(colab.append("import absent"))
+    assert "absent" in error["evalue"]
+    assert "absent" not in error["traceback"][-1]
+
+
 async def test_pip_warns_when_it_replaces_an_imported_package(colab):
     await run(colab, "import psutil")
     pip = colab.kernel.machine / "bin/pip"
@@ -119,6 +129,11 @@ async def test_a_detached_process_survives_a_restart_but_not_its_machine(colab):
     pids.append(kernel.pid)
     await kernel.replace_machine()
     assert not any(map(psutil.pid_exists, pids))
+
+
+async def test_a_module_in_the_working_folder_hides_a_standard_one(colab):
+    await run(colab, "%%writefile wave.py\nmine = 1")
+    assert await run(colab, "import wave; wave.mine") == "1"
 
 
 async def test_a_kernel_that_dies_comes_back_and_its_cell_keeps_what_it_printed(colab):

@@ -19,6 +19,7 @@ import sys
 import tempfile
 import threading
 import time
+import tokenize
 
 import psutil
 
@@ -39,7 +40,21 @@ def import_kernel():
     for module in _MODULES:
         importlib.import_module(module)
     _strptime._strptime = parse
+    repair_shell_assignments()
     gc.freeze()  # Otherwise each fork's first collection copies all these pages.
+
+
+def repair_shell_assignments():
+    """This IPython finds `x = !command` by an error token, which `!` isn't from Python 3.12 on."""
+    transformer = sys.modules["IPython.core.inputtransformer2"]
+    make_tokens = transformer.make_tokens_by_line
+
+    def repaired(token):
+        return token._replace(type=tokenize.ERRORTOKEN) if token.string == "!" else token
+
+    transformer.make_tokens_by_line = lambda lines: [
+        [repaired(token) for token in line] for line in make_tokens(lines)
+    ]
 
 
 def accept():
@@ -88,7 +103,8 @@ def become_kernel(arguments, folder, environment):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
-    sys.path[:0] = environment["PYTHONPATH"].split(os.pathsep)
+    # As under `python -m`, a module in the working folder hides one of the standard library.
+    sys.path[:0] = [folder, *environment["PYTHONPATH"].split(os.pathsep)]
     sys.argv = ["ipykernel_launcher.py", *arguments]
     sys.modules["ipykernel.kernelapp"].launch_new_instance()
 

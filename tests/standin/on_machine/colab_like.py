@@ -3,6 +3,8 @@
 import codecs
 import contextlib
 import importlib.metadata
+import io
+import json
 import os
 import re
 import select
@@ -16,16 +18,22 @@ import uuid
 import google.colab  # noqa: F401 (Libraries look for it in `sys.modules`.)
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.core.formatters import JSONFormatter
 from IPython.core.history import HistoryManager
-from IPython.display import publish_display_data
+from IPython.display import Javascript, publish_display_data
 from IPython.utils.text import LSString, SList
+
+_TYPE_HINT = "application/vnd.google.colaboratory.intrinsic+json"
+_RULE = "\x1b[0;31m" + "-" * 75 + "\x1b[0m"
+_IMPORT_NOTE = f"{_RULE}\nNOTE: a missing package can be installed with !pip or !apt.\n{_RULE}\n"
 
 
 class Command:
     """Bash on a terminal. It is over when bash has exited and nothing holds the terminal open."""
 
     def __init__(self, line):
-        self.output = ""
+        self.args = line
+        self._output = io.StringIO()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._terminal, theirs = os.openpty()
         modes = termios.tcgetattr(theirs)
@@ -43,6 +51,10 @@ class Command:
             self.returncode = self._wait()
         finally:
             os.close(self._terminal)
+
+    @property
+    def output(self):
+        return self._output.getvalue()
 
     def _repr_pretty_(self, printer, cycle):
         """As the value of `%%shell`, it shows as empty text."""
@@ -75,7 +87,7 @@ class Command:
             except OSError:  # Linux's way to say that the other side is closed.
                 break
             sys.stdout.write(text)
-            self.output += text
+            self._output.write(text)
         sys.stdout.flush()
         while self._bash.poll() is None:
             time.sleep(0.001)
@@ -97,11 +109,29 @@ class History(HistoryManager):
         if new_session:
             del self._input_hist_cells[1:]
 
+    def _history_with_cells_as_json(self):
+        """What the page fetches."""
+        return Javascript(json.dumps(self._input_hist_cells))
+
+
+class TypeHintFormatter(JSONFormatter):
+    """Tells the page that a value is a string."""
+
+    format_type = _TYPE_HINT
+    print_method = "_repr_intrinsic_type_"
+
 
 class Shell(ZMQInteractiveShell):
     def init_history(self):
         self.history_manager = History(shell=self, parent=self)
         self.configurables.append(self.history_manager)
+
+    def init_display_formatter(self):
+        super().init_display_formatter()
+        formatter = TypeHintFormatter(parent=self.display_formatter)
+        formatter.for_type(str, lambda _: {"type": "string"})
+        self.display_formatter.formatters[_TYPE_HINT] = formatter
+        self.display_formatter.active_types = self.display_formatter.format_types
 
     def init_magics(self):
         super().init_magics()
@@ -111,6 +141,11 @@ class Shell(ZMQInteractiveShell):
     def run_cell_magic(self, magic_name, line, cell):
         """A magic with arguments may have an empty body."""
         return super().run_cell_magic(magic_name, line, cell or (line and " "))
+
+    def _showtraceback(self, etype, evalue, stb):
+        """After a failed import, the traceback's last line is not the message."""
+        note = ["", _IMPORT_NOTE] if issubclass(etype, ImportError) else []
+        super()._showtraceback(etype, evalue, [*stb, *note])
 
     def system(self, cmd):
         command = Command(self.var_expand(cmd, depth=1))

@@ -11,6 +11,7 @@ from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
 
 from colab_mcp import __version__
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
+from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
 from colab_mcp.container import Container
 from colab_mcp.settings import Settings
 from colab_mcp.tools.forwarded import PageTools, ProxyOnDemand
@@ -61,7 +62,7 @@ class ColabSessionProxy:
             "colab-mcp",
             INSTRUCTIONS,
             version=__version__,
-            middleware=[*self.middleware, self._notebook_tools()],
+            middleware=[*self.middleware, self._notebook_tools(), RefuseUnknownTools()],
             providers=[ProxyOnDemand(self.container.connection(), lambda: self.proxy_server)],
             dereference_schemas=False,
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import math
 
 import pytest
@@ -119,3 +120,12 @@ async def test_data_that_never_stops_does_not_put_off_a_deadline_for_ever(stalle
     await trickle(lambda: socket.transport.write(b"\x81\x81\0\0\0\0x"), call.done)
     with pytest.raises(NoAnswer):
         await call
+
+
+async def test_a_forwarded_result_keeps_its_content_however_long(channel, canned, first):
+    tab = await Tab.dial(canned, channel.token, channel.port)
+    page = await paired(first)
+    await page.add(0, "x" * 10_000, None)
+    result = await page.forward("get_cells", {})
+    assert json.loads(result["content"][0]["text"]) == result["structuredContent"]
+    await tab.close()

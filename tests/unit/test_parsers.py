@@ -43,7 +43,7 @@ class Answers:
     def __init__(self, result):
         self.result = result
 
-    async def request(self, method, params, deadline):
+    async def request(self, method, params, deadline, verbatim=False):
         return self.result
 
 
@@ -75,7 +75,7 @@ def test_any_string_that_a_browser_can_emit_is_read_as_valid_text(text):
 
 @given(st.binary() | objects.map(lambda value: json.dumps(value).encode()))
 def test_a_garbage_frame_is_an_invalid_frame(frame):
-    assert isinstance(parse_frame(frame), InvalidFrame)
+    assert isinstance(asyncio.run(parse_frame(frame)), InvalidFrame)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_garbage_frame_is_an_invalid_frame(frame):
     ],
 )
 def test_an_unreadable_reply_is_traced_to_its_call(frame, request_id, broken):
-    invalid = parse_frame(frame)
+    invalid = asyncio.run(parse_frame(frame))
     assert (invalid.request_id, invalid.broken_reply) == (request_id, broken)
 
 

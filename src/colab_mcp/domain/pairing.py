@@ -3,8 +3,8 @@
 import hmac
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from http import HTTPStatus
+from typing import ClassVar
 from urllib.parse import parse_qs
 
 from colab_mcp.domain.errors import CONNECT_TOOL
@@ -14,15 +14,34 @@ UI_CONNECTION_TIMEOUT = 60.0
 ALLOWED_ORIGINS = (COLAB, COLAB_ALT_DOMAIN)
 
 
-class Sighting(Enum):
+@dataclass(frozen=True)
+class Sighting:
     """Something that reached the listener and didn't become the paired tab."""
 
-    NO_HANDSHAKE = "a tab connected but never completed the MCP handshake"
-    WRONG_ORIGIN = "the right token came from a page that isn't Colab"
-    STALE_TOKEN = "a Colab tab came with another token"
-    EMPTY_CONNECTION = "a connection closed without sending a byte"
-    SECOND_TAB = "a second tab came while one was connected"
-    STRANGER = "something other than Colab came without the token"
+    value: str
+    """What happened, in words that are safe to log."""
+    protocol_version: str | None = None
+
+    NO_HANDSHAKE: ClassVar["Sighting"]
+    OTHER_USER: ClassVar["Sighting"]
+    WRONG_ORIGIN: ClassVar["Sighting"]
+    STALE_TOKEN: ClassVar["Sighting"]
+    EMPTY_CONNECTION: ClassVar["Sighting"]
+    SECOND_TAB: ClassVar["Sighting"]
+    STRANGER: ClassVar["Sighting"]
+
+    @classmethod
+    def unknown_protocol(cls, version: str) -> "Sighting":
+        return cls("a tab answered with an unknown version of MCP", version[:40])
+
+
+Sighting.NO_HANDSHAKE = Sighting("a tab connected but never completed the MCP handshake")
+Sighting.OTHER_USER = Sighting("the right token came from another user of this computer")
+Sighting.WRONG_ORIGIN = Sighting("the right token came from a page that isn't Colab")
+Sighting.STALE_TOKEN = Sighting("a Colab tab came with another token")
+Sighting.EMPTY_CONNECTION = Sighting("a connection closed without sending a byte")
+Sighting.SECOND_TAB = Sighting("a second tab came while one was connected")
+Sighting.STRANGER = Sighting("something other than Colab came without the token")
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,13 @@ _FAILURES = {
         f"close it and keep the next one in front. {_AGAIN} If this repeats, Colab may have "
         "changed: run `colab-mcp doctor --live`.",
     ),
+    Sighting.OTHER_USER: Diagnosis(
+        "other_user",
+        "The token came from a program of another user of this computer, so it was refused. If "
+        "that was the user's own browser or tunnel, they must run this server as the same user: "
+        'without sudo, or in a container with --user "$(id -u)". If not, someone else has read '
+        "the token. They can't use it, and the user's own tab can still connect.",
+    ),
     Sighting.WRONG_ORIGIN: Diagnosis(
         "wrong_origin",
         f"The token came from a page whose origin isn't {COLAB} or {COLAB_ALT_DOMAIN}, so it was "
@@ -130,6 +156,13 @@ NO_CONTACT = Diagnosis(
 
 def diagnose(sightings: Collection[Sighting], *, silent_socket: bool) -> Diagnosis | None:
     """What the listener's sightings say, if there were any that matter."""
+    for sighting in sightings:
+        if sighting.protocol_version is not None:
+            return Diagnosis(
+                "unknown_protocol",
+                f"The tab answered with MCP version {sighting.protocol_version!r}, which this "
+                "server doesn't know, so it was dropped. Ask the user to update colab-mcp.",
+            )
     for sighting, diagnosis in _FAILURES.items():
         if sighting in sightings:
             return diagnosis

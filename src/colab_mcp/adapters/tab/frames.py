@@ -1,11 +1,23 @@
 """A WebSocket frame as a JSON-RPC message."""
 
+import asyncio
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import JSONRPCResponse, jsonrpc_message_adapter
+from pydantic_core import from_json
 
 from colab_mcp.domain import jsontext
+
+# A tool's result comes twice: as text in `content`, and then as `structuredContent`.
+_CONTENT_START = re.compile(rb'\{[^{\[]{0,100}"result":\{"content":\[')
+# This can't occur inside a string, where every quote follows a backslash.
+_CONTENT_END = b'],"structuredContent":{'
+_WORTH_CUTTING = 4096
+_WORTH_PAUSING = 4 * 2**20
 
 _REPLY = re.compile(r'\s*\{(?:[^{\[]*,)?\s*"(?:result|error)"\s*:')
 # The id is a key of the outermost object, before or after the long part.
@@ -24,13 +36,54 @@ class InvalidFrame(ValueError):
         """Whether it starts like a reply and isn't JSON, as when one is cut short."""
 
 
-def parse_frame(frame: bytes) -> SessionMessage | InvalidFrame:
-    text, is_json = frame.decode(errors="replace"), False
+async def parse_frame(
+    frame: bytes, needs_content: Callable[[int | str], bool] = lambda request_id: True
+) -> SessionMessage | InvalidFrame:
+    """A long result's `content` is left unread if its request can do with `structuredContent`."""
+    if len(frame) > _WORTH_CUTTING:
+        reply = await _without_content(frame)
+        if reply and not reply.result.get("isError") and not needs_content(reply.id):
+            return SessionMessage(reply)
+    is_json = False
     try:
-        value, is_json = jsontext.loads(text), True
+        value, is_json = await parse_json(frame), True
         return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
     except ValueError:
-        start, end = text[:200], text[-200:]
+        start, end = (part.decode(errors="replace") for part in (frame[:200], frame[-200:]))
         match = None if '"method"' in start else _ID_FIRST.match(start) or _ID_LAST.search(end)
         broken_reply = not is_json and _REPLY.match(start) is not None
         return InvalidFrame(int(match[1]) if match else None, broken_reply=broken_reply)
+
+
+async def parse_json(data: bytes) -> Any:
+    """As `jsontext.loads`, but quicker, and with pauses between the long steps."""
+    await _pause(data)
+    try:
+        value = from_json(data, cache_strings="keys")
+    except ValueError:
+        # The quick parser refuses half a surrogate pair, and nesting deeper than 200.
+        await _pause(data)
+        text = jsontext.mend_surrogates(data.decode(errors="replace"))
+        await _pause(data)
+        value = jsontext.loads(text)
+    await _pause(data)
+    return value
+
+
+async def _without_content(frame: bytes) -> JSONRPCResponse | None:
+    start = _CONTENT_START.match(frame)
+    if start and (end := frame.find(_CONTENT_END, start.end())) >= 0:
+        await _pause(frame)
+        with suppress(ValueError):
+            value = await parse_json(b"".join((start[0], memoryview(frame)[end:])))
+            return JSONRPCResponse.model_validate(value)
+    return None
+
+
+async def _pause(data: bytes) -> None:
+    """Let other calls be answered, which takes several turns of the loop and of stdio's threads.
+
+    A worker thread would be no help, because both parsers hold the interpreter's lock throughout.
+    """
+    if len(data) > _WORTH_PAUSING:
+        await asyncio.sleep(0.01)

@@ -9,11 +9,12 @@ import anyio
 from anyio.abc import TaskGroup
 
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
-from colab_mcp.adapters.tab.page import ColabPage
+from colab_mcp.adapters.tab.page import ColabPage, UnknownProtocol
 from colab_mcp.adapters.tab.rpc import Rpc
 from colab_mcp.adapters.tab.slot import Slot
 from colab_mcp.adapters.tab.socket import TabSocket
 from colab_mcp.domain.errors import BridgeError, PageRefused
+from colab_mcp.domain.pairing import Sighting
 from colab_mcp.domain.ports import ChannelObserver
 
 
@@ -90,6 +91,10 @@ class WebSocketFrontend:
                 tools_changed.clear()
                 with suppress(PageRefused):
                     await page.list_tools()
+        except UnknownProtocol as version:
+            observer.sighted(Sighting.unknown_protocol(str(version)))
+            page.hang_up("it speaks an unknown version of MCP")
+            return
         except (TimeoutError, BridgeError):
             page.hang_up("it didn't complete the MCP handshake")
             return

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from http import HTTPStatus
 from typing import Any, Self, cast
 
 import anyio
@@ -11,6 +12,7 @@ from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
 from colab_mcp.adapters.tab.loopback import bind_loopbacks
+from colab_mcp.adapters.tab.peer import is_another_user
 from colab_mcp.adapters.tab.slot import Slot
 from colab_mcp.adapters.tab.socket import TabSocket, silent_logger
 from colab_mcp.adapters.tab.tokens import SecretTokens
@@ -98,6 +100,10 @@ class ColabWebSocketServer:
             tokens=self._slots,
             allowed=self.allowed_origins,
         )
+        ends = connection.remote_address, connection.local_address
+        # Any user can read the token in the browser's command line, and claim any origin.
+        if not isinstance(verdict, Refusal) and is_another_user(*ends):
+            verdict = Refusal(HTTPStatus.FORBIDDEN, Sighting.OTHER_USER, verdict)
         if not isinstance(verdict, Refusal):
             cast(TabSocket, connection).token = verdict
             return None

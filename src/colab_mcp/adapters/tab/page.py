@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
+
 from colab_mcp import __version__
+from colab_mcp.adapters.tab.frames import parse_json
 from colab_mcp.adapters.tab.rpc import Rpc
-from colab_mcp.domain import jsontext
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import NoAnswer, PageRefused
 from colab_mcp.domain.jsontext import Json, joined
@@ -27,6 +29,10 @@ _EXPECTED = {
 }
 
 
+class UnknownProtocol(Exception):
+    """The page answered `initialize` with this version, which we don't speak."""
+
+
 class ColabPage:
     def __init__(self, rpc: Rpc) -> None:
         self.extra_tools: list[Json] = []
@@ -36,7 +42,9 @@ class ColabPage:
     async def initialize(self) -> None:
         client = {"name": "colab-mcp", "version": __version__}
         offer = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        await self._rpc.request("initialize", offer, CALL_DEADLINE)
+        answer = await self._rpc.request("initialize", offer, CALL_DEADLINE)
+        if answer.get("protocolVersion") not in HANDSHAKE_PROTOCOL_VERSIONS:
+            raise UnknownProtocol(answer.get("protocolVersion"))
         self._rpc.notify("notifications/initialized")
 
     async def list_tools(self) -> None:
@@ -92,15 +100,19 @@ class ColabPage:
         return _records(result.get("outputs"))
 
     async def forward(self, tool: str, arguments: Json) -> Json:
-        return await self._request(tool, arguments)
+        return await self._request(tool, arguments, verbatim=True)
 
     def hang_up(self, why: str) -> None:
         self._rpc.socket.hang_up(why)
 
-    async def _request(self, tool: str, arguments: Json, deadline: float | None = None) -> Json:
+    async def _request(
+        self, tool: str, arguments: Json, deadline: float | None = None, *, verbatim: bool = False
+    ) -> Json:
         try:
             params = {"name": tool, "arguments": arguments}
-            return await self._rpc.request("tools/call", params, deadline or CALL_DEADLINE)
+            return await self._rpc.request(
+                "tools/call", params, deadline or CALL_DEADLINE, verbatim=verbatim
+            )
         except PageRefused as error:
             raise self._refused(tool, str(error)) from None
 
@@ -113,7 +125,7 @@ class ColabPage:
             if result.get("isError"):
                 raise self._refused(tool, text)
             try:
-                value = jsontext.loads(text)
+                value = await parse_json(text.encode())
             except ValueError:
                 value = None
         return value if isinstance(value, dict) else {}

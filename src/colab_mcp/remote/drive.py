@@ -1,0 +1,19 @@
+"""Where Google Drive is mounted. The user picks the folder, and a folder's name proves nothing."""
+
+import os
+import re
+
+
+def mounts(table: str = "/proc/self/mounts") -> list[str]:
+    """Drive's mount points, from the system's mount table."""
+    try:
+        with open(table, "rb") as lines:
+            rows = [line.split() for line in lines]
+    except OSError:  # Only Linux has the table.
+        return []
+    return [_unescaped(row[1]) for row in rows if row[2:3] == [b"fuse.drive"]]
+
+
+def _unescaped(field: bytes) -> str:
+    """The table writes white space and backslashes in octal."""
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), field))

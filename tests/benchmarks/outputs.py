@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import tracemalloc
 
 from colab_mcp.domain.cells import stream
 from colab_mcp.tools.render.budget import fit_outputs
@@ -29,6 +30,35 @@ GROWING = {
 }
 
 
+def _page(html):
+    return [{"output_type": "display_data", "data": {"text/html": html}}]
+
+
+def _plotly(traces):
+    return _page(f'<script>Plotly.newPlot("id", {traces}, {{}})</script>')
+
+
+ABSURD = {
+    "A chart of 10 million points": lambda: _plotly(f'[{{"y":[{"1," * 10**7}1]}}]'),
+    "A chart nested 100,000 deep": lambda: _plotly("[" * 10**5 + "]" * 10**5),
+    "A table of a million rows": lambda: _page("<table>" + "<tr><td>1<td>2" * 10**6),
+    "Tables nested 100,000 deep": lambda: _page("<table><tr><td>" * 10**5),
+    "A tag with a million attributes": lambda: _page("<a" + " b" * 10**6 + ">"),
+    "A data address of 100 MB": lambda: _page(f'<img src="data:image/png;base64,{"A" * 10**8}">'),
+}
+
+
+def _time_and_memory(records):
+    began = time.thread_time()
+    fit_outputs(clean(records), 10_000, "id")
+    seconds = time.thread_time() - began
+    tracemalloc.start()
+    fit_outputs(clean(records), 10_000, "id")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return f"{seconds * 1000:.0f} ms", f"{peak / 10**6:.0f} MB"
+
+
 async def _measure(records):
     """The time to report what is new, and the longest that the event loop waited meanwhile."""
     shown = clean(records)
@@ -53,3 +83,5 @@ async def main():
         (usual, _), (large, stall) = [await _measure(make(scale)) for scale in (1, 10)]
         rows.append([name, *(f"{seconds * 1000:.1f}" for seconds in (usual, large, stall))])
     table(["Outputs, in ms", "Usual size", "Ten times that", "Longest stall"], rows)
+    rows = [[name, *_time_and_memory(make())] for name, make in ABSURD.items()]
+    table(["Past a limit", "Time", "Peak memory"], rows)

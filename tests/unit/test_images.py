@@ -1,6 +1,8 @@
 import base64
 import io
+import json
 import random
+from urllib.parse import quote
 
 import pytest
 from PIL import Image
@@ -91,3 +93,47 @@ async def test_images_that_do_not_fit_are_counted_and_come_from_read_cell(
 async def test_a_corrupt_or_absurd_image_becomes_a_note(agent, notebook, make, why):
     notebook.script["plot"] = [figure(make())]
     assert f"can't be shown: it is {why}" in printed(await agent.run("plot"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "mime"),
+    [("GIF", "image/png"), ("GIF", "image/gif"), ("WEBP", "image/webp"), ("BMP", "image/bmp")],
+)
+async def test_other_formats_arrive_as_png_whatever_their_label(agent, notebook, kind, mime):
+    notebook.script["plot"] = [figure(encoded(Image.new("RGB", (30, 20), "red"), kind), mime)]
+    _, block = (await agent.checked("run_code", code="plot"))["content"]
+    image = decoded(block)
+    assert (image.format, image.size) == ("PNG", (30, 20))
+    assert image.getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=3)
+
+
+@pytest.mark.parametrize(
+    ("mime", "markup", "text"),
+    [
+        ("text/markdown", "Before ![loss]({})\nafter ![]({} 'title')", "Before {} loss\nafter {}"),
+        (
+            "text/markdown",
+            'a <img width=9 src="{}"/> b\n\n[ref]: {}\nthe end',
+            "a {} b\n\n[ref]: {}\nthe end",
+        ),
+        (
+            "text/html",
+            "<table><tr><td><img src='{}'><td>cat<td><img src={}></table>",
+            "{}\tcat\t{}",
+        ),
+        ("text/html", '<div><img src="{}"> <img src="{}"></div>', ""),
+    ],
+)
+async def test_pictures_inside_a_page_are_blocks_and_keep_their_places(
+    agent, notebook, mime, markup, text
+):
+    images = [encoded(noise(9, seed)) for seed in range(3)]
+    wrapped, quoted = f"{images[1][:76]}\n{images[1][76:]}", quote(images[2], safe="")
+    addresses = (f"data:image/png;base64,{data}" for data in (wrapped, quoted))
+    notebook.script["plot"] = [figure(images[0]), figure(markup.format(*addresses), mime)]
+    first, *blocks = (await agent.checked("run_code", code="plot"))["content"]
+    assert [block["data"] for block in blocks] == images
+    assert printed(json.loads(first["text"])) == (
+        f"[image 1: attached]{text.format('[image 2]', '[image 3]')}"
+        "[image 2: attached][image 3: attached]"
+    )

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 LONGEST_SIDE = 2000
 MOST_PIXELS = 64_000_000
+MOST_BASE64 = 64_000_000
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
+# Pillow calls some cameras' JPEGs MPO.
+_JPEGS = ("JPEG", "MPO")
 
 
 class PillowImages:
@@ -25,21 +29,25 @@ class PillowImages:
 def _fit(data: str, room: int) -> Picture:
     from PIL import Image
 
+    if len(data) > MOST_BASE64:
+        raise BridgeError(f"it is too large, at over {MOST_BASE64 // 10**6} MB of base64")
     try:
         raw = b64decode(data)
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(raw), formats=("PNG", "JPEG"))
+            image = Image.open(io.BytesIO(raw), formats=_FORMATS)
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        is_png = image.format == "PNG"
-        if max(image.size) > LONGEST_SIDE or len(raw) > room // 4 * 3:
+        is_png = image.format not in _JPEGS
+        is_large = max(image.size) > LONGEST_SIDE or len(raw) > room // 4 * 3
+        # Only PNG and JPEG are safe with every client. An animation gives its first frame.
+        if is_large or image.format not in ("PNG", *_JPEGS):
             return _shrink(image, room, is_png)
         # A PNG's checksums show damage for a tenth of the cost of decoding it.
         image.verify() if is_png else image.load()
     except Image.DecompressionBombError:
         raise BridgeError(f"it is too large, at over {MOST_PIXELS // 10**6} megapixels") from None
     except Exception:  # noqa: BLE001 - Pillow raises many kinds for a damaged file
-        raise BridgeError("it is corrupt") from None
+        raise BridgeError("it is corrupt, or not a PNG, JPEG, GIF, WebP or BMP") from None
     # Jupyter may wrap base64 in lines, which MCP doesn't allow.
     is_clean = len(data) == (len(raw) + 2) // 3 * 4
     return Picture(data if is_clean else b64encode_as_string(raw), _mime_type(is_png))

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import TypeVar
 
 from colab_mcp.domain.jsontext import Json, dumps, size
+from colab_mcp.tools.render.folding import Folded
 from colab_mcp.tools.render.outputs import Output
 
 T = TypeVar("T")
@@ -16,13 +19,17 @@ Marker = Callable[[int, int], str]
 _DATA_URI = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{400,}")
 # The least room in which a cut record still says something.
 _SHORTEST_RECORD = 400
+_LONGEST_REPEATED_MESSAGE = 300
 
 
-def marker(cell_id: str, part: str, base: int = 0) -> Marker:
+def marker(cell_id: str, part: str) -> Marker:
     return lambda offset, length: (
-        f"[... {length} characters cut: read_cell cellId={cell_id} part={part} "
-        f"offset={base + offset}]"
+        f"[... {length} characters cut: {_pointer(cell_id, part, offset)}]"
     )
+
+
+def _pointer(cell_id: str, part: str, offset: int) -> str:
+    return f"read_cell cellId={cell_id} part={part} offset={offset}"
 
 
 def head(text: str, room: int) -> str:
@@ -46,7 +53,8 @@ def fits(text: str, room: int) -> bool:
 
 def cut(text: str, room: int, mark: Marker) -> str:
     """`text`, or its head and tail around a marker, cut between lines where that costs little."""
-    marker_size = size(f"\n{mark(len(text), len(text))}\n")
+    # The marker is longest for the whole text, but for the digits that its offset can gain.
+    marker_size = size(f"\n{mark(0, len(text))}\n") + 9
     if fits(text, max(room, marker_size - 2)):
         return text
     room -= marker_size
@@ -76,15 +84,54 @@ def first_line(source: str) -> str:
     return f"{line} [... {more} {'lines' if more > 1 else 'line'} cut]" if rest else line
 
 
+@dataclass
+class _Entry:
+    """An output on its way into a result. It is folded only if it may be shown."""
+
+    output: Output
+    cell_id: str
+    room: int
+
+    @cached_property
+    def _folded(self) -> Folded:
+        offset = self.output.offset
+        return Folded(self.output.text, lambda at: _pointer(self.cell_id, "outputs", offset + at))
+
+    @cached_property
+    def _shown(self) -> Output:
+        text, value = self._folded.text, self.output.value
+        # A long message isn't given twice: the traceback ends with it.
+        if len(value) > _LONGEST_REPEATED_MESSAGE and value.rstrip() in self.output.text:
+            value = value[:_LONGEST_REPEATED_MESSAGE] + "..."
+        return replace(self.output, text=text, value=value)
+
+    @cached_property
+    def size(self) -> int:
+        """Its size in a list; or, sparing the work, anything above `room` if it is above that."""
+        length = len(self._shown.text) + len(self._shown.value)
+        return length if length > self.room else size(self._shown.record()) + 1
+
+    def record(self, share: int) -> Json:
+        output = self._shown
+        if self.size <= share:
+            return output.record()
+        value = head(output.value, share // 6)
+        value = value if value == output.value else value + "..."
+        bare = replace(output, text="", name=head(output.name, 60), value=value)
+        text = cut(output.text, share - size(bare.record()) - 1, self._mark)
+        return replace(bare, text=text).record()
+
+    def _mark(self, offset: int, length: int) -> str:
+        start, end = self._folded.place(offset), self._folded.place(offset + length)
+        return marker(self.cell_id, "outputs")(self.output.offset + start, end - start)
+
+
 def fit_outputs(outputs: Sequence[Output], room: int, cell_id: str) -> list[Json]:
     """Records whose JSON list takes at most `room` bytes: the head, the tail and the exception."""
-    if _total(outputs, room) <= room:
-        return [output.record() for output in outputs]
-
-    def fit(output: Output, share: int) -> Json:
-        return (output if _size(output, room) <= share else _cut(output, share, cell_id)).record()
-
-    return share_out(_thin(outputs, room, cell_id), room - 2, lambda o: _size(o, room), fit)
+    entries = [_Entry(output, cell_id, room) for output in outputs]
+    if all(total <= room - 2 for total in accumulate(entry.size for entry in entries)):
+        return [entry.record(room) for entry in entries]
+    return share_out(_thin(entries, room), room - 2, lambda entry: entry.size, _Entry.record)
 
 
 def share_out(
@@ -98,25 +145,10 @@ def share_out(
     return [fitted[index] for index in range(len(items))]
 
 
-def _size(output: Output, room: int) -> int:
-    """Its size in a list; or, sparing the work, anything above `room` if it is above that."""
-    length = len(output.text) + len(output.value)
-    return length if length > room else size(output.record()) + 1
-
-
-def _total(outputs: Sequence[Output], room: int) -> int:
-    total = 2
-    for output in outputs:
-        total += _size(output, room)
-        if total > room:
-            break
-    return total
-
-
-def _thin(outputs: Sequence[Output], room: int, cell_id: str) -> list[Output]:
+def _thin(entries: Sequence[_Entry], room: int) -> list[_Entry]:
     """Put a marker for middle outputs until each of the rest can have a useful share."""
-    errors = [index for index, output in enumerate(outputs) if output.kind == "error"]
-    last = len(outputs) - 1
+    errors = [index for index, entry in enumerate(entries) if entry.output.kind == "error"]
+    last = len(entries) - 1
     from_both_ends = (last - step // 2 if step % 2 == 0 else step // 2 for step in range(last + 1))
     chosen: set[int] = set()
     left = room - _SHORTEST_RECORD
@@ -124,31 +156,18 @@ def _thin(outputs: Sequence[Output], room: int, cell_id: str) -> list[Output]:
         if index not in chosen:
             # A traceback is what the agent needs most, so others don't crowd it.
             wanted = room // 3 if index in errors[-1:] else _SHORTEST_RECORD
-            left -= min(_size(outputs[index], room), max(wanted, _SHORTEST_RECORD))
+            left -= min(entries[index].size, max(wanted, _SHORTEST_RECORD))
             if chosen and left < 0:
                 break
             chosen.add(index)
-    kept = [outputs[index] for index in sorted(chosen)]
-    dropped = [index for index in range(len(outputs)) if index not in chosen]
+    kept = [entries[index] for index in sorted(chosen)]
+    dropped = [index for index in range(len(entries)) if index not in chosen]
     if dropped:
-        first = outputs[dropped[0]]
-        length = sum(len(outputs[index].text) for index in dropped)
-        note = marker(cell_id, "outputs")(first.offset, length)
-        kept.insert(dropped[0], Output("stream", note, "stdout"))
+        first = entries[dropped[0]]
+        length = sum(len(entries[index].output.text) for index in dropped)
+        note = marker(first.cell_id, "outputs")(first.output.offset, length)
+        kept.insert(dropped[0], replace(first, output=Output("stream", note, "stdout")))
     return kept
-
-
-def _cut(output: Output, room: int, cell_id: str) -> Output:
-    # An exception's whole message is also the end of its traceback, which `read_cell` pages.
-    value = head(output.value, room // 6)
-    bare = replace(
-        output,
-        text="",
-        name=head(output.name, 60),
-        value=value if value == output.value else value + "...",
-    )
-    room -= size(bare.record()) + 1
-    return replace(bare, text=cut(output.text, room, marker(cell_id, "outputs", output.offset)))
 
 
 def squeeze(result: Json, room: int) -> Json:

@@ -1,68 +1,76 @@
 """The one form of a MIME bundle that is of most use to a model."""
 
 import re
-from html.parser import HTMLParser
 
 from colab_mcp.domain.jsontext import Json, dumps, joined
+from colab_mcp.tools.render.charts import charts_in
+from colab_mcp.tools.render.html import html_text
+from colab_mcp.tools.render.pictures import PICTURE_TYPES, Embedded, Pictures
 from colab_mcp.tools.render.terminal import render
+from colab_mcp.tools.render.widgets import WIDGET
 
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+SCRIPT_NOTE = "[a script, which runs only in the tab]"
+_MOST_CHARACTERS = 32_000_000
+_COLAB_NOTICE = "application/vnd.colab-display-data+json"
+# Colab adds this to strings and tables, for the tab's own buttons.
+_COLAB_HINTS = "application/vnd.google.colaboratory.intrinsic+json"
 # What IPython puts beside a rich form: `<IPython.core.display.HTML object>`, `<Figure size ...>`.
 _MERE_REPR = re.compile(r"<[^\n]*>")
-_BLOCKS = {"br", "div", "li", "p", "pre", "table", "tr", *(f"h{n}" for n in range(1, 7))}
+_EMBEDS_PICTURE = re.compile(r"""(?:src=["']?|\]\()data:image/(?!svg)""")
 
 
-def image_in(bundle: Json) -> str | None:
-    """The base64 of the bundle's PNG or JPEG."""
-    return joined(bundle.get("image/png") or bundle.get("image/jpeg")) or None
-
-
-def text_of(bundle: Json) -> str:
+def texts_of(bundle: Json, pictures: Pictures) -> list[str]:
+    """What the bundle says in words. Its pictures are added to `pictures`."""
+    html, markdown = joined(bundle.get("text/html")), joined(bundle.get("text/markdown"))
+    picture = next(filter(None, (joined(bundle.get(kind)) for kind in PICTURE_TYPES)), None)
+    if picture:
+        pictures.add(picture)
+        return []
+    if max(len(html), len(markdown)) > _MOST_CHARACTERS:
+        return [f"[a page of over {_MOST_CHARACTERS // 10**6} MB, shown only in the tab]"]
+    if charts := charts_in(bundle, html):
+        return [render(text) for text in (html_text(html, pictures), *charts)]
     plain = render(joined(bundle.get("text/plain")))
-    if _WIDGET in bundle:
-        return f"[a widget, shown only in the tab; its first state was: {plain}]"
-    richer = [kind for kind in bundle if kind != "text/plain"]
-    if not richer or (plain and not _MERE_REPR.fullmatch(plain)):
-        return plain
+    if WIDGET in bundle:
+        return [f"[a widget, shown only in the tab; its first state was: {plain}]"]
+    if warning := _pip_warning(bundle.get(_COLAB_NOTICE)):
+        return [render(warning)]
+    richer = [kind for kind in bundle if kind not in ("text/plain", _COLAB_HINTS)]
+    is_telling = plain and not _MERE_REPR.fullmatch(plain)
+    if not richer or (is_telling and not _EMBEDS_PICTURE.search(markdown or html)):
+        return [plain]
     text = (
-        joined(bundle.get("text/markdown") or bundle.get("text/latex"))
-        or _html_text(joined(bundle.get("text/html")))
-        or (dumps(bundle["application/json"]) if "application/json" in bundle else "")
+        Embedded(markdown, pictures).as_markdown()
+        or joined(bundle.get("text/latex"))
+        or html_text(html, pictures)
+        or _json_text(bundle)
     )
-    return render(text) or f"[{', '.join(richer)}: shown only in the tab] {plain}".rstrip()
+    return [render(text) or (plain if is_telling else _note(richer, html, plain))]
 
 
-def _html_text(html: str) -> str:
-    reader = _HtmlText()
-    # Before Python 3.13.4, HTMLParser raises on a marked section that it doesn't know.
-    reader.feed(html.replace("<![", "&lt;!["))
-    reader.close()
-    lines = (re.sub(r" *\t *", "\t", line).strip(" ") for line in "".join(reader.text).split("\n"))
-    return "\n".join(line.rstrip("\t") for line in lines if line.strip())
+def _pip_warning(notice: object) -> str:
+    match notice:
+        case {"pip_warning": {"packages": list(packages)}}:
+            names = ", ".join(name for name in packages if isinstance(name, str))
+            return (
+                f"[pip replaced packages that this kernel had already imported: {names}. "
+                "The old versions stay in use until restart_kernel, which clears all variables.]"
+            )
+    return ""
 
 
-class _HtmlText(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.text: list[str] = []
-        self._inside = dict.fromkeys(("script", "style", "pre"), False)
+def _json_text(bundle: Json) -> str:
+    try:
+        return dumps(bundle["application/json"]) if "application/json" in bundle else ""
+    except RecursionError:
+        return ""
 
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        if tag in self._inside:
-            self._inside[tag] = True
-        if tag in _BLOCKS:
-            self.text.append("\n")
-        elif tag in ("img", "svg", "video", "audio", "iframe"):
-            self.text.append(f"[{tag}: shown only in the tab]")
 
-    def handle_endtag(self, tag: str) -> None:
-        if tag in self._inside:
-            self._inside[tag] = False
-        if tag in _BLOCKS:
-            self.text.append("\n")
-        elif tag in ("td", "th"):
-            self.text.append("\t")
-
-    def handle_data(self, data: str) -> None:
-        if not (self._inside["script"] or self._inside["style"]):
-            self.text.append(data if self._inside["pre"] else re.sub(r"\s+", " ", data))
+def _note(kinds: list[str], html: str, plain: str) -> str:
+    """For a bundle that has no words. The name of one of IPython's wrappers adds nothing."""
+    name = "" if plain.startswith("<IPython.") else plain
+    if not name and (kinds == ["application/javascript"] or "<script" in html):
+        return SCRIPT_NOTE
+    if name.startswith("<Figure size"):
+        return f"[{', '.join(kinds)}: shown only in the tab; as PNG it would be attached] {name}"
+    return f"[{', '.join(kinds)}: shown only in the tab] {name}".rstrip()

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from colab_mcp.domain.jsontext import Json, joined
-from colab_mcp.tools.render.bundles import image_in, text_of
+from colab_mcp.tools.render.bundles import SCRIPT_NOTE, texts_of
 from colab_mcp.tools.render.overlap import WINDOW_LINES, resume
+from colab_mcp.tools.render.pictures import Pictures, label
 from colab_mcp.tools.render.terminal import redraws, render
+from colab_mcp.tools.render.tracebacks import read_error
+from colab_mcp.tools.render.widgets import bar_name, bars_note
 
 _STREAMS = ("stdout", "stderr")
 _GAP = f"[lines may be missing here: the tab keeps only a stream's last {WINDOW_LINES} lines]\n"
@@ -19,6 +22,7 @@ class Output:
     kind: str
     """The nbformat `output_type`."""
     text: str
+    """All of it. Folds and cuts are made only when it is fitted into a result."""
     name: str = ""
     """A stream's name, or an exception's."""
     value: str = ""
@@ -41,11 +45,10 @@ class Output:
 def clean(records: Sequence[Json]) -> list[Output]:
     outputs: list[Output] = []
     offset = number = 0
-    for output in _merge_streams([_read(record) for record in records]):
-        text = f"[image {number + 1}]" if output.image else output.text
-        if text:
-            outputs.append(replace(output, text=text, offset=offset, number=number))
-            offset += len(text) + (not text.endswith("\n"))
+    for output in _merge_streams(_read_all(records)):
+        if output.text:
+            outputs.append(replace(output, offset=offset, number=number))
+            offset += len(output.text) + (not output.text.endswith("\n"))
             number += output.image is not None
     return outputs
 
@@ -84,26 +87,50 @@ def _unseen_of_stream(pieces: list[Output], shown: list[Output]) -> Iterator[Out
         skip = max(skip - len(piece.text), 0)
 
 
-def _read(record: Json) -> Output:
+def _read_all(records: Sequence[Json]) -> list[Output]:
+    """All of a cell's widget bars become one line, where the first of them stood."""
+    outputs: list[Output] = []
+    pictures, bars, bars_place = Pictures(), list[str](), 0
+    follows_bar = False
+    for record in records:
+        if (name := bar_name(record)) is not None:
+            bars_place = bars_place if bars else len(outputs)
+            bars.append(name)
+        else:
+            for output in _read(record, pictures):
+                # tqdm may print an empty line as it closes a widget.
+                is_spacer = follows_bar and output.kind == "stream" and output.text.isspace()
+                if not is_spacer and not (output.text == SCRIPT_NOTE and [output] == outputs[-1:]):
+                    outputs.append(output)
+        follows_bar = name is not None
+    if bars:
+        outputs.insert(bars_place, Output("display_data", bars_note(bars)))
+    return outputs
+
+
+def _read(record: Json, pictures: Pictures) -> list[Output]:
     kind = record.get("output_type")
     if kind == "stream":
         name = "stderr" if record.get("name") == "stderr" else "stdout"
-        return Output("stream", joined(record.get("text")), name)
+        return [Output("stream", joined(record.get("text")), name)]
     if kind == "error":
-        name, value = render(joined(record.get("ename"))), render(joined(record.get("evalue")))
-        frames = record.get("traceback")
-        text = render("\n".join(map(str, frames)) if isinstance(frames, list) else joined(frames))
-        # IPython opens a traceback with a rule of dashes.
-        text = text.lstrip("-\n")
-        if not text or name not in text:
-            text = f"{text}\n{name}: {value}".lstrip("\n")
-        return Output("error", text, name, value)
+        return [Output("error", *read_error(record))]
     kind = "execute_result" if kind == "execute_result" else "display_data"
     bundle = record.get("data")
     if not isinstance(bundle, dict):
-        return Output(kind, "[an output of unknown form, shown only in the tab]")
-    image = image_in(bundle)
-    return Output(kind, "" if image else text_of(bundle), image=image)
+        return [Output(kind, "[an output of unknown form, shown only in the tab]")]
+    first = len(pictures.found)
+    texts = texts_of(bundle, pictures)
+    images = [
+        Output(kind, label(index), image=data)
+        for index, data in enumerate(pictures.found[first:], first)
+    ]
+    # A page that has nothing but pictures needs no text to say where they stand.
+    labels = "".join("".join(image.text for image in images).split())
+    return [
+        *(Output(kind, text) for text in texts if not images or "".join(text.split()) != labels),
+        *images,
+    ]
 
 
 def _merge_streams(outputs: list[Output]) -> Iterator[Output]:

@@ -31,7 +31,7 @@ lint:
     uv run mypy
     uv run lint-imports
 
-# The tables of docs/performance.md: task, calls, transfers, growth, or by default all.
+# The tables in docs/: task, calls, transfers, growth, outputs, or by default all.
 bench *tables:
     uv run -m tests.benchmarks {{ tables }}
 

@@ -1,8 +1,8 @@
-"""`just bench [task] [calls] [transfers] [growth]`: prints the tables of docs/performance.md."""
+"""`just bench [task] [calls] [transfers] [growth] [outputs]`: prints the tables in docs/."""
 
 import asyncio
 import importlib
 import sys
 
-for name in sys.argv[1:] or ("task", "calls", "transfers", "growth"):
+for name in sys.argv[1:] or ("task", "calls", "transfers", "growth", "outputs"):
     asyncio.run(importlib.import_module(f"tests.benchmarks.{name}").main())

@@ -26,6 +26,9 @@ GROWING = {
     "The same, in colour": lambda scale: [stream(_log(scale).replace("\n", "\x1b[0m\r\n"))],
     "The same, with one progress bar": lambda scale: [stream("\r0%\r9%\n" + _log(scale))],
     "3 MB of progress bars": lambda scale: [stream(_bars(scale))],
+    "The same, a record for each state": lambda scale: [
+        stream("\r" + state) for state in _bars(scale).split("\r")
+    ],
     "20 plots": lambda scale: [plot(40_000)[0] for _ in range(20 * scale)],
 }
 

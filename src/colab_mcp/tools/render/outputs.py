@@ -88,31 +88,44 @@ def _unseen_of_stream(pieces: list[Output], shown: list[Output]) -> Iterator[Out
 
 
 def _read_all(records: Sequence[Json]) -> list[Output]:
-    """All of a cell's widget bars become one line, where the first of them stood."""
+    """A cell's widget bars become one line, where the first stood. So does a run of scripts."""
     outputs: list[Output] = []
     pictures, bars, bars_place = Pictures(), list[str](), 0
     follows_bar = False
-    for record in records:
-        if (name := bar_name(record)) is not None:
-            bars_place = bars_place if bars else len(outputs)
-            bars.append(name)
-        else:
-            for output in _read(record, pictures):
-                # tqdm may print an empty line as it closes a widget.
-                is_spacer = follows_bar and output.kind == "stream" and output.text.isspace()
-                if not is_spacer and not (output.text == SCRIPT_NOTE and [output] == outputs[-1:]):
-                    outputs.append(output)
-        follows_bar = name is not None
+    for stream_name, group in groupby(records, _stream_name):
+        if stream_name:
+            text = "".join([joined(record.get("text")) for record in group])
+            # tqdm may print an empty line as it closes a widget.
+            outputs.append(
+                Output("stream", text.lstrip("\n") if follows_bar else text, stream_name)
+            )
+            follows_bar = False
+            continue
+        for record in group:
+            name = bar_name(record)
+            follows_bar = name is not None
+            if name is not None:
+                bars_place = bars_place if bars else len(outputs)
+                bars.append(name)
+            elif (read := _read(record, pictures)) != outputs[-1:] or not _is_script(read):
+                outputs += read
     if bars:
         outputs.insert(bars_place, Output("display_data", bars_note(bars)))
     return outputs
 
 
+def _stream_name(record: Json) -> str:
+    if record.get("output_type") != "stream":
+        return ""
+    return "stderr" if record.get("name") == "stderr" else "stdout"
+
+
+def _is_script(outputs: list[Output]) -> bool:
+    return [output.text for output in outputs] == [SCRIPT_NOTE]
+
+
 def _read(record: Json, pictures: Pictures) -> list[Output]:
     kind = record.get("output_type")
-    if kind == "stream":
-        name = "stderr" if record.get("name") == "stderr" else "stdout"
-        return [Output("stream", joined(record.get("text")), name)]
     if kind == "error":
         return [Output("error", *read_error(record))]
     kind = "execute_result" if kind == "execute_result" else "display_data"

@@ -98,7 +98,7 @@ def _line(fields, data=b"data"):
     return f"<n0:{packed}:{base64.b64encode(data).decode()}:n0>\n"
 
 
-GOOD = _line({"machine": "m", "kernel": "k", "ticket": "t", "value": [1]})
+GOOD = _line({"machine": "m", "kernel": "k", "count": 1, "modules": [], "value": [1]})
 
 
 def test_a_reply_is_found_among_other_output_but_only_by_its_nonce():

@@ -18,7 +18,7 @@ def test_remote_modules_import_only_the_standard_library():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         names = [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
         names += [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
-        assert {name.split(".")[0] for name in names} <= sys.stdlib_module_names
+        assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "colab_mcp"}
 
 
 @settings(max_examples=40)

@@ -7,7 +7,7 @@ import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pybase64 import b64decode, b64encode_as_string
 
@@ -23,26 +23,38 @@ class Reply:
     machine: str | None
     """None when the machine couldn't store an id, as on a full disk."""
     kernel: str
-    ticket: str
+    count: int
+    """The execution count that the cell got."""
+    modules: Sequence[str]
+    """The bridge's modules that this kernel has been sent."""
+    ticket: str | None = None
     stale: bool = False
-    """The request's ticket was no good, and nothing was done."""
+    """The request's ticket was no good or a module was missing, so nothing was done."""
+    continuity: Literal["same", "restarted", "replaced", "unknown"] = "same"
+    """How this kernel relates to the one that ran the request's `witness`."""
+    remade: str | None = None
+    """The working folder, if it had been deleted and was made again."""
     error: str | None = None
     value: Any = None
     data: bytes = b""
 
 
-def _packed(text: str) -> str:
+def packed(text: str) -> str:
     return b64encode_as_string(zlib.compress(text.encode()))
 
 
-def cell_source(core: str, request: Json, data: bytes) -> str:
-    """One expression, so it binds no name; everything variable is base64, so it stays data."""
-    program = f'__import__("zlib").decompress(__import__("base64").b64decode("{_packed(core)}"))'
+def cell_source(core: str, request: Json, sources: dict[str, str], data: bytes) -> str:
+    """The cell for a request. `core` and `sources` are packed already.
+
+    It is one expression, so it binds no name, and it uses none that a user's variable is likely
+    to have. Everything that varies is base64, so it stays data.
+    """
+    program = f'__import__("zlib").decompress(__import__("base64").b64decode("{core}"))'
     names = (
-        f'{{"__name__": "colab_mcp_cell", "REQUEST": "{_packed(json.dumps(request))}", '
-        f'"DATA": "{b64encode_as_string(data)}"}}'
+        f'{{"__name__": "colab_mcp_cell", "REQUEST": "{packed(json.dumps(request))}", '
+        f'"SOURCES": {json.dumps(sources)}, "DATA": "{b64encode_as_string(data)}"}}'
     )
-    return f"{TEMPORARY_MARK}\nexec({program}, {names})"
+    return f'{TEMPORARY_MARK}\n__import__("builtins").exec({program}, {names})'
 
 
 def read_reply(records: Sequence[Json], nonce: str) -> Reply:

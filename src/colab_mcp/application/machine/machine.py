@@ -3,13 +3,12 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import anyio
 
 from colab_mcp.application.connection import Connection
+from colab_mcp.application.machine.remote_code import needed_by, packed_source, version
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.domain.cells import TEMPORARY_MARK
@@ -127,9 +126,11 @@ class Operation:
 
     async def _step(self, request: Json, data: bytes = b"") -> Reply:
         nonce = secrets.token_hex(6)
-        request |= {"nonce": nonce, "folder": FOLDER, "mark": TEMPORARY_MARK}
+        needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
+        request |= {"nonce": nonce, "mark": TEMPORARY_MARK, "version": version(), "needs": [*needs]}
+        sources = {name: packed_source(name) for name in needs}
         self.may_have_run = False
-        cell_id = await self._write(cell_source(_source("core"), request, data))
+        cell_id = await self._write(cell_source(packed_source("core"), request, sources, data))
         self._machine.released, self.may_have_run = False, True
         with anyio.move_on_after(self._patience) as waited:
             records = await self._notebook.page.run(cell_id)
@@ -174,12 +175,4 @@ async def _discard(notebook: Notebook, cell_id: str) -> None:
 
 
 def _request(function: str, arguments: Json) -> Json:
-    module, _, name = function.partition(".")
-    # After these two, the next cell is likely to carry a part of a file.
-    bulky = function in ("files.compare", "files.unpack")
-    return {"module": _source(module), "function": name, "arguments": arguments, "bulky": bulky}
-
-
-@cache
-def _source(module: str) -> str:
-    return files("colab_mcp.remote").joinpath(f"{module}.py").read_text(encoding="utf-8")
+    return {"function": function, "arguments": arguments}

@@ -1,0 +1,120 @@
+"""The kernel's own record of how cells ended, for what their outputs don't show."""
+
+import collections
+import contextlib
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from colab_mcp.remote.history import digest, has_earlier_session, hook, started_at
+from colab_mcp.remote.time_limit import TimeLimit
+
+Json = dict[str, Any]
+_KEPT_CELLS = 1000
+
+
+class _Earlier(int):
+    """An exit code from before the running cell. Any shell command replaces it with a plain one."""
+
+
+class _Journal:
+    def __init__(self, shell: Any) -> None:
+        self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
+        self.limit = TimeLimit(shell.user_ns, digest)
+        self._shell = shell
+        self._running: Any = None
+        self._count = 0
+        # Python writes each signal's number here, so Stop shows even if a `!` command swallows it.
+        self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def before_cell(self, info: Any) -> None:
+        if not info.store_history:  # A magic such as %%capture runs its body as an inner cell.
+            return
+        self._running, self._count = info, self._shell.execution_count
+        names = self._shell.user_ns
+        if type(names.get("_exit_code")) is int:
+            names["_exit_code"] = _Earlier(names["_exit_code"])
+        self._swap_wakeup(-1, self._wakeup)
+        self.limit.start(info.raw_cell)
+
+    def after_cell(self, result: Any) -> None:
+        if self._running is None or (result and result.info not in (self._running, None)):
+            return
+        self._running = None
+        timed_out = self.limit.finish()
+        self._swap_wakeup(self._wakeup, -1)
+        signals = b""
+        with contextlib.suppress(BlockingIOError):
+            signals = os.read(self._signals, 2**16)
+        code = self._shell.user_ns.get("_exit_code")
+        if isinstance(code, _Earlier):
+            self._shell.user_ns["_exit_code"] = int(code)
+        error = result and (result.error_before_exec or result.error_in_exec)
+        self.entries.append(
+            {
+                "count": self._count,
+                "error": type(error).__name__ if error else "",
+                "exit_code": code if type(code) is int else 0,
+                "interrupted": signal.SIGINT in signals,
+                "timed_out": timed_out,
+            }
+        )
+
+    def _swap_wakeup(self, expected: int, new: int) -> None:
+        """Leave the descriptor alone if the user's code has set its own."""
+        if (old := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (expected, new):
+            signal.set_wakeup_fd(old)
+
+
+def install(shell: Any, memory: Json) -> None:
+    journal = memory["journal"] = _Journal(shell)
+    hook(shell, memory, "pre_run_cell", journal.before_cell)
+    hook(shell, memory, "post_run_cell", journal.after_cell)
+
+
+def arm(memory: Json, cell: str, seconds: float | None) -> None:
+    """Put a time limit on the next run of the cell with that digest, or take the limit away."""
+    memory["journal"].limit.arm(cell, seconds)
+
+
+def account(shell: Any, memory: Json, cell: str, count: int | None) -> Json:
+    """What is known of the latest run of the cell with that digest, or of its run as `count`."""
+    sources = shell.history_manager.input_hist_raw
+    result: Json = {
+        "is_fresh": not any(sources),
+        "follows_another": has_earlier_session(shell),
+    }
+    places = range(len(sources) - 1, 0, -1)
+    numbers = [count] if count in places else places
+    found = next((n for n in numbers if sources[n] and digest(sources[n]) == cell), None)
+    if found is None:
+        return result
+    started = started_at(shell, found)
+    entry = next((e for e in memory["journal"].entries if e["count"] == found), None)
+    entry = entry or {"count": found, "error": _error(found), "exit_code": _exit_code(shell, found)}
+    return result | entry | {"age": started and time.time() - started}
+
+
+def _error(count: int) -> str | None:
+    """The exception of a cell that ran before the journal began; None if there is no telling."""
+    traceback = getattr(sys, "last_traceback", None)
+    if traceback is None:
+        return ""
+    # The outermost frame is IPython's `run_code`, which holds the cell's result.
+    failed = getattr(traceback.tb_frame.f_locals.get("result"), "execution_count", None)
+    if failed is None or failed > count:
+        return None
+    return type(sys.last_value).__name__ if failed == count else ""
+
+
+def _exit_code(shell: Any, count: int) -> int | None:
+    """The same for its last shell command, since `_exit_code` outlasts the cell that set it."""
+    sources = shell.history_manager.input_hist_parsed
+    code = shell.user_ns.get("_exit_code", 0)
+    if not isinstance(code, int) or any("get_ipython()" in s for s in sources[count + 1 :]):
+        return None
+    surely_ran_one = "\nget_ipython().system(" in f"\n{sources[count]}"
+    is_the_first = not any("get_ipython()" in source for source in sources[:count])
+    return int(code) if code == 0 or surely_ran_one or is_the_first else None

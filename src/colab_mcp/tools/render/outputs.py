@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.tools.render.bundles import SCRIPT_NOTE, texts_of
@@ -94,7 +94,7 @@ def _read_all(records: Sequence[Json]) -> list[Output]:
     follows_bar = False
     for stream_name, group in groupby(records, _stream_name):
         if stream_name:
-            text = "".join([joined(record.get("text")) for record in group])
+            text = _stream_text(group)
             # tqdm may print an empty line as it closes a widget.
             outputs.append(
                 Output("stream", text.lstrip("\n") if follows_bar else text, stream_name)
@@ -118,6 +118,14 @@ def _stream_name(record: Json) -> str:
     if record.get("output_type") != "stream":
         return ""
     return "stderr" if record.get("name") == "stderr" else "stdout"
+
+
+def _stream_text(records: Iterator[Json]) -> str:
+    """Joined in blocks, since one join of a million pieces would stall every other thread."""
+    blocks = []
+    while pieces := [joined(record.get("text")) for record in islice(records, 4096)]:
+        blocks.append("".join(pieces))
+    return "".join(blocks)
 
 
 def _is_script(outputs: list[Output]) -> bool:

@@ -29,6 +29,12 @@ def _no_real_browser(monkeypatch):
     monkeypatch.setenv("BROWSER", "false")
 
 
+@pytest.fixture(autouse=True)
+def state_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
 @pytest.fixture
 def workspace(tmp_path):
     (tmp_path / "workspace").mkdir(exist_ok=True)

@@ -31,6 +31,18 @@ def printed(result):
     )
 
 
+def write(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+
+
+def contents(root):
+    """The files below `root`, as `write` takes them, without Python's compiled copies."""
+    files = [path for path in root.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+
+
 class Agent:
     """Calls tools, and holds every result to the contract for all tools."""
 
@@ -130,6 +142,7 @@ class Process(Agent):
         defaults = {
             "BROWSER": f"sh -c {shlex.quote(record)}",
             "COLAB_MCP_LOG": str(folder / "logs"),
+            "XDG_STATE_HOME": str(folder / "state"),
         }
         with (folder / "stderr").open("ab") as stderr:
             process = await asyncio.create_subprocess_exec(

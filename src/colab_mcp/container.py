@@ -9,6 +9,7 @@ from colab_mcp.adapters.context_state import ColabProxyMiddleware
 from colab_mcp.adapters.local.browser import SystemBrowser
 from colab_mcp.adapters.local.images import PillowImages
 from colab_mcp.adapters.local.ipynb import IpynbFiles
+from colab_mcp.adapters.local.ledger import SqliteLedger
 from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
@@ -54,6 +55,7 @@ class Container(containers.DeclarativeContainer):
     browser = Singleton(SystemBrowser, setting.browser)
     state = Singleton(ColabProxyMiddleware)
     workspace = Singleton(LocalWorkspace, setting.workspace)
+    ledger = Singleton(SqliteLedger)
     notebook_files = Singleton(IpynbFiles)
     images = Singleton(PillowImages)
 
@@ -76,7 +78,7 @@ class Container(containers.DeclarativeContainer):
     # Nobody has published the largest cell source that works; 4 MiB of output is known to.
     up = Singleton(ChunkSize, largest=2**20)
     down = Singleton(ChunkSize, largest=4 * 2**20)
-    transfers = Singleton(Transfers, runs, machine, workspace, up, down)
+    transfers = Singleton(Transfers, runs, machine, workspace, ledger, up, down)
     jobs = Singleton(Jobs, connection, runs, machine, down)
     runtime = Singleton(Runtime, machine)
     copies = Singleton(NotebookCopies, connection, runs, workspace, notebook_files)

@@ -1,9 +1,14 @@
-"""Transfers on the real kernel, against a cell per 256 KiB of base64, file by file."""
+"""Transfers on the real kernel, against a cell per 256 KiB of base64, file by file.
+
+Each upload is the first one of a new process, to a new kernel.
+"""
 
 import base64
+import contextlib
 import itertools
 import os
 import random
+import statistics
 import tempfile
 import zlib
 from functools import partial
@@ -11,6 +16,7 @@ from functools import partial
 import psutil
 
 from tests.benchmarks.rig import paired, seconds, sound, table
+from tests.harness import write
 from tests.standin import Notebook, RealKernel
 
 MIB = 2**20
@@ -38,8 +44,8 @@ async def _plain_upload(stock, files):
     for name, content in files.items():
         encoded = base64.b64encode(content).decode()
         for start in range(0, len(encoded), 256 * 1024):
-            write = f"f.write(base64.b64decode('{encoded[start : start + 256 * 1024]}'))"
-            await _cell(stock, f"import base64\nwith open({name!r}, 'ab') as f: {write}")
+            append = f"f.write(base64.b64decode('{encoded[start : start + 256 * 1024]}'))"
+            await _cell(stock, f"import base64\nwith open({name!r}, 'ab') as f: {append}")
 
 
 async def _bare_download(notebook, path, size):
@@ -51,7 +57,18 @@ async def _bare_download(notebook, path, size):
         )
 
 
-async def _uploads(ours, stock):
+@contextlib.asynccontextmanager
+async def _fresh(kind):
+    """A new process, and a new machine whose kernel is up but has run nothing of ours."""
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = Notebook(RealKernel(folder))
+        await notebook.kernel.execute("pass", lambda *_: None)
+        async with paired(kind, notebook) as agent:
+            yield agent, notebook
+        await notebook.kernel.close()
+
+
+async def _uploads():
     text = csv(16 * MIB)
     cases = {
         f"16 MiB CSV (compresses {len(text) / len(zlib.compress(text)):.1f}:1)": {"a.csv": text},
@@ -59,11 +76,14 @@ async def _uploads(ours, stock):
         "16 MiB of random bytes": {"a.bin": random.Random(0).randbytes(16 * MIB)},
     }
     for what, files in cases.items():
-        (local := ours.folder / "workspace" / next(_names)).mkdir()
-        for name, content in files.items():
-            (local / name).write_bytes(content)
-        fast = await seconds(partial(_move, ours, "upload_files", localPath=local.name), TIMES)
-        plain = await seconds(partial(_plain_upload, stock, files), TIMES)
+        times = []
+        for _ in range(TIMES):
+            async with _fresh("ours") as (ours, _):
+                write(ours.folder / "workspace/up", files)
+                fast = await seconds(partial(_move, ours, "upload_files", localPath="up"))
+            async with _fresh("stock --no-compression") as (stock, _):
+                times.append((fast, await seconds(partial(_plain_upload, stock, files))))
+        fast, plain = map(statistics.median, zip(*times, strict=True))
         yield [f"Up: {what}", f"{fast:.2f} s", f"{plain:.2f} s", f"**{plain / fast:.1f}x** faster"]
 
 
@@ -88,14 +108,7 @@ async def _move(ours, tool, **source):
 
 
 async def main():
-    with tempfile.TemporaryDirectory() as folder:
-        notebook = Notebook(RealKernel(folder))
-        async with (
-            paired("ours", notebook) as ours,
-            paired("stock --no-compression", notebook) as stock,
-        ):
-            await sound(ours, "get_runtime_info")
-            rows = [row async for row in _uploads(ours, stock)]
-            rows += [row async for row in _downloads(ours, notebook)]
-        await notebook.kernel.close()
+    rows = [row async for row in _uploads()]
+    async with _fresh("ours") as (ours, notebook):
+        rows += [row async for row in _downloads(ours, notebook)]
     table(["Transfer", "Ours", "Plain method", "Ratio"], rows)

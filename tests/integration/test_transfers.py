@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from colab_mcp.application.machine.transfer import MOST_DOWN
-from tests.harness import printed, until
+from colab_mcp.application.machine.transfer_plan import MOST_DOWN
+from tests.harness import printed, until, write
 from tests.standin.notebook import DropSocket
 
 BLOB = random.Random(1).randbytes(3_000_000)
@@ -26,12 +26,6 @@ def tree(root):
         and (path.read_bytes(), os.access(path, os.X_OK))
         for path in root.rglob("*")
     }
-
-
-def write(root, contents):
-    for name, content in contents.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
 
 
 def on_run(colab, number, action):
@@ -255,7 +249,9 @@ async def test_a_log_that_is_still_growing_comes_down(agent, workspace):
     assert (workspace / "log").read_text().startswith("1\n2\n")
 
 
-async def test_a_folder_that_changes_between_pages_of_its_listing_is_refused(agent, colab):
+async def test_a_folder_that_changes_between_pages_of_its_listing_loses_no_other_file(
+    agent, colab, workspace
+):
     await agent.run("pass")
     write(colab.kernel.content / "p", {f"{n:04}": b"" for n in range(3000)})
 
@@ -263,4 +259,6 @@ async def test_a_folder_that_changes_between_pages_of_its_listing_is_refused(age
         (colab.kernel.content / "p/0000").unlink()
 
     on_run(colab, 2, remove)
-    assert "added or removed" in await agent.refused("download_files", remotePath="p")
+    result = await agent.call("download_files", remotePath="p")
+    assert (result["files"], result["changing"]) == (2999, ["0000"])
+    assert tree(workspace / "p") == tree(colab.kernel.content / "p")

@@ -1,4 +1,5 @@
 import ast
+import hashlib
 import os
 import random
 import sys
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colab_mcp.remote import files
+from colab_mcp.remote import files, receiving, sending, uploads
 from colab_mcp.remote.files import Piece
 
 
@@ -27,19 +28,20 @@ def test_remote_modules_import_only_the_standard_library():
     st.integers(1000, 40_000),
     st.booleans(),
 )
-def test_parts_of_any_size_even_sent_twice_rebuild_the_files(sizes, room, compressible):
+def test_chunks_of_any_size_even_sent_twice_rebuild_the_files(sizes, room, compressible):
     with tempfile.TemporaryDirectory() as folder:
         source, target, staging = (os.path.join(folder, name) for name in ("s", "t", "p"))
         os.mkdir(source)
         contents = [b"ab" * n if compressible else random.Random(n).randbytes(n) for n in sizes]
         for number, content in enumerate(contents):
             Path(source, str(number)).write_bytes(content)
-        pending = files.survey(source, 10**9)["pieces"]
+        pending = sending.survey(source, 10**9, {})["pieces"]
         while pending:
-            lengths, data = files.pack(source, pending, room)
+            packed, data = sending.pack(source, pending, room)
+            lengths = packed["lengths"]
             assert len(data) < room + 200
             for _ in range(2):
-                files.unpack(target, pending[: len(lengths)], lengths, staging, data)
+                receiving.unpack(target, pending[: len(lengths)], lengths, Path(staging), data)
             last = pending[len(lengths) - 1]
             last = last._replace(offset=last.offset + lengths[-1])
             pending = [last] * (last.offset < last.size) + pending[len(lengths) :]
@@ -47,52 +49,83 @@ def test_parts_of_any_size_even_sent_twice_rebuild_the_files(sizes, room, compre
         assert sorted(os.listdir(folder)) == ["s", "t"]
 
 
+def sha(content):
+    return hashlib.sha256(content).hexdigest()
+
+
 @pytest.fixture
 def send(tmp_path):
+    """Sends the file `source` as it was listed, and returns the outcome."""
     (tmp_path / "source").write_text("content")
-    (piece,) = files.survey(str(tmp_path / "source"), 100)["pieces"]
+    (piece,) = sending.survey(str(tmp_path / "source"), 100, {})["pieces"]
 
     def send(staging=tmp_path / "staging", **changes):
-        pieces = [Piece._make(piece)._replace(**changes)]
-        lengths, data = files.pack(str(tmp_path / "source"), pieces, 1000)
-        files.unpack(str(tmp_path / "target"), pieces, lengths, str(staging), data)
+        pieces = [piece._replace(**changes)]
+        packed, data = sending.pack(str(tmp_path / "source"), pieces, 1000)
+        stored = receiving.unpack(
+            str(tmp_path / "target"), pieces, packed["lengths"], staging, data
+        )
+        return stored["outcomes"][0]
 
     return send
 
 
 def test_a_file_that_changed_on_the_way_does_not_appear(tmp_path, send):
     (tmp_path / "source").write_text("CONTENT")
-    with pytest.raises(OSError, match="checksum"):
-        send()
-    assert os.listdir(tmp_path) == ["source"]
+    assert (send(), os.listdir(tmp_path)) == ("changing", ["source"])
 
 
-def test_a_file_that_appeared_meanwhile_is_not_overwritten(tmp_path, send):
+@pytest.mark.parametrize("compared", [None, sha(b"earlier")])
+def test_a_file_that_appeared_or_changed_meanwhile_is_not_overwritten(tmp_path, send, compared):
     (tmp_path / "target").write_text("theirs")
-    with pytest.raises(OSError, match="appeared"):
-        send()
-    assert (tmp_path / "target").read_text() == "theirs"
+    assert (send(replaces=compared), (tmp_path / "target").read_text()) == ("kept", "theirs")
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="no second file system")
 def test_a_file_crosses_file_systems_and_leaves_nothing_beside_it(tmp_path, send):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
-        send(Path(elsewhere, "staging"))
+        send(Path(elsewhere, "staging"), private=True)
         assert os.listdir(elsewhere) == []
     assert (tmp_path / "target").read_text() == "content"
+    assert (tmp_path / "target").stat().st_mode & 0o777 == 0o600
     assert sorted(os.listdir(tmp_path)) == ["source", "target"]
 
 
 def test_a_replaced_private_file_stays_private(tmp_path, send):
     (tmp_path / "target").touch(mode=0o600)
-    send(replaces=True)
+    assert send(replaces=sha(b"")) == "stored"
     assert (tmp_path / "target").stat().st_mode & 0o777 == 0o600
 
 
-def test_nothing_goes_to_a_drive_that_is_not_mounted(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "DRIVE", tmp_path / "drive")
-    arguments = str(tmp_path / "drive/MyDrive/a"), [Piece("", 1)], str(tmp_path / "staging")
+def test_only_partial_files_that_nobody_continued_for_weeks_are_removed(tmp_path):
+    staging, target = tmp_path / "staging", tmp_path / "target"
+    staging.mkdir()
+    # The name that 0.1.0 gave to a partial file.
+    wanted = f"{sha(bytes(target))[:24]}.{sha(b'content')[:24]}"
+    for name in ("abandoned.1", wanted, "recent.1"):
+        (staging / name).write_text("con")
+        if name != "recent.1":
+            os.utime(staging / name, (0, 0))
+    comparison = receiving.compare(str(target), [Piece("", 7, sha(b"content"))], staging, False)
+    assert comparison["states"] == [("absent", 3, None)]
+    assert set(os.listdir(staging)) == {wanted, "recent.1", ".gitignore"}
+
+
+@pytest.mark.parametrize("path", ["drive/MyDrive/a", "elsewhere/My Drive", "g/Shareddrives/t"])
+def test_nothing_goes_to_a_drive_that_is_not_mounted(tmp_path, monkeypatch, path):
+    (tmp_path / path).mkdir(parents=True)
+    arguments = str(tmp_path / path / "file"), [Piece("", 1)], tmp_path
     with pytest.raises(OSError, match="isn't mounted"):
-        files.compare(*arguments)
-    (tmp_path / "drive/MyDrive").mkdir(parents=True)
-    assert files.compare(*arguments)["states"] == [("absent", 0)]
+        uploads.look(*arguments)
+    monkeypatch.setattr(uploads, "mounts", lambda: [str(tmp_path / path.split("/")[0])])
+    assert uploads.look(*arguments)["states"] == [("absent", 0, None)]
+
+
+def test_a_quick_listing_sees_an_edit_that_keeps_the_size_and_the_time(tmp_path):
+    def listed():
+        return sending.survey(str(tmp_path), 100, {}, quick=True)["pieces"][0].digest
+
+    for content in (b"1", b"2", b"3"):
+        (tmp_path / "a").write_bytes(content)
+        os.utime(tmp_path / "a", (1.2345, 1.2345))
+        assert listed() == listed() == sha(content)

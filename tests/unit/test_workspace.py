@@ -1,9 +1,10 @@
 import pytest
 
+from colab_mcp.adapters.local.names import FileSystem
 from colab_mcp.adapters.local.workspace import LocalWorkspace
-from colab_mcp.application.machine.transfer import MOST_UP
+from colab_mcp.application.machine.transfer_plan import MOST_UP
 from colab_mcp.domain.errors import BridgeError
-from colab_mcp.remote import files
+from colab_mcp.remote import sending
 from colab_mcp.remote.files import Piece
 
 
@@ -41,9 +42,53 @@ async def test_an_upload_past_a_limit_is_refused_before_any_cell_runs(
     with (workspace / "big").open("wb") as file:
         file.truncate(MOST_UP + 1)
     assert "Google Drive" in await agent.refused("upload_files", localPath="big")
-    monkeypatch.setattr(files, "MOST_ENTRIES", 2)
+    (workspace / "small").write_text("x")
+    assert "largest: big (512 MiB), small" in await agent.refused("upload_files", localPath=".")
+    monkeypatch.setattr(sending, "MOST_ENTRIES", 2)
     for name in "abc":
         (workspace / "many" / name).mkdir(parents=True)
-    assert "Google Drive" in await agent.refused("upload_files", localPath="many")
+    assert "many (0 MiB, 3 files)" in await agent.refused(
+        "upload_files", localPath=".", exclude=["/big"]
+    )
     assert "no file or folder" in await agent.refused("upload_files", localPath="absent")
     assert notebook.executed == []
+
+
+@pytest.mark.parametrize("path", [".git", ".git/hooks/pre-commit", "sub/.GIT/config", "hooks/x"])
+async def test_nothing_is_written_inside_git_even_if_it_is_named(agent, notebook, workspace, path):
+    (workspace / ".git/hooks").mkdir(parents=True)
+    (workspace / "hooks").symlink_to(".git/hooks")
+    assert "git's own" in await agent.refused("download_files", remotePath="x", localPath=path)
+    assert "git's own" in await agent.refused("export_notebook", localPath=path)
+    assert notebook.executed == []
+
+
+async def unfit(workspace, file_system, names, root="d"):
+    local = LocalWorkspace(workspace, lambda folder: file_system)
+    comparison = await local.compare(str(workspace / root), [Piece(name, 1) for name in names])
+    return [n for n, state in zip(names, comparison["states"], strict=True) if state[0] == "unfit"]
+
+
+async def test_a_name_never_lands_on_a_file_of_another_name(workspace):
+    (workspace / "d").mkdir()
+    (workspace / "d/README.md").touch()
+    names = ["A/x", "a/y", "caf\u00e9", "cafe\u0301", "readme.md", "README.md"]
+    mac = FileSystem(ignores_case=True, ignores_form=True)
+    assert await unfit(workspace, mac, names) == ["a/y", "cafe\u0301", "readme.md"]
+    assert await unfit(workspace, mac, [""], "d/Readme.md") == [""]
+    assert await unfit(workspace, FileSystem(), names) == []
+
+
+async def test_a_name_that_windows_reserves_is_left_out(workspace):
+    bad = ["12:30.png", "aux/x", "NUL.txt", "a?", "dot.", "back\\slash", "git~1/config"]
+    windows = FileSystem(has_windows_rules=True)
+    assert await unfit(workspace, windows, [*bad, "auxiliary", "com.txt"]) == bad
+
+
+async def test_a_link_in_the_destination_cannot_lead_a_file_to_a_hidden_place(workspace):
+    (workspace / ".claude").mkdir()
+    (workspace / "d").mkdir()
+    (workspace / "d/config").symlink_to("../.claude")
+    assert await unfit(workspace, FileSystem(), ["config/settings.json", "a"]) == [
+        "config/settings.json"
+    ]

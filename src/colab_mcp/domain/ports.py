@@ -1,6 +1,6 @@
 """What the use cases need from the world outside."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.pairing import Sighting
+from colab_mcp.domain.sync_plan import Ends, LastMoved
 
 CALL_DEADLINE = 20.0
 """Seconds that the page gets for any call but a run: inside the 30 that many clients allow.
@@ -105,27 +106,48 @@ class ConnectionState(Protocol):
 
 
 class Folders(Protocol):
-    """One end of a transfer: the functions of `colab_mcp.remote.files`, run at that end."""
+    """One end of a transfer: `colab_mcp.remote.sending` and `receiving`, run at that end."""
 
-    async def survey(self, root: str, most_bytes: int) -> Json: ...
+    async def survey(
+        self, root: str, most_bytes: int, filters: Json, quick: bool = False
+    ) -> Json: ...
 
-    async def compare(self, root: str, pieces: Sequence[Any]) -> Json: ...
+    async def compare(self, root: str, pieces: Sequence[Any], quick: bool = False) -> Json: ...
 
-    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Any, bytes]: ...
+    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Json, bytes]: ...
 
     async def unpack(
         self, root: str, pieces: Sequence[Any], lengths: list[int], data: bytes
-    ) -> None: ...
+    ) -> Json: ...
 
 
 class Workspace(Folders, Protocol):
-    """The only local files that tools touch."""
+    """The only local files that tools touch.
+
+    Its `survey` leaves out what must stay home. Its `compare` has one more state, `unfit`, for a
+    name that can't be written here.
+    """
 
     def resolve(self, path: str) -> str:
         """The real path, or a `BridgeError` if it is outside the workspace."""
 
+    def destination(self, path: str) -> str:
+        """As `resolve`, for a path to write to: never one inside `.git`."""
+
     def name(self, path: str) -> str:
         """The last part of the path; for a link its own, and for `.` the folder's."""
+
+
+class Ledger(Protocol):
+    """Each file's version when it was last moved. It outlasts this process."""
+
+    trouble: str
+    """Why its last use failed, if it did. It then recalls nothing."""
+
+    async def recall(self, ends: Ends) -> dict[str, LastMoved]:
+        """By name below the ends. With no record for this machine, the latest for any other."""
+
+    async def remember(self, ends: Ends, files: Mapping[str, LastMoved]) -> None: ...
 
 
 class NotebookFiles(Protocol):

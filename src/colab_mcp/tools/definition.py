@@ -93,6 +93,8 @@ def _property(parameter: inspect.Parameter) -> Json:
         kind, field = get_args(kind)
     if get_origin(kind) is Literal:
         schema: Json = {"type": "string", "enum": list(get_args(kind))}
+    elif list[str] in (kind, *get_args(kind)):
+        schema = {"type": "array", "items": {"type": "string"}}
     else:
         schema = {"type": _TYPES[(get_args(kind) or (kind,))[0]]}
     for constraint in field.metadata if field else ():

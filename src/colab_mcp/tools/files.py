@@ -6,6 +6,7 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.machine.transfer import Transfers
+from colab_mcp.domain.patterns import filters
 from colab_mcp.tools.definition import Wait, tool
 from colab_mcp.tools.render.reports import Reports
 
@@ -13,6 +14,10 @@ Local = Annotated[str, Field(min_length=1, description="Inside the local workspa
 Becomes = Annotated[
     str | None,
     Field(description="Its new path, name included. Default: in the working folder."),
+]
+Include = Annotated[
+    list[str] | None,
+    Field(description="Gitignore patterns: only these, even if left out by default."),
 ]
 
 
@@ -22,13 +27,16 @@ def file_tools(transfers: Transfers, reports: Reports) -> list[Tool]:
         local_path: Local,
         remote_path: Becomes = None,
         overwrite: bool = False,
+        include: Include = None,
+        exclude: list[str] | None = None,
         wait_seconds: Wait = None,
     ) -> ToolResult:
         """Copies a local file or folder (up to 512 MiB) to the Colab machine, as a run. Skips
-        identical files, and in a folder hidden entries, environments and caches. Repeat it to
-        continue an interrupted one. May start a billed machine.
+        identical files, and in a folder what is gitignored, hidden, a key or a cache. Repeat it
+        to continue. May start a billed machine.
         """
-        starting = transfers.upload(local_path, remote_path, overwrite)
+        chosen = filters(include or (), exclude or ())
+        starting = transfers.upload(local_path, remote_path, overwrite, chosen)
         return await reports.after_waiting(starting, wait_seconds)
 
     @tool("may destroy")
@@ -36,13 +44,16 @@ def file_tools(transfers: Transfers, reports: Reports) -> list[Tool]:
         remote_path: Annotated[str, Field(min_length=1)],
         local_path: Becomes = None,
         overwrite: bool = False,
+        include: Include = None,
+        exclude: list[str] | None = None,
         wait_seconds: Wait = None,
     ) -> ToolResult:
         """Copies a file or folder (up to 4 GiB) from the Colab machine into the local workspace,
-        as a run. Skips identical files. Repeat it to continue an interrupted one. May start a
-        billed machine.
+        as a run. Skips identical files, and in a folder hidden entries and Drive. Repeat it to
+        continue. May start a billed machine.
         """
-        starting = transfers.download(remote_path, local_path, overwrite)
+        chosen = filters(include or (), exclude or ())
+        starting = transfers.download(remote_path, local_path, overwrite, chosen)
         return await reports.after_waiting(starting, wait_seconds)
 
     return [upload_files, download_files]

@@ -11,14 +11,14 @@ from urllib.request import url2pathname
 import anyio
 
 from colab_mcp.adapters.local.default_workspace import choose_workspace
+from colab_mcp.adapters.local.names import FileSystem, is_in_git
+from colab_mcp.adapters.local.upload_rules import walk_upload
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.remote import files
+from colab_mcp.remote import receiving, sending
+from colab_mcp.remote.files import Piece
 
 T = TypeVar("T")
-
-_CACHES = {"__pycache__", "node_modules"}
-_ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 async def on_disk(work: Callable[[], T]) -> T:
@@ -30,34 +30,64 @@ async def on_disk(work: Callable[[], T]) -> T:
 
 
 class LocalWorkspace:
-    def __init__(self, chosen: Path | None) -> None:
+    def __init__(
+        self, chosen: Path | None, find_file_system: Callable[[Path], FileSystem] = FileSystem.at
+    ) -> None:
         self.root = choose_workspace(chosen)
         self._staging = self.root / ".colab-mcp-partial"
+        self._find_file_system = find_file_system
+        self._file_systems: dict[int, FileSystem] = {}
 
     def resolve(self, path: str) -> str:
         return self._inside(self._meant(path))
 
+    def destination(self, path: str) -> str:
+        real = self.resolve(path)
+        if is_in_git(Path(real).relative_to(self.root)):
+            raise BridgeError(
+                f"{real!r} is git's own, where a file can erase commits or run as a hook, so the "
+                "bridge never writes there. Use another path; for history, move a `git bundle`."
+            )
+        return real
+
     def name(self, path: str) -> str:
         return os.path.basename(os.path.abspath(self._meant(path)))
 
-    async def survey(self, root: str, most_bytes: int) -> Json:
-        return await on_disk(lambda: files.survey(root, most_bytes, unwanted=self._is_unwanted))
+    async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
+        def work() -> Json:
+            left_out: list[str] = []
+            entries = walk_upload(sending.source(root), filters, self.root, left_out)
+            found, largest = sending.within_limits(entries, most_bytes)
+            if largest:
+                return {"largest": largest}
+            return {"root": root, "pieces": sending.pieces_of(found, quick), "left_out": left_out}
 
-    async def compare(self, root: str, pieces: Sequence[Any]) -> Json:
-        return await on_disk(
-            lambda: files.compare(root, self._checked(root, pieces), self._inside(self._staging))
-        )
+        return await on_disk(work)
 
-    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Any, bytes]:
-        return await on_disk(lambda: files.pack(root, pieces, room))
+    async def compare(self, root: str, pieces: Sequence[Any], quick: bool = False) -> Json:
+        def work() -> Json:
+            given = [Piece._make(piece) for piece in pieces]
+            unfit = self._unfit(root, given)
+            fit = [piece for piece in given if piece.name not in unfit]
+            staging = Path(self._inside(self._staging))
+            states = iter(receiving.compare(root, fit, staging, quick)["states"])
+            merged = [("unfit", 0, None) if p.name in unfit else next(states) for p in given]
+            return {"root": root, "states": merged}
+
+        return await on_disk(work)
+
+    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Json, bytes]:
+        return await on_disk(lambda: sending.pack(root, pieces, room))
 
     async def unpack(
         self, root: str, pieces: Sequence[Any], lengths: list[int], data: bytes
-    ) -> None:
-        await on_disk(lambda: files.unpack(root, pieces, lengths, str(self._staging), data))
+    ) -> Json:
+        return await on_disk(lambda: receiving.unpack(root, pieces, lengths, self._staging, data))
 
     def _meant(self, path: str) -> Path:
         """A pasted path may come quoted, or as a URL. What exists as written is taken as that."""
+        if os.path.lexists(self.root / path):
+            return self.root / path
         literal = self.root / os.path.expanduser(path)
         bare = path.strip().strip("'\"")
         if os.path.lexists(literal):
@@ -84,20 +114,30 @@ class LocalWorkspace:
             )
         return real
 
-    def _checked(self, root: str, pieces: Sequence[Any]) -> Sequence[Any]:
+    def _unfit(self, root: str, pieces: list[Piece]) -> set[str]:
         """Names and checksums from the Colab machine become local paths, so none is trusted."""
-        for piece in map(files.Piece._make, pieces):
+        top = Path(root)
+        folder = top if top == self.root else top.parent
+        names = {p.name: "/".join([*top.parts[len(folder.parts) :], p.name]) for p in pieces}
+        names = {name: full.removesuffix("/") for name, full in names.items()}
+        refused = self._file_system(folder).unfit(str(folder), list(names.values()))
+        unfit = {name for name, full in names.items() if full in refused}
+        for piece in pieces:
+            if piece.name in unfit:
+                continue
             name = Path(piece.name)
             if name.anchor or ".." in name.parts or piece.digest.strip("0123456789abcdef"):
                 raise BridgeError(f"Nothing was moved: the name {piece.name!r} isn't safe here.")
-            self._inside(root / name)
-        return pieces
+            real = Path(self._inside(top / name))
+            below = real.relative_to(top if real.is_relative_to(top) else self.root)
+            is_led_to_hidden = real != top / name and any(s[0] == "." for s in below.parts)
+            if is_in_git(below) or is_led_to_hidden:
+                unfit.add(piece.name)
+        return unfit
 
-    def _is_unwanted(self, path: Path) -> bool:
-        if path.name.startswith(".") or path.name in _CACHES:
-            return True
-        if path.is_symlink():
-            real = path.resolve()
-            inside = real.is_relative_to(self.root)
-            return not inside or any(p.startswith(".") for p in real.relative_to(self.root).parts)
-        return path.is_dir() and any((path / sign).exists() for sign in _ENVIRONMENT_SIGNS)
+    def _file_system(self, folder: Path) -> FileSystem:
+        self.root.mkdir(parents=True, exist_ok=True)
+        nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
+        if (device := nearest.stat().st_dev) not in self._file_systems:
+            self._file_systems[device] = self._find_file_system(nearest)
+        return self._file_systems[device]

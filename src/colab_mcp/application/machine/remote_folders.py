@@ -4,75 +4,76 @@ from collections.abc import Sequence
 from typing import Any
 
 from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.machine.machine import FOLDER, Operation
-from colab_mcp.domain.errors import BridgeError
+from colab_mcp.application.machine.machine import Operation
 from colab_mcp.domain.jsontext import Json
 
-_STAGING = f"{FOLDER}/partial"
 BYTES_PER_PIECE = 150
-"""A generous share of a part for one entry of a listing."""
-_ON_THE_WIRE = 45
+"""A generous share of a chunk for one entry of a listing."""
+ON_THE_WIRE = 45
 """About what an entry really takes: its checksum doesn't compress."""
 
 
 class RemoteFolders:
-    """Implements `Folders`. Listings go in parts too, since they can be megabytes."""
+    """Implements `Folders`. Listings go in chunks too, since they can be megabytes."""
 
     def __init__(self, operation: Operation, up: ChunkSize, down: ChunkSize) -> None:
+        self.machine = ""
+        """The id of the machine, once it has listed or compared something."""
         self._operation = operation
         self._up = up
         self._down = down
 
-    async def survey(self, root: str, most_bytes: int) -> Json:
-        pieces: list[Any] = []
+    async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
+        after = None
 
         async def step(size: int) -> tuple[Json, int]:
-            reply = await self._operation.ask(
-                "files.survey",
+            page = await self._ask(
+                "sending.survey",
                 root=root,
                 most_bytes=most_bytes,
-                start=len(pieces),
+                filters=filters,
+                quick=quick,
+                after=after,
                 count=size // BYTES_PER_PIECE * 2,
             )
-            return reply.value, len(reply.value.get("pieces", ())) * _ON_THE_WIRE
+            return page, len(page.get("pieces", ())) * ON_THE_WIRE
 
-        names = None
-        while True:
-            listing = await self._down.fit(step, 0)
-            if names and names != listing.get("names"):
-                raise BridgeError(
-                    "Nothing was moved: files were added or removed while the folder was being "
-                    "listed. Call again, or name a folder that has settled."
-                )
-            names = listing.get("names")
-            pieces += listing.get("pieces", ())
-            if not listing.get("pieces") or len(pieces) >= listing["count"]:
-                return listing | {"pieces": pieces}
+        listing = page = await self._down.fit(step, 0)
+        while after := page.get("last"):
+            page = await self._down.fit(step, 0)
+            if "largest" in page:
+                return page
+            listing["pieces"] += page["pieces"]
+        return listing
 
-    async def compare(self, root: str, pieces: Sequence[Any]) -> Json:
+    async def compare(self, root: str, pieces: Sequence[Any], quick: bool = False) -> Json:
         states: list[Any] = []
 
         async def step(size: int) -> tuple[Json, int]:
             some = pieces[len(states) : len(states) + size // BYTES_PER_PIECE * 2]
-            reply = await self._operation.ask(
-                "files.compare", root=root, pieces=some, staging=_STAGING
-            )
-            return reply.value, len(some) * _ON_THE_WIRE
+            page = await self._ask("uploads.look", root=root, pieces=some, quick=quick)
+            return page, len(some) * ON_THE_WIRE
 
         while True:
-            comparison = await self._up.fit(step, (len(pieces) - len(states)) * _ON_THE_WIRE)
+            comparison = await self._up.fit(step, (len(pieces) - len(states)) * ON_THE_WIRE)
             states += comparison["states"]
             if len(states) >= len(pieces):
                 return comparison | {"states": states}
 
-    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Any, bytes]:
+    async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Json, bytes]:
         # It changes nothing, but run later it would print a file into the notebook.
-        reply = await self._operation.do("files.pack", root=root, pieces=pieces, room=room)
+        reply = await self._operation.do("sending.pack", root=root, pieces=pieces, room=room)
         return reply.value, reply.data
 
     async def unpack(
         self, root: str, pieces: Sequence[Any], lengths: list[int], data: bytes
-    ) -> None:
-        await self._operation.do(
-            "files.unpack", data, root=root, pieces=pieces, lengths=lengths, staging=_STAGING
+    ) -> Json:
+        reply = await self._operation.do(
+            "uploads.store", data, root=root, pieces=pieces, lengths=lengths
         )
+        return dict(reply.value)
+
+    async def _ask(self, function: str, **arguments: Any) -> Json:
+        reply = await self._operation.ask(function, **arguments)
+        self.machine = reply.machine or ""
+        return dict(reply.value)

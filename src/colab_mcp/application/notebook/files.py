@@ -18,7 +18,7 @@ class NotebookCopies:
         self._files = files
 
     async def export(self, local: str, overwrite: bool) -> Json:
-        path = self._workspace.resolve(local)
+        path = self._workspace.destination(local)
         self._files.check_target(path, overwrite)
         notebook = await self._connection.notebook()
         async with notebook.turns.join(), aclosing(notebook.walk(0, None, outputs=True)) as walk:

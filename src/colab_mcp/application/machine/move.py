@@ -1,0 +1,90 @@
+"""Carrying files from one end to the other in chunks, with a true count of what became of them."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+from colab_mcp.application.machine.chunks import ChunkSize
+from colab_mcp.application.machine.remote_folders import BYTES_PER_PIECE
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.remote.files import FOLDER, Piece
+
+Pack = Callable[[list[Piece], int], Awaitable[tuple[Json, bytes]]]
+Unpack = Callable[[list[Piece], list[int], bytes], Awaitable[Json]]
+
+
+@dataclass
+class Tally:
+    bytes: int = 0
+    arrived: list[Piece] = field(default_factory=list)
+    """Whole files, in the order that they were stored."""
+    changing: list[str] = field(default_factory=list)
+    """Being written at the source, so left as they were."""
+    kept: list[str] = field(default_factory=list)
+    """Changed at the destination on the way, so left as they were."""
+    unanswered: list[Piece] = field(default_factory=list)
+    """Sent to their end with no word back, so perhaps stored."""
+    errors: list[str] = field(default_factory=list)
+
+
+class Move:
+    """It doesn't know which of its ends is the local one."""
+
+    def __init__(
+        self, pieces: Iterable[Piece], pack: Pack, unpack: Unpack, size: ChunkSize
+    ) -> None:
+        self.pending = deque(pieces)
+        self.tally = Tally()
+        self._pack = pack
+        self._unpack = unpack
+        self._size = size
+        self._carried = 0
+        """The bytes of the first pending file that this move has carried."""
+
+    @property
+    def bytes_left(self) -> int:
+        return sum(max(piece.size - piece.offset, 0) for piece in self.pending)
+
+    async def carry_chunk(self) -> None:
+        await self._size.fit(self._step, self.bytes_left)
+
+    async def _step(self, size: int) -> tuple[None, int]:
+        pieces = list(islice(self.pending, size // BYTES_PER_PIECE))
+        packed, data = await self._pack(pieces, size)
+        for index in packed["growing"]:
+            pieces[index] = pieces[index]._replace(growing=True)
+        read = list(zip(pieces, packed["lengths"], strict=False))
+        sent = [(piece, length) for piece, length in read if length >= 0]
+        # A chunk that was sent again may be smaller, so the earlier one's doubt stays.
+        whole = [piece for piece, length in sent if piece.offset + length == piece.size]
+        self.tally.unanswered = list(dict.fromkeys([*self.tally.unanswered, *whole]))
+        stored: Json = {"outcomes": [], "errors": []}
+        if sent:
+            stored = await self._unpack([p for p, _ in sent], [n for _, n in sent], data)
+        answered = {piece.name for piece in whole}
+        self.tally.unanswered = [p for p in self.tally.unanswered if p.name not in answered]
+        self.tally.errors += stored["errors"]
+        outcomes = iter(stored["outcomes"])
+        for piece, length in read:
+            if (outcome := next(outcomes, None) if length >= 0 else "changing") is None:
+                self._count(piece, 0, "failed")
+                raise BridgeError(stored["errors"][-1])
+            self._count(piece, length, outcome)
+        return None, len(data)
+
+    def _count(self, piece: Piece, length: int, outcome: str) -> None:
+        tally = self.tally
+        self.pending.popleft()
+        carried, self._carried = self._carried, 0
+        if outcome != "stored":
+            tally.bytes -= carried
+            {"changing": tally.changing, "kept": tally.kept}.get(outcome, []).append(piece.name)
+            return
+        tally.bytes += length
+        if piece.offset + length < piece.size:
+            self.pending.appendleft(piece._replace(offset=piece.offset + length))
+            self._carried = carried + length
+        elif piece.size != FOLDER:
+            tally.arrived.append(piece)

@@ -1,0 +1,62 @@
+"""Gitignore patterns as regular expressions, which the Colab machine can use with no library."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.jsontext import Json
+
+Rule = tuple[str, bool, bool]
+"""An expression; whether it isn't a negation; and whether it is for the path or only its end."""
+
+
+def filters(include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Json:
+    """An agent's patterns, as `colab_mcp.remote.selection` takes them."""
+    segments = [s for line in include if not line.startswith("!") for s in line.strip().split("/")]
+    return {
+        "include": [_given(line) for line in include],
+        "exclude": [_given(line) for line in exclude],
+        "named": [segment for segment in segments if segment and segment[0] not in "*?["],
+    }
+
+
+def gitignore(lines: Iterable[str]) -> list[Rule]:
+    rules = []
+    for line in lines:
+        with suppress(ValueError):  # Git skips comments and bad patterns too.
+            rules.append(_rule(line))
+    return rules
+
+
+def _given(line: str) -> Rule:
+    try:
+        return _rule(re.sub(r"^(!?)\./", r"\1/", line.strip()))
+    except ValueError:
+        raise BridgeError(
+            f"{line!r} is not a gitignore pattern, such as `*.pt`, `out/` or `!out/tmp/`."
+        ) from None
+
+
+def _rule(line: str) -> Rule:
+    """It matches an entry itself, never what is below it; a folder's name ends in a slash."""
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    line = line if line.endswith("\\ ") else line.rstrip()
+    body = line.removeprefix("!")
+    if line.startswith("#") or not body.strip("/"):
+        raise ValueError(line)
+    is_anchored = "/" in body.rstrip("/")
+    # `a/**` stands for each entry below `a`, and not for `a`.
+    body = re.sub(r"(^|/)\*\*(/?)$", r"\1**/*\2", body)
+    source, _ = GitIgnoreSpecPattern.pattern_to_regex("/" + body.removeprefix("/"))
+    if source is None:
+        raise ValueError(line)
+    # pathspec marks the slash after a matched folder with a group, and lets anything follow it.
+    source = re.sub(r"\(\?P<\w+>/\)", "/$", source)
+    source = source[1:] if source.startswith("^") else f".*{source}"
+    try:
+        re.compile(source)
+    except re.error:
+        raise ValueError(line) from None
+    return source, not line.startswith("!"), is_anchored

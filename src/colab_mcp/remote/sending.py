@@ -1,0 +1,175 @@
+"""The source's end of a transfer: listing files, and reading them in chunks."""
+
+import contextlib
+import functools
+import itertools
+import os
+import stat
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from colab_mcp.remote.files import (
+    LOG_NAME,
+    MOST_ENTRIES,
+    MOST_UNPACKED,
+    Piece,
+    absolute,
+    describe,
+)
+from colab_mcp.remote.selection import Found, Selection, walk
+
+CHANGING = -1
+"""In place of a length: the file is being written, and was not read."""
+# Databases stay open for as long as their program runs, so a quiet one counts as whole.
+_QUIET_SECONDS = 60
+_LINE_FORMATS = ("", ".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".md")
+
+
+def survey(
+    root: str,
+    most_bytes: int,
+    filters: dict[str, Any],
+    quick: bool = False,
+    after: str | None = None,
+    count: int = MOST_ENTRIES,
+) -> dict[str, Any]:
+    """List `count` entries at `root`, from the one that follows the name `after`."""
+    top = source(root)
+    left_out: list[str] = []
+    found, largest = within_limits(walk(top, Selection(filters), left_out), most_bytes)
+    if largest:
+        return {"largest": largest}
+    if after is not None:
+        found = [each for each in found if each[0].split("/") > after.split("/")]
+    last = found[count - 1][0] if len(found) > count else None
+    listing = {"root": top, "last": last, "left_out": left_out if after is None else []}
+    return listing | {"pieces": pieces_of(found[:count], quick)}
+
+
+def source(root: str) -> str:
+    top = absolute(root)
+    if not (top.is_file() or top.is_dir()):
+        raise OSError(f"There is no file or folder {str(top)!r}")
+    return str(top)
+
+
+def within_limits(entries: Iterable[Found], most_bytes: int) -> tuple[list[Found], list[Any]]:
+    """The entries; or, if they are too much, the largest at the top: name, bytes and files."""
+    found = list(itertools.islice(entries, MOST_ENTRIES + 1))
+    files = [(name, status.st_size) for name, _, status in found if stat.S_ISREG(status.st_mode)]
+    too_many = len(found) > MOST_ENTRIES
+    if not too_many and sum(size for _, size in files) <= most_bytes:
+        return found, []
+    counts = Counter(name.partition("/")[0] for name, _, _ in found)
+    sizes: Counter[str] = Counter()
+    for name, size in files:
+        sizes[name.partition("/")[0]] += size
+    largest = (counts if too_many else sizes).most_common(5)
+    return [], [(name, sizes[name], counts[name]) for name, _ in largest]
+
+
+def pieces_of(found: Iterable[Found], quick: bool) -> list[Piece]:
+    pieces = []
+    for name, path, status in found:
+        try:
+            pieces.append(describe(name, path, status, quick))
+        except FileNotFoundError:  # It has just gone, so it no longer belongs in the listing.
+            continue
+    return pieces
+
+
+def pack(root: str, pieces: Sequence[Any], room: int) -> tuple[dict[str, list[int]], bytes]:
+    """Read on from each piece's offset, until about `room` bytes remain after compression.
+
+    Returns the `lengths` that were read, and the indexes of the logs that are `growing`.
+    """
+    top = absolute(root)
+    chunk, writers = _Chunk(room), functools.cache(_open_for_writing)
+    lengths: list[int] = []
+    growing: list[int] = []
+    for piece in map(Piece._make, pieces):
+        if piece.size < 0:
+            lengths.append(0)
+            continue
+        path = top / piece.name
+        try:
+            with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                if _is_being_written(piece, status, writers):
+                    if status.st_size < piece.size or not _is_log(path, file):
+                        lengths.append(CHANGING)
+                        continue
+                    growing.append(len(lengths))
+                file.seek(piece.offset)
+                lengths.append(chunk.fill(file, piece.size - piece.offset))
+        except FileNotFoundError:
+            lengths.append(CHANGING)
+            continue
+        if piece.offset + lengths[-1] < piece.size:
+            break
+    return {"lengths": lengths, "growing": growing}, chunk.finish()
+
+
+class _Chunk:
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._unpacked = 0
+        self._packer: Any = None
+        self._blocks: list[bytes] = []
+
+    def fill(self, file: BinaryIO, wanted: int) -> int:
+        """Take up to `wanted` bytes, and return how many there was room for."""
+        taken = 0
+        while taken < wanted and self._room > 512 and self._unpacked < MOST_UNPACKED:
+            if not (block := file.read(min(wanted - taken, self._room, 2**20))):
+                break
+            packer = self._packer = self._packer or zlib.compressobj(_level(block))
+            self._blocks.append(packer.compress(block) + packer.flush(zlib.Z_SYNC_FLUSH))
+            self._room -= len(self._blocks[-1])
+            self._unpacked += len(block)
+            taken += len(block)
+        return taken
+
+    def finish(self) -> bytes:
+        return b"".join([*self._blocks, (self._packer or zlib.compressobj()).flush()])
+
+
+def _level(block: bytes) -> int:
+    """Archives, images and weights don't shrink, and trying would slow them down."""
+    sample = block[:16384]
+    return 0 if len(sample) > 4096 and len(zlib.compress(sample, 1)) > len(sample) * 0.9 else 2
+
+
+def _is_being_written(
+    piece: Piece, status: os.stat_result, writers: Callable[[], set[tuple[int, int]]]
+) -> bool:
+    if status.st_size != piece.size:
+        return True
+    is_recent = time.time() - status.st_mtime < _QUIET_SECONDS
+    return not piece.offset and is_recent and (status.st_dev, status.st_ino) in writers()
+
+
+def _is_log(path: Path, file: BinaryIO) -> bool:
+    """Whether its beginning is of use without its end."""
+    if LOG_NAME.search(path.name):
+        return True
+    sample = file.read(8192)
+    return path.suffix in _LINE_FORMATS and b"\0" not in sample and b"\n" in sample
+
+
+def _open_for_writing() -> set[tuple[int, int]]:
+    """The device and inode of each file that a process has open for writing. Only Linux tells."""
+    files = set()
+    for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{process}/fd") as descriptors:
+            for descriptor in descriptors:
+                with contextlib.suppress(OSError):
+                    # The link's own permissions are the mode that the file was opened in.
+                    if descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        status = descriptor.stat()
+                        files.add((status.st_dev, status.st_ino))
+    return files

@@ -1,0 +1,103 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from colab_mcp.adapters.local.upload_rules import walk_upload
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.patterns import filters
+from colab_mcp.remote import selection, sending
+from tests.harness import write
+
+
+def sent(top, workspace=None, **patterns):
+    found = walk_upload(str(top), filters(**patterns), workspace or top, [])
+    return {name for name, path, _ in found if os.path.isfile(path)}
+
+
+SEGMENTS = st.sampled_from(["a", "b", "*", "**", "*.py", "c.py", "[ab]", "?"])
+PATTERNS = st.builds(
+    lambda start, segments, end: start + "/".join(segments) + end,
+    st.sampled_from(["", "", "!", "/", "!/"]),
+    st.lists(SEGMENTS, min_size=1, max_size=3),
+    st.sampled_from(["", "", "/"]),
+)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is the reference")
+@settings(max_examples=60)
+@given(st.lists(PATTERNS, max_size=4), st.lists(PATTERNS, max_size=3))
+def test_gitignore_files_leave_out_what_git_does(outer, nested):
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        names = ["c.py", "d", "a/c.py", "a/d", "a/b/c.py", "a/b/a", "a/a/b", "b/a/c.py", "b/b"]
+        write(root, dict.fromkeys([*names, "kept", ".git/objects/x", ".git/refs/x"], b""))
+        ignores = {".gitignore": [*outer, "!/kept"], "a/.gitignore": nested}
+        write(root, {name: "\n".join(lines).encode() for name, lines in ignores.items()})
+        write(root, {".git/HEAD": b"ref: refs/heads/main\n"})
+        command = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore"]
+        listed = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
+        assert sent(root) == set(listed.stdout.split()) - set(ignores)
+
+
+def test_rules_from_above_apply_to_a_subfolder_however_the_file_was_saved(tmp_path):
+    write(tmp_path, {".gitignore": b"\xef\xbb\xbfsecrets.yaml\r\n[z-a]\r\n/src/out/ \r\n"})
+    write(tmp_path, {".git/info/exclude": b"notes"})
+    write(tmp_path / "src", dict.fromkeys(["a.py", "notes", "secrets.yaml", "out/x"], b""))
+    (tmp_path / "src/link").symlink_to("secrets.yaml")
+    assert sent(tmp_path / "src", tmp_path) == {"a.py"}
+
+
+@pytest.mark.parametrize("ignore", [b"data/\n*.csv", b"data/*\n!data/.gitkeep"])
+def test_an_ignored_folder_goes_if_it_is_named_but_its_keys_do_not(tmp_path, ignore):
+    write(tmp_path, {".gitignore": ignore, "data/a.csv": b"", "data/kaggle.json": b""})
+    assert (sent(tmp_path), sent(tmp_path / "data", tmp_path)) == (set(), {"a.csv"})
+
+
+def test_keys_are_known_by_name_or_by_content(tmp_path):
+    keys = dict.fromkeys(["id_ed25519", "kaggle.json", "tls/server.pem", "prod.env"], b"")
+    keys["project-4f2a.json"] = b'{\n  "type": "service_account",\n  "project_id": "p"}'
+    keys["deploy"] = b"-----BEGIN OPENSSH PRIVATE KEY-----\n"
+    others = {"id_ed25519.pub": b"", "config.json": b'{"type": "resnet"}', "keys.py": b""}
+    write(tmp_path, keys | others)
+    assert sent(tmp_path) == set(others)
+
+
+@pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        ({"include": ["*.json"]}, {"a.json", "out/b.json", "out/tmp/c.json"}),
+        ({"include": ["./out/", "!tmp/"]}, {"out/b.json"}),
+        ({"include": [".env", "kaggle.json"]}, {".env", "kaggle.json"}),
+        ({"include": [".config/**"]}, {".config/d.json"}),
+        ({"include": ["out"], "exclude": ["b.*"]}, {"out/tmp/c.json"}),
+        ({"exclude": ["*.json"]}, {"a.py"}),
+    ],
+)
+def test_include_overrides_gitignore_but_must_name_what_is_guarded(tmp_path, patterns, expected):
+    names = ["a.py", "a.json", "out/b.json", "out/tmp/c.json", "out/.x", ".config/d.json", ".env"]
+    write(tmp_path, dict.fromkeys([*names, "kaggle.json", "env/pyvenv.cfg", "env/e.json"], b""))
+    write(tmp_path, {".gitignore": b"out/"})
+    assert sent(tmp_path, **patterns) == expected
+
+
+@pytest.mark.parametrize("pattern", ["", "!", "/", "[z-a]", "end\\"])
+def test_a_bad_pattern_is_refused(pattern):
+    with pytest.raises(BridgeError, match="not a gitignore pattern"):
+        filters([pattern])
+
+
+def test_a_download_enters_drive_only_if_it_is_named(tmp_path, monkeypatch):
+    def names(root, *include):
+        return [piece.name for piece in sending.survey(str(root), 99, filters(include))["pieces"]]
+
+    write(tmp_path, {"gdrive/MyDrive/a.pt": b"", "drive/b.pt": b""})
+    monkeypatch.setattr(selection, "mounts", lambda: [str(tmp_path / "gdrive")])
+    assert names(tmp_path) == names(tmp_path, "*.pt") == ["drive/b.pt"]
+    assert names(tmp_path, "gdrive/") == ["gdrive/MyDrive/a.pt"]
+    assert names(tmp_path / "gdrive") == ["MyDrive/a.pt"]

@@ -68,7 +68,7 @@ async def test_an_editor_that_normalizes_line_ends_is_not_taken_for_the_user(age
     assert await agent.call("update_cell", cellId=cell_id, content="c") == {}
 
 
-async def test_what_was_seen_of_a_cell_belongs_to_one_connection(agent, page, channel):
+async def test_a_fresh_notebook_with_the_same_ids_costs_no_extra_call(agent, page, channel):
     await agent.call("update_cell", cellId="first", content="old tab")
     await page.drop()
     await channel.pair(fresh := FakeNotebook())
@@ -103,15 +103,87 @@ async def test_edit_cell_keeps_the_users_change_and_shows_it(agent, notebook):
     assert result["source"] == notebook.cell("first").source == "a = 3\nb = 2"
 
 
-async def test_a_move_takes_one_trip_and_an_update_two(agent, notebook, page):
-    ids = [notebook.append(str(n)) for n in range(50)]
+async def test_the_guard_outlives_a_reconnect(agent, notebook, page, channel):
+    edited, untouched = [(await agent.call("add_code_cell", code=c))["newCellId"] for c in "ab"]
+    await page.drop()
+    notebook.set(edited, source="theirs")
+    await channel.pair(notebook)
+    await agent.call("get_cells", search="theirs")
+    await agent.call("update_cell", cellId=untouched, content="x")
+    assert "edited in the tab" in await agent.refused("update_cell", cellId=edited, content="x")
+    assert sources(notebook) == ["", "theirs", "x"]
+
+
+async def test_what_was_seen_in_one_notebook_does_not_open_another_with_the_same_ids(
+    agent, page, channel
+):
+    await agent.call("update_cell", cellId="first", content="old tab")
+    await page.drop()
+    other = FakeNotebook()
+    other.set("first", source="their work")
+    await channel.pair(other)
+    await agent.refused("delete_cell", cellId="first")
+    assert sources(other) == ["their work"]
+
+
+@pytest.mark.parametrize(
+    "look", [{"tool": "get_status"}, {"tool": "run_cells"}, {"tool": "get_cells", "outline": True}]
+)
+async def test_a_cell_that_the_user_added_is_guarded_until_it_is_shown(agent, notebook, look):
     await agent.call("get_cells")
-    page.trips = 0
-    await agent.call("move_cell", cellId=ids[9], cellIndex=0)
-    assert page.trips == 1
-    await agent.call("update_cell", cellId=ids[5], content="x")
-    assert page.trips == 3
-    assert sources(notebook)[:8] == ["9", "", "0", "1", "2", "3", "4", "x"]
+    cell_id = notebook.append("their\nwork")
+    await agent.call(**look)
+    refusal = await agent.checked("update_cell", cellId=cell_id, content="x")
+    assert refusal["structuredContent"]["source"] == sources(notebook)[1] == "their\nwork"
+    await agent.call("update_cell", cellId=cell_id, content="x")
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        {"tool": "run_cells"},
+        {"tool": "get_cells", "outline": True},
+        {"tool": "get_cells", "search": "OLD"},
+        {"tool": "export_notebook", "localPath": "n.ipynb"},
+    ],
+)
+async def test_a_cell_that_was_only_listed_costs_a_call_only_if_the_user_touches_it(
+    agent, notebook, look
+):
+    untouched, edited = notebook.append("old\n1"), notebook.append("old\n2")
+    await agent.call(**look)
+    notebook.set(edited, source="old\ntheirs")
+    await agent.call("update_cell", cellId=untouched, content="x")
+    await agent.refused("update_cell", cellId=edited, content="x")
+    assert sources(notebook) == ["", "x", "old\ntheirs"]
+
+
+async def test_an_id_from_an_earlier_server_does_not_open_a_cell(agent, notebook):
+    for cell_id in [notebook.append(f"theirs {n}\nmore") for n in range(2)]:
+        await agent.call("edit_cell", cellId=cell_id, oldText="more", newText="less")
+        assert "not shown" in await agent.refused("update_cell", cellId=cell_id, content="x")
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        {"tool": "update_cell", "cellId": "first", "content": "one"},
+        {"tool": "edit_cell", "cellId": "first", "oldText": "a", "newText": "b"},
+        {"tool": "get_cells"},
+    ],
+)
+async def test_a_call_does_not_lift_the_guard_for_one_that_was_sent_with_it(
+    agent, notebook, page, first
+):
+    await agent.call("update_cell", cellId="first", content="a")
+    notebook.set("first", source="a # theirs")
+    page.delay = 0.02
+    _, second = await asyncio.gather(
+        agent.checked(**first), agent.checked("update_cell", cellId="first", content="two")
+    )
+    assert second["isError"]
+    assert "theirs" in notebook.cell("first").source
+    await agent.call("update_cell", cellId="first", content="two")
 
 
 @pytest.mark.parametrize("view", [{}, {"includeOutputs": True}, {"outline": True}])

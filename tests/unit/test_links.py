@@ -1,4 +1,4 @@
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 from hypothesis import given
@@ -70,6 +70,40 @@ def test_anything_else_is_refused_with_the_forms_that_work(pasted):
 def test_a_local_notebook_gets_its_own_advice(path):
     with pytest.raises(BridgeError, match="import_notebook"):
         parse_link(path)
+
+
+BACKEND = f"{COLAB}/tun/m/gpu-t4-s-1a"
+
+
+@pytest.mark.parametrize(
+    ("ending", "query", "fragment"),
+    [
+        (f"?dbu=%2Ftun%2Fm%2Fgpu-t4-s-1a#datalabBackendUrl={BACKEND}", True, True),
+        ("?hl=de&amp;dbu=/tun/m/gpu-t4-s-1a#scrollTo=x", True, False),
+        (f"#scrollTo=x&datalabBackendUrl={quote(BACKEND, safe='')}", False, True),
+        (f"#datalabBackendUrl={BACKEND}#mcpProxyToken=old&mcpProxyPort=9", False, True),
+    ],
+)
+def test_a_links_machine_is_kept_for_the_browser_alone(ending, query, fragment):
+    link = parse_link(COLAB + DRIVE + ending)
+    assert link.pairing_url("T", 1) == (
+        COLAB
+        + DRIVE
+        + "?dbu=%2Ftun%2Fm%2Fgpu-t4-s-1a" * query
+        + "#mcpProxyToken=T&mcpProxyPort=1"
+        + f"&datalabBackendUrl={BACKEND}" * fragment
+    )
+    assert "gpu-t4" not in link.url + repr(link)
+
+
+@pytest.mark.parametrize(
+    "place", ["https://example.org/tun/m/a", "//example.org/a", f"{COLAB}.example.org/a"]
+)
+def test_a_link_to_a_machine_outside_colab_is_refused_without_quoting_it(place):
+    for field in ("?dbu=", "#datalabBackendUrl="):
+        with pytest.raises(BridgeError, match="outside Colab") as refusal:
+            parse_link(COLAB + DRIVE + field + place)
+        assert "example" not in str(refusal.value)
 
 
 _PIECES = st.sampled_from(

@@ -187,3 +187,46 @@ async def test_it_does_not_switch_away_from_a_cell_that_was_picked_up(agent, not
     notebook.start(cell_id := notebook.append("theirs"))
     await agent.call("wait_for_run", runId=cell_id, waitSeconds=0)
     assert cell_id in await agent.refused(CONNECT, notebookUrl=DRIVE)
+
+
+@pytest.mark.parametrize(
+    "path", ["/github/o/r/blob/b/n.ipynb", "/gist/o/1/n.ipynb", "/notebooks/intro.ipynb"]
+)
+async def test_a_notebook_from_outside_drive_is_said_not_to_be_saved(
+    patient, browser, channel, path
+):
+    await connect_and_pair(patient, browser, channel, notebookUrl=COLAB + path)
+    notice = (await patient.call("get_cells"))["notice"]
+    assert notice == "Colab doesn't save this notebook's changes: export_notebook keeps a copy."
+
+
+async def test_a_notebook_paired_by_a_pasted_code_is_not_taken_for_the_scratch_one(
+    patient, browser, channel
+):
+    await patient.connect(openBrowser=False)
+    await channel.pair(FakeNotebook())
+    assert (await patient.call("get_status"))["notebook"] is None
+    assert "notebooks outside Drive" in (await patient.call("get_cells"))["notice"]
+    await connect_and_pair(patient, browser, channel, notebookUrl="scratch")
+    assert (await patient.call("get_status"))["notebook"] == COLAB + SCRATCH_PATH
+
+
+async def test_a_notebook_that_was_named_stays_known_when_it_is_paired_by_hand(patient, channel):
+    await patient.connect(openBrowser=False, notebookUrl=DRIVE)
+    await patient.connect(openBrowser=False)
+    await channel.pair(FakeNotebook())
+    assert await patient.connect(notebookUrl=DRIVE) == {"result": True}
+    assert "notice" not in await patient.call("get_cells")
+
+
+async def test_a_links_machine_reaches_the_browser_each_time_and_no_status_or_log(
+    patient, browser, channel, caplog
+):
+    caplog.set_level("DEBUG", "colab_mcp")
+    await connect_and_pair(patient, browser, channel, notebookUrl=DRIVE)
+    page = await connect_and_pair(patient, browser, channel, notebookUrl=f"{DRIVE}?dbu=/tun/m/vm1")
+    assert await patient.connect(notebookUrl=DRIVE) == {"result": True}
+    await page.drop()
+    await connect_and_pair(patient, browser, channel)
+    assert browser.links[1:] == [f"{DRIVE}?dbu=%2Ftun%2Fm%2Fvm1{FRAGMENT}"] * 2
+    assert "vm1" not in json.dumps(await patient.call("get_status")) + caplog.text

@@ -6,7 +6,8 @@ from tests import reference
 
 CONTRACT = {
     "open_colab_browser_connection": "notebookUrl? openBrowser?",
-    "get_cells": "cellIndexStart? cellIndexEnd? includeOutputs? outline? maxBytes?",
+    "get_cells": "cellIndexStart? cellIndexEnd? includeOutputs? outline? search? "
+    "errorsOnly? maxBytes?",
     "add_code_cell": "code cellIndex? language?",
     "add_text_cell": "content cellIndex?",
     "update_cell": "cellId content",
@@ -22,8 +23,8 @@ CONTRACT = {
     "read_cell": "cellId part? offset? maxBytes?",
     "upload_files": "localPath remotePath? overwrite? include? exclude? waitSeconds?",
     "download_files": "remotePath localPath? overwrite? include? exclude? waitSeconds?",
-    "export_notebook": "localPath overwrite?",
-    "import_notebook": "localPath",
+    "export_notebook": "localPath overwrite? includeOutputs?",
+    "import_notebook": "localPath mode?",
     "start_job": "command waitSeconds?",
     "get_runtime_info": "",
     "restart_kernel": "",

@@ -5,6 +5,7 @@ import time
 
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
+from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
 from colab_mcp.domain.ports import ConnectionState, FrontendChannel, Page
@@ -24,6 +25,7 @@ class Connection:
         self.last_refusal: tuple[str, float] | None = None
         self.last_disconnect: tuple[str, float] | None = None
         self.pairings = 0
+        self._guard = EditGuard()
         self._state = state
         self._handshakes = 0
 
@@ -59,7 +61,7 @@ class Connection:
 
     async def paired(self, page: Page) -> None:
         log.info("a tab paired")
-        self.current = Notebook(page)
+        self.current = Notebook(page, self._guard)
         self._handshakes -= 1
         self.pairings += 1
         self.sightings.clear()

@@ -1,6 +1,6 @@
 """Getting a tab to dial in, and saying why none did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 from anyio.abc import TaskGroup
@@ -25,6 +25,8 @@ class _Attempt:
     """`Connection.pairings` at its start. Once that moves on, the attempt has succeeded."""
     by_hand: Diagnosis | None = None
     """Set when no browser was opened."""
+    is_named: bool = False
+    """Whether the user chose the notebook, by an argument or a setting."""
 
 
 class Pairing:
@@ -39,7 +41,7 @@ class Pairing:
         notebook: str | None,
         account: str | None,
     ) -> None:
-        self.link: NotebookLink | None = None
+        self._link: NotebookLink | None = None
         """The notebook that was last opened or offered."""
         self._connection = connection
         self._runs = runs
@@ -48,24 +50,39 @@ class Pairing:
         self._timeout = timeout
         self._account = account
         self._default = (parse_link(notebook) if notebook else NotebookLink()).or_account(account)
+        self._has_default = bool(notebook)
         self._attempt: _Attempt | None = None
         self._warned_of_pairing = 0
+
+    @property
+    def link(self) -> NotebookLink | None:
+        """The notebook that was last opened or offered; None if the paired tab may be another.
+
+        The page doesn't say which notebook it holds, and a pairing code can be pasted into any.
+        """
+        attempt, connection = self._attempt, self._connection
+        if attempt and connection.current:
+            came_by_it = connection.pairings == attempt.pairings + 1
+            if not came_by_it or (attempt.by_hand and not attempt.is_named):
+                return None
+        return self._link
 
     async def connect(
         self, notebook_url: str | None, open_browser: bool, progress: Progress
     ) -> Diagnosis | None:
         """None once a tab is paired. The attempt goes on if this call is cancelled."""
         named = parse_link(notebook_url) if notebook_url and notebook_url.strip() else None
-        if named and self.link and named.or_account(self.link.account).url == self.link.url:
-            named = None
         await self._connection.settled()
+        last = self.link
+        if named and last and named.or_account(last.account).url == last.url:
+            named = named.or_account(last.account)
         if self._connection.current:
-            if named is None:
+            if named is None or (last and named in (last, replace(last, backend=None))):
                 return None
             await self._leave_notebook()
-        link = named.or_account(self._account) if named else self.link or self._default
-        if not (open_browser and link == self.link and self._is_underway()):
-            self._begin(link, open_browser)
+        link = named.or_account(self._account) if named else self._link or self._default
+        if not (open_browser and link == self._link and self._is_underway()):
+            self._begin(link, open_browser, bool(named) or self._is_still_named())
         return await self._wait(progress)
 
     def diagnosis(self) -> Diagnosis | None:
@@ -74,18 +91,33 @@ class Pairing:
 
     def secrets(self, diagnosis: Diagnosis) -> dict[str, str]:
         """The link and the pairing code, if the user must carry them to the browser."""
-        if not (self.link and diagnosis.reason in ("manual", "no_browser")):
+        if not (self._link and diagnosis.reason in ("manual", "no_browser")):
             return {}
         token, port = self._connection.channel.token, self._connection.channel.port
-        return {"link": self.link.pairing_url(token, port), "pairingCode": f"{token}&{port}"}
+        return {"link": self._link.pairing_url(token, port), "pairingCode": f"{token}&{port}"}
 
     def take_scratch_warning(self) -> str | None:
-        """Once for each tab in the scratch notebook."""
-        in_scratch = self._connection.current and self.link and self.link.path == SCRATCH_PATH
-        if not in_scratch or self._warned_of_pairing == self._connection.pairings:
+        """Once for each tab whose notebook Colab doesn't save, or may not."""
+        connection = self._connection
+        is_due = connection.current and self._warned_of_pairing != connection.pairings
+        if not (is_due and self._attempt):
             return None
-        self._warned_of_pairing = self._connection.pairings
-        return "Colab doesn't save the scratch notebook: export_notebook keeps a copy."
+        self._warned_of_pairing = connection.pairings
+        if (link := self.link) is None:
+            what = "notebooks outside Drive"
+        elif link.is_saved:
+            return None
+        else:
+            what = (
+                "the scratch notebook" if link.path == SCRATCH_PATH else "this notebook's changes"
+            )
+        return f"Colab doesn't save {what}: export_notebook keeps a copy."
+
+    def _is_still_named(self) -> bool:
+        """Whether a call that names no notebook goes on with one that the user chose."""
+        if self._attempt is None:
+            return self._has_default
+        return self._attempt.is_named and self._attempt.pairings == self._connection.pairings
 
     def _diagnose(self, attempt: _Attempt) -> Diagnosis | None:
         connection = self._connection
@@ -114,11 +146,12 @@ class Pairing:
             self._attempt.deadline = anyio.current_time() + self._timeout
         return anyio.current_time() < self._attempt.deadline
 
-    def _begin(self, link: NotebookLink, open_browser: bool) -> None:
+    def _begin(self, link: NotebookLink, open_browser: bool, is_named: bool) -> None:
         channel = self._connection.channel
-        self.link = link
+        self._link = link
         self._connection.sightings.clear()
-        self._attempt = _Attempt(anyio.current_time() + self._timeout, self._connection.pairings)
+        deadline = anyio.current_time() + self._timeout
+        self._attempt = _Attempt(deadline, self._connection.pairings, is_named=is_named)
         if open_browser:
             url = link.pairing_url(channel.token, channel.port)
             self._tasks.start_soon(self._launch, self._attempt, url)

@@ -1,4 +1,4 @@
-"""Cells, and what the bridge remembers of having shown one."""
+"""Cells, and what can be told from a source."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,9 @@ from colab_mcp.domain.jsontext import Json
 TEMPORARY_MARK = (
     "# colab-mcp: a temporary cell. It changes nothing if you run it; delete it freely."
 )
+
+SCRATCH_CELL = "lIYdn1woOS1n"
+"""The id of the cell that every scratch notebook starts with."""
 
 CUT_MARK = re.compile(r"\[\.\.\. \d+ (?:characters|lines?) cut[^\]\n]*\]")
 """What a result puts in the place of text that it leaves out."""
@@ -52,23 +55,12 @@ def fingerprint(source: str) -> int:
     return hash(source.replace("\r\n", "\n").rstrip())
 
 
+def without_embedded_files(source: str) -> str:
+    """The source without the base64 of its data addresses, which holds no words."""
+    return re.sub(r";base64,[A-Za-z0-9+/=]{100,}", ";base64,...", source)
+
+
 def prompt_in(source: str) -> str | None:
     """The first call in `source` that waits for the user in the tab."""
     match = _PROMPTS.search(source)
     return match[1] if match else None
-
-
-@dataclass(frozen=True, slots=True)
-class Sight:
-    """A cell's source as the agent last knew it."""
-
-    fingerprint: int
-    hidden: int = 0
-    """How many of its characters were cut from what was shown."""
-    written: bool = False
-    """Whether the bridge has written this cell."""
-
-    def is_echoed_cut_by(self, content: str, source: str) -> bool:
-        """Whether `content` looks like the cut `source` with the cut's marker taken out."""
-        same_end = content[:60] == source[:60] or content[-60:] == source[-60:]
-        return self.hidden > 0 and same_end and len(content) < len(source) - self.hidden / 2

@@ -1,7 +1,8 @@
 """From a link as people paste it to the Colab link that carries the token."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from colab_mcp.domain.errors import BridgeError
@@ -15,6 +16,7 @@ _USER = r"(?:/u/(?P<user>[0-9]+))?"
 _REPO = r"(?P<repo>[^/]+/[^/]+)"
 _FILE = r"(?:refs/(?:heads|tags)/)?(?P<file>[^/]+/.+\.ipynb)"
 _COLAB_HOST = r"colab\.(?:research\.)?google\.com"
+_ON_COLAB = rf"(?:https://{_COLAB_HOST})?/\w[^\s\\]*"
 # What a host and path look like, and the path on Colab that they stand for.
 _FORMS = [
     (rf"{_COLAB_HOST}{_USER}/drive/{_ID}", "/drive/{id}"),
@@ -35,6 +37,13 @@ _WORKING_FORMS = (
 )
 
 
+class Backend(NamedTuple):
+    """The two fields by which a link attaches its page to a machine that already exists."""
+
+    dbu: str | None
+    address: str | None
+
+
 @dataclass(frozen=True)
 class NotebookLink:
     """A notebook on Colab. The origin is not a field: the token may go nowhere else."""
@@ -42,19 +51,32 @@ class NotebookLink:
     path: str = SCRATCH_PATH
     account: str | None = None
     resource_key: str | None = None
+    backend: Backend | None = field(default=None, repr=False)
 
     @property
     def url(self) -> str:
-        fields = {"authuser": self.account, "resourcekey": self.resource_key}
-        query = urlencode({name: value for name, value in fields.items() if value})
-        return COLAB + self.path + (f"?{query}" if query else "")
+        """The notebook's address, without the machine's: only the browser needs that."""
+        return self._url(None)
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether Colab saves changes to this notebook, which it does only in Drive."""
+        return self.path.startswith("/drive/")
 
     def pairing_url(self, token: str, port: int) -> str:
+        dbu, address = self.backend or (None, None)
         # The token goes in the fragment, which the browser doesn't send to any server.
-        return f"{self.url}#mcpProxyToken={token}&mcpProxyPort={port}"
+        url = f"{self._url(dbu)}#mcpProxyToken={token}&mcpProxyPort={port}"
+        # The page reads this address as it stands, without decoding it.
+        return f"{url}&datalabBackendUrl={quote(address, safe=':/?=')}" if address else url
 
     def or_account(self, account: str | None) -> "NotebookLink":
         return replace(self, account=self.account or account)
+
+    def _url(self, dbu: str | None) -> str:
+        fields = {"authuser": self.account, "resourcekey": self.resource_key, "dbu": dbu}
+        query = urlencode({name: value for name, value in fields.items() if value})
+        return COLAB + self.path + (f"?{query}" if query else "")
 
 
 def parse_link(pasted: str) -> NotebookLink:
@@ -81,8 +103,9 @@ def _recognize(text: str) -> NotebookLink | None:
         return None
     place = url.netloc.lower().removeprefix("www.") + unquote(url.path).rstrip("/")
     fields = dict(parse_qsl(url.query.replace("&amp;", "&")))
+    fragment = dict(parse_qsl(url.fragment.replace("&amp;", "&").replace("#", "&")))
     if match := re.fullmatch(_ID_ELSEWHERE, place):
-        file_id = fields.get("id") or dict(parse_qsl(url.fragment)).get("fileId", "")
+        file_id = fields.get("id") or fragment.get("fileId", "")
         user = f"/u/{match['user']}" if match["user"] else ""
         place = f"drive.google.com{user}/file/d/{file_id}"
     for pattern, template in _FORMS:
@@ -91,5 +114,16 @@ def _recognize(text: str) -> NotebookLink | None:
             if {".", ".."} & set(path.split("/")):
                 return None
             account = fields.get("authuser") or match.groupdict().get("user")
-            return NotebookLink(quote(path), account, fields.get("resourcekey"))
+            backend = _backend(fragment | fields)
+            return NotebookLink(quote(path), account, fields.get("resourcekey"), backend)
     return None
+
+
+def _backend(fields: dict[str, str]) -> Backend | None:
+    backend = Backend(fields.get("dbu"), fields.get("datalabBackendUrl"))
+    if not all(re.fullmatch(_ON_COLAB, place) for place in backend if place):
+        raise BridgeError(
+            "That link's dbu or datalabBackendUrl names a machine outside Colab, which would get "
+            "all your code and files. Pass the link without them."
+        )
+    return backend if any(backend) else None

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.notebook_file import NotebookFile
 from colab_mcp.domain.pairing import Sighting
 from colab_mcp.domain.sync_plan import Ends, LastMoved
 
@@ -153,10 +154,10 @@ class Ledger(Protocol):
 class NotebookFiles(Protocol):
     def check_target(self, path: str, overwrite: bool) -> None: ...
 
-    async def write(self, path: str, cells: Sequence[Cell], overwrite: bool) -> None: ...
+    async def write(self, path: str, file: NotebookFile, overwrite: bool) -> None: ...
 
-    async def read(self, path: str) -> tuple[list[Cell], str]:
-        """The cells and their language."""
+    async def read(self, path: str) -> NotebookFile:
+        """The file without its outputs, or a `BridgeError` that says why it is no notebook."""
 
 
 @dataclass(frozen=True)

@@ -7,35 +7,30 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.notebook.notebook import Notebook, SourceChanged
+from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.cell_runs import CellRuns
-from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.edit_guard import Guarded
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.tools.definition import CellId, Position, tool
-from colab_mcp.tools.render.budget import fit_source
+from colab_mcp.tools.guarded import refusal, source_now
 from colab_mcp.tools.render.results import Results
 
 _ALSO_EDITED = "The cell had also been edited in the tab. This is its source now."
 
 
 def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results) -> list[Tool]:
-    async def in_turn(edit: Callable[[Notebook], Awaitable[Json | None]]) -> ToolResult:
+    async def in_turn(edit: Callable[[Notebook, int], Awaitable[Json | None]]) -> ToolResult:
         notebook = await connection.notebook()
+        asked = notebook.guard.now
         try:
             async with notebook.turns.join():
-                return results.of(await edit(notebook) or {})
-        except SourceChanged as error:
-            return results.failure(error, current(notebook, error.cell, str(error)))
-
-    def current(notebook: Notebook, cell: Cell, message: str) -> Json:
-        room = results.room({"error": message, "source": ""})
-        source = fit_source(cell.source, room, cell.id)
-        notebook.shown(cell, source, told_of_change=True)
-        return {"source": source}
+                return results.of(await edit(notebook, asked) or {})
+        except Guarded as error:
+            return refusal(error, results)
 
     async def add(source: str, language: str | None, index: int | None) -> ToolResult:
-        async def edit(notebook: Notebook) -> Json:
+        async def edit(notebook: Notebook, _: int) -> Json:
             return {"newCellId": await notebook.add(source, language, index)}
 
         return await in_turn(edit)
@@ -57,7 +52,7 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
         """Replaces a cell's whole source. If the user has edited it since you saw it, refuses
         once and returns the current source.
         """
-        return await in_turn(lambda notebook: notebook.update(cell_id, content))
+        return await in_turn(lambda notebook, asked: notebook.update(cell_id, content, asked))
 
     @tool("may destroy")
     async def edit_cell(
@@ -65,16 +60,19 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
     ) -> ToolResult:
         """Replaces the one occurrence of oldText in a cell. None or several is an error."""
 
-        async def edit(notebook: Notebook) -> Json | None:
+        async def edit(notebook: Notebook, _: int) -> Json | None:
             cell = await notebook.edit(cell_id, old_text, new_text)
-            return {"note": _ALSO_EDITED, **current(notebook, cell, _ALSO_EDITED)} if cell else None
+            if cell is None:
+                return None
+            room = results.room({"note": _ALSO_EDITED, "source": ""})
+            return {"note": _ALSO_EDITED, "source": source_now(notebook.guard, cell, room)}
 
         return await in_turn(edit)
 
     @tool("adds")
     async def move_cell(cell_id: CellId, cell_index: Annotated[int, Field(ge=0)]) -> ToolResult:
         """Moves a cell to an index."""
-        return await in_turn(lambda notebook: notebook.move(cell_id, cell_index))
+        return await in_turn(lambda notebook, _: notebook.move(cell_id, cell_index))
 
     @tool("may destroy")
     async def delete_cell(cell_id: CellId) -> ToolResult:
@@ -82,14 +80,14 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
         the current source.
         """
 
-        async def edit(notebook: Notebook) -> None:
+        async def edit(notebook: Notebook, asked: int) -> None:
             # What the page does when a running cell is deleted is unknown.
             if (run := cell_runs.going(cell_id, notebook)) and run.sent:
                 raise BridgeError(
                     "Nothing was changed: this cell is running, and deleting it wouldn't stop it. "
                     "Call wait_for_run, or ask the user to press Stop in the tab."
                 )
-            await notebook.delete(cell_id)
+            await notebook.delete(cell_id, asked)
 
         return await in_turn(edit)
 

@@ -1,10 +1,14 @@
 """The notebook to and from a local `.ipynb`."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from typing import Literal
 
 from colab_mcp.application.connection import Connection
+from colab_mcp.application.notebook.importing import Import, remarks_on
 from colab_mcp.application.runs.registry import Run, Runs
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.notebook_file import NotebookFile, Origins
 from colab_mcp.domain.ports import NotebookFiles, Workspace
 
 
@@ -16,37 +20,49 @@ class NotebookCopies:
         self._runs = runs
         self._workspace = workspace
         self._files = files
+        self._origins = Origins()
 
-    async def export(self, local: str, overwrite: bool) -> Json:
+    async def export(self, local: str, overwrite: bool, outputs: bool) -> Json:
         path = self._workspace.destination(local)
         self._files.check_target(path, overwrite)
         notebook = await self._connection.notebook()
-        async with notebook.turns.join(), aclosing(notebook.walk(0, None, outputs=True)) as walk:
-            cells = [cell async for _, cell in walk if not cell.is_temporary]
-        await self._files.write(path, cells, overwrite)
+        async with notebook.turns.join():
+            async with aclosing(notebook.scan(0, None, outputs=outputs)) as scan:
+                cells = [cell async for _, cell in scan if not cell.is_temporary]
+            replaced = NotebookFile()
+            # There may be no file yet, or one that is no notebook and has nothing to keep.
+            with suppress(BridgeError):
+                replaced = await self._files.read(path)
+            await self._files.write(path, self._origins.restore(cells, replaced), overwrite)
+        for cell in cells:
+            notebook.guard.saved(cell, path)
         return {"path": path, "cellCount": len(cells)}
 
-    async def import_(self, local: str) -> Run:
-        """A run, because the page takes one cell per call, and a cancel mustn't leave half."""
+    async def import_(self, local: str, mode: Literal["append", "update"]) -> Run:
+        """A run, because it takes many calls to the page, and a cancel mustn't leave half."""
         path = self._workspace.resolve(local)
         notebook = await self._connection.notebook()
-        turn = notebook.turns.join()
-        run = Run(id=self._runs.new_id("import"), kind="import", facts={"cellsAdded": 0})
-        run.if_lost = "The cells counted here were added, and perhaps one more: see get_cells."
+        turn, asked = notebook.turns.join(), notebook.guard.now
+        facts = {"cellsAdded": 0, "cellsUpdated": 0, "cellsDeleted": 0}
+        run = Run(id=self._runs.new_id("import"), kind="import", facts=facts)
+        run.if_lost = "The changes counted here were made, and perhaps more: see get_cells."
+        # What can refuse the import changes nothing, so it is done within the call.
+        try:
+            await turn.wait()
+            file = await self._files.read(path)
+            job = Import(notebook, file, self._origins, run.facts, lambda: run.stopping)
+            if mode == "update":
+                await job.plan_update(path, asked)
+        except BaseException:
+            turn.leave()
+            raise
 
         async def work() -> None:
             async with turn:
-                cells, language = await self._files.read(path)
-                run.accept()
-                index = run.facts["firstIndex"] = await notebook.length()
-                for cell in cells:
-                    if run.stopping:
-                        run.end("stopped")
-                        return
-                    await notebook.insert(index, cell.source, language if cell.is_code else None)
-                    run.facts["cellsAdded"] += 1
-                    index += 1
-            run.end("ok")
+                job.notes += remarks_on(file, run.facts)
+                is_whole = await (job.update() if mode == "update" else job.append())
+            run.end("ok" if is_whole else "stopped", " ".join(job.notes))
 
+        run.accept()
         self._runs.launch(run, work)
         return run

@@ -1,45 +1,62 @@
 """One tab's notebook: finding cells by id, and edits that don't overwrite what a person typed."""
 
-from collections.abc import AsyncGenerator
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import replace
+from typing import TypeVar
 
 from colab_mcp.application.waiting import Queue
-from colab_mcp.domain.cells import CUT_MARK, Cell, Sight, fingerprint
+from colab_mcp.domain.cells import Cell, fingerprint
+from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, PageRefused
 from colab_mcp.domain.ports import Page
 
+T = TypeVar("T")
+
+MOST_AT_ONCE = 128
+"""How many calls go to the page in one trip."""
 _END = 1_000_000
+_KEPT_LAST = "The page kept this cell, its only one. Empty it with update_cell."
 
 
-class SourceChanged(BridgeError):
-    def __init__(self, cell: Cell) -> None:
-        super().__init__(
-            "Nothing was changed: this cell was edited in the tab since you last saw it. Here is "
-            "its current source. Take that edit into account, and call again."
-        )
-        self.cell = cell
+async def together(calls: Iterable[Awaitable[T]]) -> list[T | PageRefused]:
+    """Send calls in one trip, in order. Any failure but a refusal is raised once all have ended."""
+    outcomes: list[T | PageRefused] = []
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(outcome, BaseException) and not isinstance(outcome, PageRefused):
+            raise outcome
+        outcomes.append(outcome)
+    return outcomes
+
+
+def in_trips(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[start : start + MOST_AT_ONCE] for start in range(0, len(items), MOST_AT_ONCE)]
 
 
 class Notebook:
     """Lives as long as one connection, since an id doesn't identify a notebook.
 
     Callers take a place in `turns` around each step that must keep the order of the calls.
+    Where a method takes `asked`, that is `guard.now` as it was when the agent's call arrived.
     """
 
-    def __init__(self, page: Page) -> None:
+    def __init__(self, page: Page, guard: EditGuard) -> None:
         self.page = page
+        self.guard = guard
         self.turns = Queue()
         self.swept = False
         """Whether the notebook is known to hold no stranded temporary cell."""
         # The page has no look-up by id. These are the ids as last seen: hints, since a person
         # can rearrange cells at any time.
         self._ids: list[str] = []
-        self._sights: dict[str, Sight] = {}
         self._written: dict[str, int] = {}
+        guard.attach()
 
     async def all_cells(self, deadline: float | None = None) -> list[Cell]:
         cells = await self.page.cells(deadline=deadline)
         self._ids = [cell.id for cell in cells]
+        self.guard.read(cells, to_the_end=True)
         return cells
 
     async def find(
@@ -60,6 +77,15 @@ class Notebook:
         raise PageError("The notebook's cells keep moving. Call again when they have settled.")
 
     async def walk(
+        self, start: int, end: int | None, *, outputs: bool
+    ) -> AsyncGenerator[tuple[int, Cell], None]:
+        """As `scan`, for a caller that gives the agent the id of every cell."""
+        async with aclosing(self.scan(start, end, outputs=outputs)) as cells:
+            async for index, cell in cells:
+                self.guard.listed(cell)
+                yield index, cell
+
+    async def scan(
         self, start: int, end: int | None, *, outputs: bool
     ) -> AsyncGenerator[tuple[int, Cell], None]:
         """Indexes and cells, fetched in growing windows so that a reader may stop early."""
@@ -98,22 +124,21 @@ class Notebook:
     async def insert(self, index: int, source: str, language: str | None) -> str:
         """Insert a cell at an index that is known to be good."""
         cell_id = await self.page.add(index, source, language)
-        self._place(cell_id, index)
+        self._ids.insert(index, cell_id)
         self._wrote(cell_id, source)
         return cell_id
 
-    async def update(self, cell_id: str, content: str) -> None:
-        cell = await self._unchanged(cell_id)
-        sight = self._sights.get(cell_id)
-        if _has_new_cut_mark(content, cell) or (
-            sight and sight.is_echoed_cut_by(content, cell.source)
-        ):
-            raise BridgeError(
-                "Nothing was changed: this source was shown cut, and writing it back would lose "
-                "the rest. Use edit_cell to change a part, or read all of it with read_cell."
-            )
-        await self.page.update(cell_id, content)
-        self._wrote(cell_id, content)
+    async def update(self, cell_id: str, content: str, asked: int | None = None) -> None:
+        cell = await self.find(cell_id)
+        if fingerprint(content) != fingerprint(cell.source):
+            self.guard.check([cell], asked)
+            self.guard.check_not_cut(cell, content)
+        await self.write(cell_id, content)
+
+    async def write(self, cell_id: str, source: str) -> None:
+        """Replace a source with no look at what the cell holds."""
+        await self.page.update(cell_id, source)
+        self._wrote(cell_id, source)
 
     async def edit(self, cell_id: str, old: str, new: str) -> Cell | None:
         """Replace the one `old`. Returns the cell if it holds an edit that the agent missed."""
@@ -126,51 +151,76 @@ class Notebook:
                 + '. Give text that occurs exactly once; read_cell with part="source" shows it.'
             )
         edited = replace(cell, source=cell.source.replace(old, new))
-        changed, sight = self._has_changed(cell), self._sights.get(cell_id)
         await self.page.update(cell_id, edited.source)
-        self._wrote(cell_id, edited.source, sight.hidden if sight else 0)
-        return edited if changed else None
+        self._written[cell_id] = fingerprint(edited.source)
+        if self.guard.has_changed(cell):
+            return edited
+        # Replacing a part tells the agent nothing about the rest of a cell that it hasn't seen.
+        if self.guard.knows(cell) or old == cell.source:
+            self.guard.wrote(cell_id, edited.source, whole=False)
+        return None
 
     async def move(self, cell_id: str, index: int) -> None:
-        # A move loses nothing, so the ids as last seen are check enough, and it takes one trip.
+        """A move loses nothing, so it is sent at once, with a read that shows whether it worked."""
         if cell_id not in self._ids or index >= len(self._ids):
             await self._check_move(cell_id, index)
-        try:
-            await self.page.move(cell_id, index)
-        except PageRefused:
+        moved, there = await together(
+            [self.page.move(cell_id, index), self.page.cells(index, index)]
+        )
+        if moved is None and isinstance(there, list) and [c.id for c in there] == [cell_id]:
+            self._ids = [known for known in self._ids if known != cell_id]
+            self._ids.insert(index, cell_id)
+        elif isinstance(moved, PageRefused):
             await self._check_move(cell_id, index)
-            raise
-        self._place(cell_id, index)
+            raise moved
+        # The page may have served the read first.
+        elif (now := await self._index_of(cell_id)) != index:
+            raise PageError(
+                f"The cell is now at index {now}, not {index}: the notebook was changed in the "
+                f"tab, and has {len(self._ids)} cells."
+            )
 
-    async def delete(self, cell_id: str) -> None:
-        await self._unchanged(cell_id)
+    async def delete(self, cell_id: str, asked: int | None = None) -> None:
+        self.guard.check([await self.find(cell_id)], asked)
         await self.remove(cell_id)
+
+    async def delete_all(self, cell_ids: Sequence[str], asked: int | None = None) -> int:
+        """Delete these cells, or none if one is missing or guarded. Returns their number."""
+        cells = {cell.id: cell for cell in await self.all_cells()}
+        cell_ids = list(dict.fromkeys(cell_ids))
+        if missing := [cell_id for cell_id in cell_ids if cell_id not in cells]:
+            raise BridgeError(f"Nothing was changed. {NoSuchCell(missing[0])}", missing=missing)
+        self.guard.check([cells[cell_id] for cell_id in cell_ids], asked)
+        await self.remove_all(cell_ids)
+        return len(cell_ids)
 
     async def remove(self, cell_id: str) -> None:
         """Delete a cell with no look at what it holds."""
         await self.page.delete(cell_id)
         if self._ids == [cell_id] and any(c.id == cell_id for c in await self.all_cells()):
-            raise PageRefused("The page kept this cell, its only one. Empty it with update_cell.")
-        self._ids = [known for known in self._ids if known != cell_id]
-        self._sights.pop(cell_id, None)
-        self._written.pop(cell_id, None)
+            raise PageRefused(_KEPT_LAST)
+        self._forget({cell_id})
 
-    def shown(self, cell: Cell, text: str, *, told_of_change: bool = False) -> None:
-        """Note what the agent saw. A cut source may hide an edit, so it doesn't stand for one."""
-        hidden = 0 if text == cell.source else max(len(cell.source) - len(text), 1)
-        sight = self._sights.get(cell.id)
-        if sight and hidden and not told_of_change:
-            seen_whole = not sight.hidden and not self._has_changed(cell)
-            self._sights[cell.id] = sight if seen_whole else replace(sight, hidden=hidden)
-        else:
-            self._sights[cell.id] = Sight(fingerprint(cell.source), hidden, self.wrote(cell.id))
+    async def remove_all(self, cell_ids: Sequence[str]) -> None:
+        """Delete cells with no look at what they hold, and check that they went."""
+        for trip in in_trips(cell_ids):
+            await together(map(self.page.delete, trip))
+        left = {cell.id for cell in await self.all_cells()}
+        self._forget(set(cell_ids) - left)
+        if kept := [cell_id for cell_id in cell_ids if cell_id in left]:
+            why = _KEPT_LAST if len(left) == 1 else "The page refused to delete some of the cells."
+            raise PageRefused(why, deleted=len(cell_ids) - len(kept), kept=kept)
+
+    def shown(self, cell: Cell, text: str) -> None:
+        """Note that the agent got `text` as the cell's source."""
+        self.guard.shown(cell, text)
 
     def is_as_written(self, cell: Cell) -> bool:
         """Whether the cell's source is what the bridge last wrote there on this connection."""
         return self._written.get(cell.id) == fingerprint(cell.source)
 
     def wrote(self, cell_id: str) -> bool:
-        return cell_id in self._sights and self._sights[cell_id].written
+        return cell_id in self._written
 
     async def _slice(
         self, start: int, end: int, outputs: bool, deadline: float | None = None
@@ -182,40 +232,33 @@ class Notebook:
             if len(await self.all_cells(deadline)) > start:
                 raise
             return []
-        if cells and start <= len(self._ids):
-            stop = end + 1 if len(cells) > end - start else None
-            self._ids[start:stop] = [cell.id for cell in cells]
+        joins_up = bool(cells) and start <= len(self._ids)
+        to_the_end = len(cells) <= end - start
+        if joins_up:
+            self._ids[start : None if to_the_end else end + 1] = [cell.id for cell in cells]
+        self.guard.read(cells, to_the_end=joins_up and to_the_end)
         return cells
 
-    async def _unchanged(self, cell_id: str) -> Cell:
-        cell = await self.find(cell_id)
-        if self._has_changed(cell):
-            raise SourceChanged(cell)
-        return cell
+    async def _index_of(self, cell_id: str) -> int:
+        await self.all_cells()
+        if cell_id not in self._ids:
+            raise NoSuchCell(cell_id)
+        return self._ids.index(cell_id)
 
     async def _check_move(self, cell_id: str, index: int) -> None:
-        cells = await self.all_cells()
-        if all(cell.id != cell_id for cell in cells):
-            raise NoSuchCell(cell_id)
-        if index >= len(cells):
-            raise _past_the_end(index, len(cells), f"The last index is {len(cells) - 1}.")
+        await self._index_of(cell_id)
+        if index >= (length := len(self._ids)):
+            raise _past_the_end(index, length, f"The last index is {length - 1}.")
 
-    def _has_changed(self, cell: Cell) -> bool:
-        sight = self._sights.get(cell.id)
-        return sight is not None and sight.fingerprint != fingerprint(cell.source)
-
-    def _wrote(self, cell_id: str, source: str, hidden: int = 0) -> None:
-        self._sights[cell_id] = Sight(fingerprint(source), hidden, written=True)
+    def _wrote(self, cell_id: str, source: str) -> None:
         self._written[cell_id] = fingerprint(source)
+        self.guard.wrote(cell_id, source)
 
-    def _place(self, cell_id: str, index: int) -> None:
-        if cell_id in self._ids:
-            self._ids.remove(cell_id)
-        self._ids.insert(index, cell_id)
-
-
-def _has_new_cut_mark(content: str, cell: Cell) -> bool:
-    return any(mark not in cell.source for mark in CUT_MARK.findall(content))
+    def _forget(self, cell_ids: set[str]) -> None:
+        self._ids = [known for known in self._ids if known not in cell_ids]
+        for cell_id in cell_ids:
+            self._written.pop(cell_id, None)
+            self.guard.forget(cell_id)
 
 
 def _past_the_end(index: int, length: int, advice: str) -> BridgeError:

@@ -11,10 +11,36 @@ browser:
     uv run pytest tests/browser
 
 # Real MCP clients from npm, with only loopback reachable. Needs Linux, Node.js 20 and iproute2.
-clients:
+clients *arguments: bundles
     npm install --prefix tests/clients --no-audit --no-fund --no-package-lock --ignore-scripts
     uv run uvx --from . colab-mcp --version  # Fills the cache while there is a network.
-    uv run unshare --map-root-user --net sh -c 'ip link set lo up && pytest -m clients tests/clients'
+    uv run unshare --map-root-user --net sh -c 'ip link set lo up && pytest -m clients tests/clients {{ arguments }}'
+
+# The Claude Desktop bundle, the Claude Code plugin and the Gemini CLI extension, in dist/.
+bundles:
+    uv run --no-project --python '>=3.11' bundles/build.py
+
+# Whether the install needs no compiler on each common platform, but where the README says so.
+platforms:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    resolve() {
+        # Take the newest versions, as a user's install does, and then ask for their wheels.
+        target=(--quiet --python-version "$1" --python-platform "$2")
+        uv pip compile "${target[@]}" pyproject.toml | grep -v "^${3:-#}" |
+            uv pip compile "${target[@]}" --offline --no-deps --only-binary :all: - >/dev/null
+        echo "Python $1 on $2: wheels for everything${3:+ but $3}"
+    }
+    export -f resolve
+    for python in 3.11 3.14; do
+        printf "$python %s\n" {x86_64,aarch64}-manylinux_2_28 x86_64-unknown-linux-musl \
+            aarch64-apple-darwin "x86_64-apple-darwin dependency-injector" x86_64-pc-windows-msvc
+    done | xargs -L 1 -P 12 bash -o pipefail -ec 'resolve "$@"' -
+
+# The main job on Windows' Python under Wine. Needs Debian, micromamba, and root the first time.
+windows *arguments:
+    tests/windows/prepare
+    uv run pytest -m windows tests/windows {{ arguments }}
 
 # The long soak.
 soak:

@@ -31,7 +31,7 @@ class ServerFlags(Settings):
 
 
 class DoctorFlags(ServerFlags):
-    """Checks this install with these settings, and prints a client config that starts it."""
+    """Checks this install with these settings, and prints a config for each client."""
 
     model_config = SettingsConfigDict(cli_prog_name="colab-mcp doctor")
 

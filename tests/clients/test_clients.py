@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -13,13 +15,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import until
+from colab_mcp import __version__
+from tests.harness import Process, until
 from tests.standin import Tab, read_link
 
 pytestmark = pytest.mark.clients
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+DIST = ROOT / "dist"
+# No install script runs, so Claude Code's program stays in the package for its platform.
+PROGRAMS = [*HERE.glob("node_modules/@anthropic-ai/claude-code-*"), HERE / "node_modules/.bin"]
 
 
 @pytest.fixture
@@ -31,13 +37,16 @@ def shell(tmp_path):
     home = tmp_path / "home"
     (home / ".config/uv").mkdir(parents=True)
     (home / ".config/uv/uv.toml").write_text(f"offline = true\ncache-dir = {json.dumps(cache)}\n")
-    path = f"{HERE / 'node_modules/.bin'}{os.pathsep}{os.environ['PATH']}"
+    # As a user who has said that they trust these folders.
+    trusted = {str(folder): {"hasTrustDialogAccepted": True} for folder in (ROOT, tmp_path)}
+    (home / ".claude.json").write_text(json.dumps({"projects": trusted}))
+    path = os.pathsep.join([*map(str, PROGRAMS), os.environ["PATH"]])
     environment = {"HOME": str(home), "PATH": path, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
 
-    async def run(command):
+    async def run(command, folder=ROOT):
         process = await asyncio.create_subprocess_shell(
             command,
-            cwd=ROOT,
+            cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -47,12 +56,20 @@ def shell(tmp_path):
         assert process.returncode == 0, output
         return output
 
+    run.environment = environment
     return run
 
 
 def readme_command(program):
     lines = (ROOT / "README.md").read_text().splitlines()
     return next(line for line in lines if line.startswith(f"{program} mcp add")).partition("#")[0]
+
+
+def documented(start):
+    """The commands of docs/setup.md that start so."""
+    commands = re.findall(rf"`({start} [^`]+)`", (ROOT / "docs/setup.md").read_text())
+    assert commands
+    return " && ".join(commands)
 
 
 class ScriptedModel(BaseHTTPRequestHandler):
@@ -91,11 +108,12 @@ def model():
         server.shutdown()
 
 
-async def test_codex_pairs_runs_a_plot_and_shows_its_model_the_image_and_the_text(
+async def test_codex_shows_its_model_a_plot_and_waits_for_a_run_with_no_approval(
     shell, model, colab, tmp_path
 ):
     code = "import matplotlib.pyplot as plt\nprint(6 * 7000)\nplt.plot([1, 4, 9]);"
     model.calls = [("open_colab_browser_connection", {}), ("run_code", {"code": code})]
+    model.calls.append(("wait_for_run", {}))
     link = tmp_path / "link"
     browser = shlex.quote(f"sh -c 'echo \"$0\" > {link}'")
     await shell(f"{readme_command('codex')} --browser {browser}")
@@ -107,7 +125,9 @@ async def test_codex_pairs_runs_a_plot_and_shows_its_model_the_image_and_the_tex
         "model_providers.scripted.base_url": f"http://127.0.0.1:{model.server_port}/v1",
         "mcp_servers.colab.required": True,
         "mcp_servers.colab.startup_timeout_sec": 60,
-        "mcp_servers.colab.default_tools_approval_mode": "approve",
+        # `codex exec` refuses what would need the user's approval. These two rightly need it.
+        "mcp_servers.colab.tools.open_colab_browser_connection.approval_mode": "approve",
+        "mcp_servers.colab.tools.run_code.approval_mode": "approve",
     }
     overrides = " ".join(
         f"-c {shlex.quote(f'{key}={json.dumps(value)}')}" for key, value in settings.items()
@@ -120,7 +140,7 @@ async def test_codex_pairs_runs_a_plot_and_shows_its_model_the_image_and_the_tex
 
     (offered,) = [tool for tool in model.requests[0]["tools"] if tool.get("name") == "mcp__colab"]
     assert len(offered["tools"]) == 23
-    outputs = {i["call_id"]: i["output"] for i in model.requests[2]["input"] if "output" in i}
+    outputs = {i["call_id"]: i["output"] for i in model.requests[-1]["input"] if "output" in i}
     assert "true" in json.dumps(outputs["open_colab_browser_connection"])
     assert any("42000" in part.get("text", "") for part in outputs["run_code"])
     assert any(
@@ -133,6 +153,50 @@ async def test_gemini_cli_connects_with_the_readmes_command(shell):
     listing = await shell("gemini mcp list")
     assert f"uvx --from {ROOT} colab-mcp" in listing
     assert "- Connected" in listing
+
+
+async def test_claude_code_connects_with_the_readmes_command(shell):
+    await shell(readme_command("claude"))
+    assert re.search(f"uvx --from {ROOT} colab-mcp - . Connected", await shell("claude mcp list"))
+
+
+async def test_doctors_commands_are_taken_by_their_clients(shell):
+    report = await shell(f"uvx --from {ROOT} colab-mcp doctor --account 2")
+    assert "archive-v" not in report
+    expected = f"{shutil.which('uvx')} --from {ROOT} colab-mcp --account 2"
+    for client in ("claude", "codex", "gemini"):
+        await shell(re.search(f"{client} mcp add .*", report)[0])
+        assert expected in " ".join((await shell(f"{client} mcp list")).split())
+
+
+async def test_the_claude_code_plugin_is_valid_and_starts(shell, tmp_path):
+    shutil.unpack_archive(DIST / "claude-plugin.zip", tmp_path / "dist/claude-plugin")
+    for manifest in (tmp_path / "dist/claude-plugin/.claude-plugin").iterdir():
+        await shell(f"claude plugin validate --strict {manifest}")
+    await shell(documented("claude plugin"), tmp_path)
+    assert __version__ in await shell("claude plugin list")
+    assert re.search(r"\.whl colab-mcp - . Connected", await shell("claude mcp list", tmp_path))
+
+
+async def test_the_gemini_cli_extension_is_valid_and_starts(shell, tmp_path):
+    shutil.unpack_archive(DIST / "gemini-extension.zip", tmp_path / "dist/gemini-extension")
+    await shell("gemini extensions validate dist/gemini-extension", tmp_path)
+    await shell(f"yes | {documented('gemini extensions')}", tmp_path)
+    assert __version__ in await shell("gemini extensions list")
+    assert re.search(r"\.whl colab-mcp .*- Connected", await shell("gemini mcp list", tmp_path))
+
+
+async def test_the_claude_desktop_bundle_is_valid_and_starts(shell, canned, tmp_path):
+    bundle = tmp_path / "Claude Extensions/colab"
+    await shell(f"mcpb unpack {DIST}/colab-mcp.mcpb '{bundle}' && mcpb validate '{bundle}'")
+    assert json.loads((bundle / "manifest.json").read_text())["version"] == __version__
+    config = json.loads(await shell(f"node {HERE}/bundle.js '{bundle}'"))
+    variables = [f"{name}={value}" for name, value in (shell.environment | config["env"]).items()]
+    command = ["env", "-i", *variables, config["command"], *config["args"]]
+    async with Process.start(tmp_path, command=command) as agent:
+        await agent.pair(canned)
+        await agent.call("export_notebook", localPath="copy.ipynb")
+    assert (tmp_path / "home/colab-mcp/copy.ipynb").exists()
 
 
 async def test_the_typescript_sdk_works_as_the_client_and_as_the_tab(shell):

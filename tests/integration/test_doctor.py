@@ -9,6 +9,9 @@ import pytest
 from tests.harness import Process, until
 from tests.standin import Tab, read_link
 
+# So that the config names this install. test_install.py covers configs that use uvx.
+WITHOUT_UV = {"PATH": os.defpath, "UV": ""}
+
 
 async def doctor(tmp_path, *flags):
     record = f"sh -c 'echo \"$0\" > {tmp_path}/link'"
@@ -16,7 +19,7 @@ async def doctor(tmp_path, *flags):
         *(sys.executable, "-m", "colab_mcp", "doctor", *flags),
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
-        env=os.environ | {"BROWSER": record, "COLAB_MCP_LOG": str(tmp_path / "logs")},
+        env=os.environ | WITHOUT_UV | {"BROWSER": record, "COLAB_MCP_LOG": str(tmp_path / "logs")},
     )
     out, err = await process.communicate()
     return process.returncode, out.decode(), err.decode()
@@ -34,9 +37,20 @@ async def test_a_sound_install_passes_and_its_config_starts_the_server(tmp_path)
     assert all(
         name in out for name in ("versions", "IPv4", "IPv6", "port", "browser", "log folder")
     )
-    server = json.loads(out[out.index("{") :])["mcpServers"]["colab"]
+    desktop, vs_code = (json.loads(line) for line in out.splitlines() if line.startswith("  {"))
+    server = desktop["mcpServers"]["colab"]
+    assert vs_code["servers"]["colab"] == {"type": "stdio", **server}
+    assert os.path.isabs(server["command"])
     async with Process.start(tmp_path, command=[server["command"], *server["args"]]) as agent:
         assert "authuser=2" in (await agent.connect(openBrowser=False))["link"]
+
+
+async def test_the_config_needs_no_working_folder_and_the_report_names_no_account(tmp_path):
+    flags = ["--workspace", "here", "--no-enable-proxy", "--account", "me@example.org"]
+    _, out, _ = await doctor(tmp_path, "--json", *flags)
+    arguments = json.loads(out)["config"]["mcpServers"]["colab"]["args"]
+    assert arguments[-3:] == ["--no-enable-proxy", "--workspace", os.path.abspath("here")]
+    assert "example.org" not in out
 
 
 async def test_each_fault_is_named_with_its_fix(tmp_path):

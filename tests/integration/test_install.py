@@ -1,6 +1,7 @@
 """`uvx --from ...` runs it, outside the checkout."""
 
 import asyncio
+import json
 import shutil
 import subprocess
 import sys
@@ -32,9 +33,14 @@ def build(kind, folder):
 
 @pytest.mark.skipif(not shutil.which("uvx"), reason="uvx is not on PATH")
 @pytest.mark.parametrize("kind", ["wheel", "git"])
-async def test_uvx_runs_it(tmp_path, colab, kind):
+async def test_uvx_runs_it_and_doctor_names_where_it_came_from(tmp_path, colab, kind):
     source = await asyncio.to_thread(build, kind, tmp_path / "source")
     command = ["uvx", "-q", "--python", sys.executable, "--from", source, "colab-mcp"]
     async with Process.start(tmp_path, command=command) as agent:
         await agent.pair(colab)
         assert printed(await agent.call("start_job", command="echo 42")) == "42\n"
+    doctor = [*command, "doctor", "--json", "--log", tmp_path]
+    report = json.loads(await asyncio.to_thread(subprocess.check_output, doctor))
+    lasting = {"command": shutil.which("uvx"), "args": ["--from", source, "colab-mcp"]}
+    lasting["args"] += ["--log", str(tmp_path)]
+    assert report["config"]["mcpServers"]["colab"] == lasting

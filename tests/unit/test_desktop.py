@@ -1,4 +1,5 @@
 import os
+import plistlib
 
 import pytest
 
@@ -44,9 +45,40 @@ def test_a_chosen_browser_that_is_missing_is_not_replaced_by_another(desktop):
         desktop("bin/xdg-open", DISPLAY=":0").opener("absent '")
 
 
-@pytest.mark.parametrize("system", ["darwin", "win32"])
-def test_macos_and_windows_use_the_systems_own(desktop, system):
-    assert desktop(system=system).opener(None)[0] == []
+def test_windows_uses_the_systems_own(desktop):
+    assert desktop(system="win32").opener(None)[0] == []
+
+
+@pytest.fixture
+def mac(desktop, tmp_path):
+    def describe(default, *apps):
+        if default:
+            folder = tmp_path / "home/Library/Preferences/com.apple.LaunchServices"
+            folder.mkdir(parents=True)
+            handlers = [{"LSHandlerURLScheme": "https", "LSHandlerRoleAll": default}]
+            (folder / "com.apple.launchservices.secure.plist").write_bytes(
+                plistlib.dumps({"LSHandlers": handlers}, fmt=plistlib.FMT_BINARY)
+            )
+        files = [f"{app}/Contents" for app in apps]
+        return desktop(*files, system="darwin", HOME=str(tmp_path / "home"))
+
+    return describe
+
+
+def test_macos_keeps_a_default_browser_that_is_not_safari(mac):
+    assert mac("org.mozilla.firefox", "Applications/Google Chrome.app").opener(None)[0] == []
+
+
+@pytest.mark.parametrize("default", [None, "com.apple.safari"])
+def test_macos_prefers_an_installed_browser_to_safari(mac, tmp_path, default):
+    edge = "home/Applications/Microsoft Edge.app"
+    command, _ = mac(default, "Applications/Firefox.app", edge).opener(None)
+    assert command == ["/usr/bin/open", "-a", str(tmp_path / edge), "%s"]
+
+
+def test_macos_with_only_safari_says_so(mac):
+    with pytest.raises(NoBrowser, match="Safari"):
+        mac(None).opener(None)
 
 
 def test_wsl_is_known_with_a_cleared_environment_and_quotes_the_link(desktop):

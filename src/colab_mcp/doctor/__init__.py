@@ -7,6 +7,7 @@ import sys
 import textwrap
 from dataclasses import asdict
 
+from colab_mcp.doctor.configs import client_configs, json_config, server_command
 from colab_mcp.doctor.install import Check, check_install
 from colab_mcp.flags import DoctorFlags, parse_flags
 
@@ -22,19 +23,15 @@ def examine(arguments: list[str]) -> int:
         # With --json, stdout is the report alone, which must be safe to paste.
         talk = sys.stderr if flags.as_json else sys.stdout
         checks += asyncio.run(check_live(flags, lambda text: print(text, file=talk, flush=True)))
-    settings = [word for word in arguments if word not in ("--live", "--json")]
-    # -P: a file in the client's working folder must not stand in for a module.
-    server = {"command": sys.executable, "args": ["-P", "-m", "colab_mcp", *settings]}
-    config = {"mcpServers": {"colab": server}}
     ok = all(check.status != "fail" for check in checks)
     if flags.as_json:
+        config = json_config(server_command(flags, leave_out=("account", "notebook")))
         report = {"ok": ok, "checks": [asdict(check) for check in checks], "config": config}
         print(json.dumps(report, indent=2))
     else:
         print(*map(_line, checks), sep="\n")
-        print(f"\nThis config starts this very install:\n{json.dumps(config, indent=2)}")
-        if "archive-v" in sys.prefix:
-            print("It lives in uv's cache, so for a config that lasts, use the README's uvx line.")
+        print("\nTo add it to a client with these settings:\n")
+        print(client_configs(server_command(flags)))
     return 0 if ok else 1
 
 

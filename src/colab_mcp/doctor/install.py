@@ -88,6 +88,8 @@ def _browser(chosen: str | None) -> Check:
             return Check("browser", "fail", str(error), "Correct --browser, or BROWSER.")
         fix = "Set --browser; or pair by hand, with the link that the connect tool returns."
         return Check("browser", "note", f"none can be opened: {error}", fix)
+    if command[:2] == ["/usr/bin/open", "-a"]:
+        return Check("browser", "ok", command[2])
     return Check("browser", "ok", command[0] if command else "the system's default")
 
 

@@ -6,20 +6,17 @@ when the chosen one fails, and leave the browser in a process group that the cli
 
 import subprocess
 import sys
+from pathlib import Path
 
 import anyio
 
 from colab_mcp.adapters.local.desktop import Desktop
 from colab_mcp.domain.errors import NoBrowser
 
-_CHILD = """
-import sys, webbrowser
-command = sys.argv[1:]
-browser = webbrowser.GenericBrowser(command) if command else webbrowser.get()
-sys.exit(not browser.open(sys.stdin.read()))
-"""
+_SCRIPT = str(Path(__file__).with_name("open_link.py"))
 # DETACHED_PROCESS and CREATE_NEW_PROCESS_GROUP: what `start_new_session` is elsewhere.
-_WINDOWS_FLAGS = 0x8 | 0x200
+_DETACHED = 0x8 | 0x200
+_BREAKAWAY_FROM_JOB = 0x1000000
 
 
 class SystemBrowser:
@@ -29,16 +26,27 @@ class SystemBrowser:
     async def open(self, url: str) -> None:
         command, environment = Desktop.here().opener(self._command)
 
-        def launch() -> int:
+        def run(python: str, flags: int) -> int:
             return subprocess.run(
-                [sys.executable, "-I", "-c", _CHILD, *command],
+                [python, "-I", _SCRIPT, *command],
                 input=url.encode(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=environment,
                 start_new_session=True,
-                creationflags=_WINDOWS_FLAGS if sys.platform == "win32" else 0,
+                creationflags=flags,
             ).returncode
+
+        def launch() -> int:
+            if sys.platform != "win32":
+                return run(sys.executable, 0)
+            # Clients end a job object with all that it holds, so the child has to leave it. A
+            # virtual environment's python.exe would put the child in a new one.
+            python = getattr(sys, "_base_executable", sys.executable)
+            try:
+                return run(python, _DETACHED | _BREAKAWAY_FROM_JOB)
+            except PermissionError:  # The job forbids leaving; see `open_link`.
+                return run(python, _DETACHED)
 
         try:
             # A limiter of its own: a browser may run for days, and stdio needs the shared threads.

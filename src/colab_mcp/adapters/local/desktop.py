@@ -2,6 +2,7 @@
 
 import os
 import platform
+import plistlib
 import shlex
 import shutil
 import sys
@@ -12,6 +13,8 @@ from pathlib import Path
 from colab_mcp.domain.errors import NoBrowser
 
 _POWERSHELL_IN_WSL = "mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
+_MAC_BROWSERS = ("Google Chrome", "Microsoft Edge", "Brave Browser", "Chromium", "Firefox")
+_MAC_HANDLERS = "Library/Preferences/com.apple.LaunchServices/com.apple.launchservices.secure.plist"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Desktop:
         has_display = bool(environment.get("DISPLAY") or environment.get("WAYLAND_DISPLAY"))
         if over_ssh and not (has_display and self.system == "linux"):
             raise NoBrowser("this is an SSH session")
+        if self.system == "darwin":
+            return self._other_than_safari(), environment
         if self.system != "linux":
             return [], environment
         powershell = self._which("powershell.exe") or self._which(self.root / _POWERSHELL_IN_WSL)
@@ -67,6 +72,20 @@ class Desktop:
                 has_slot = any("%s" in word for word in words)
                 return [program, *words[1:], *([] if has_slot else ["%s"])]
         raise NoBrowser(f"the browser command {command!r} was not found")
+
+    def _other_than_safari(self) -> list[str]:
+        """Safari doesn't let Colab's page dial localhost, and shows no error."""
+        home = Path(self.environment.get("HOME") or Path.home())
+        if not _mac_default_browser(home).lower().startswith("com.apple.safari"):
+            return []
+        for name in _MAC_BROWSERS:
+            for folder in (self.root, home):
+                if os.path.isdir(app := folder / "Applications" / f"{name}.app"):
+                    return ["/usr/bin/open", "-a", str(app), "%s"]
+        raise NoBrowser(
+            "the default browser is Safari, in which Colab can't connect, and no other was found "
+            "(install Chrome or Edge, and open the link there)"
+        )
 
     def _which(self, program: str | Path) -> str | None:
         return shutil.which(str(program), path=self.environment.get("PATH", os.defpath))
@@ -105,6 +124,16 @@ class Desktop:
         except OSError:  # Only Linux has /proc.
             pass
         return False
+
+
+def _mac_default_browser(home: Path) -> str:
+    """Its bundle id. macOS records one only once the user has chosen a browser."""
+    try:
+        handlers = plistlib.loads((home / _MAC_HANDLERS).read_bytes()).get("LSHandlers", [])
+    except (OSError, ValueError):
+        handlers = []
+    chosen = {entry.get("LSHandlerURLScheme"): entry.get("LSHandlerRoleAll") for entry in handlers}
+    return str(chosen.get("https") or chosen.get("http") or "com.apple.safari")
 
 
 def _split(command: str, windows: bool) -> list[str]:

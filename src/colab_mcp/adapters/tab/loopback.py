@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import sys
 
 from colab_mcp.domain.errors import SetupError
 
@@ -13,9 +14,9 @@ def bind_loopbacks(port: int) -> list[socket.socket]:
     for _ in range(1 if port else 20):
         sockets = []
         try:
-            sockets.append(socket.create_server(("127.0.0.1", port)))
+            sockets.append(_listen("127.0.0.1", port, socket.AF_INET))
             chosen = sockets[0].getsockname()[1]
-            sockets.append(socket.create_server(("::1", chosen), family=socket.AF_INET6))
+            sockets.append(_listen("::1", chosen, socket.AF_INET6))
         except OSError as error:
             if sockets and error.errno not in _TAKEN:
                 return sockets  # This machine has no IPv6.
@@ -25,3 +26,18 @@ def bind_loopbacks(port: int) -> list[socket.socket]:
         else:
             return sockets
     raise SetupError(f"can't listen on port {port}: {why}. Choose another --port, or leave it out.")
+
+
+def _listen(host: str, port: int, family: socket.AddressFamily) -> socket.socket:
+    if sys.platform != "win32":
+        return socket.create_server((host, port), family=family)
+    listener = socket.socket(family)
+    try:
+        # Without this, Windows lets another program bind the same port and take its connections.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+        listener.bind((host, port))
+        listener.listen()
+    except OSError:
+        listener.close()
+        raise
+    return listener

@@ -1,0 +1,159 @@
+"""The server on Windows' Python under Wine, with the stand-in on Linux. See `just windows`."""
+
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness import Process, printed, until
+from tests.standin import Tab, read_link
+
+pytestmark = pytest.mark.windows
+
+HERE = Path(__file__).parent
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "colab-mcp-wine"
+PYTHON = FOLDER / "python/python.exe"
+
+
+def on_windows(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+ENVIRONMENT = {
+    "WINEPREFIX": str(FOLDER / "prefix"),
+    "WINEDEBUG": "-all",
+    "WINEPATH": on_windows(FOLDER / "python/Library/bin"),
+    "LC_ALL": "C.UTF-8",
+    "BROWSER": "",
+}
+
+
+def python(*arguments, folder="."):
+    """Under Wine, Python starts only if its standard streams are pipes, so `cat` carries them."""
+    script = 'cd "$0" && /usr/lib/wine/wine64 "$@" < <(cat) > >(cat) 2> >(cat >&2)'
+    return ["bash", "-c", script, str(folder), str(PYTHON), *map(str, arguments)]
+
+
+async def output_of(command):
+    options = {"env": os.environ | ENVIRONMENT, "input": "", "text": True, "capture_output": True}
+    done = await asyncio.to_thread(subprocess.run, command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _wine_server():
+    """Started apart from the tests' processes, so that it holds none of their pipes."""
+    options = {"env": os.environ | ENVIRONMENT, "stdout": subprocess.DEVNULL}
+    options |= {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.run(["/usr/lib/wine/wineserver", "--persistent=60"], **options)
+    subprocess.run(["/usr/lib/wine/wine64", "cmd", "/c", "exit"], **options, check=True)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the server, with browser.py for its browser, which is asked once the server ends."""
+    words = [on_windows(path) for path in (PYTHON, HERE / "browser.py", tmp_path)]
+    flags = ["--browser", subprocess.list2cmdline(words), "--log", on_windows(tmp_path / "logs")]
+
+    @contextlib.asynccontextmanager
+    async def server(*program):
+        command = python(*(program or ("-m", "colab_mcp")), *flags)
+        async with Process.start(tmp_path, command=command, env=ENVIRONMENT) as agent:
+            try:
+                yield agent
+                agent.process.stdin.close()
+                await until(lambda: agent.process.returncode is not None)
+            finally:
+                (tmp_path / "question").touch()
+
+    return server
+
+
+async def pair_in_browser(agent, notebook):
+    connecting = asyncio.create_task(agent.connect())
+    await until(lambda: agent.links() or connecting.done(), 60)
+    assert not connecting.done(), connecting.result()
+    await Tab.dial(notebook, *read_link(agent.links()[0]))
+    assert (await connecting)["result"] is True
+
+
+@pytest.fixture
+async def agent(start, colab):
+    """The Windows process, paired with the stand-in. Its workspace is the `workspace` fixture."""
+    async with start() as agent:
+        await pair_in_browser(agent, colab)
+        yield agent
+
+
+async def test_the_main_job(agent, workspace):
+    (workspace / "my data").mkdir()
+    (workspace / "my data/größe.csv").write_bytes(b"n\r\n1\r\n41\r\n")
+    sent = await agent.call("upload_files", localPath=".\\my data", waitSeconds=60)
+    assert (sent["status"], sent["files"]) == ("ok", 1)
+
+    code = "print(sum(map(int, open('my data/größe.csv').read().split()[1:])), '😀')"
+    assert printed(await agent.run(code, waitSeconds=60)) == "42 😀\n"
+    code = "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]);"
+    plot = await agent.checked("run_code", code=code, waitSeconds=60)
+    assert [block["type"] for block in plot["content"]] == ["text", "image"]
+
+    command = r"mkdir -p out/deep && printf 'a\nb\r\n\032' > out/deep/model.bin && echo trained"
+    assert printed(await agent.call("start_job", command=command, waitSeconds=60)) == "trained\n"
+    target = on_windows(workspace / "results")
+    await agent.call("download_files", remotePath="out", localPath=target, waitSeconds=60)
+    assert (workspace / "results/deep/model.bin").read_bytes() == b"a\nb\r\n\x1a"
+
+    await agent.call("export_notebook", localPath="copy.ipynb")
+    assert "größe" in (workspace / "copy.ipynb").read_text()
+    before = len((await agent.call("get_cells"))["cells"])
+    await agent.call("import_notebook", localPath="COPY.ipynb")
+    assert len((await agent.call("get_cells"))["cells"]) > before
+    assert "outside the workspace" in await agent.refused("upload_files", localPath="C:\\windows")
+
+
+async def test_the_browser_outlives_a_clients_job_object(start, canned, tmp_path):
+    async with start(HERE / "in_job.py", "open") as agent:
+        await pair_in_browser(agent, canned)
+    await until((tmp_path / "answer").exists)
+
+
+async def test_a_job_object_that_nothing_may_leave_still_gets_its_browser(start, canned):
+    async with start(HERE / "in_job.py", "closed") as agent:
+        await pair_in_browser(agent, canned)
+
+
+async def test_in_a_job_the_default_browser_opens_even_if_the_desktop_does_not_answer(tmp_path):
+    (tmp_path / "question").touch()
+    browser = " ".join(f'"Z:{path}"' for path in (PYTHON, HERE / "browser.py", tmp_path))
+    code = f"""
+import os, win32api, win32job
+from colab_mcp.adapters.local.open_link import open_link
+job = win32job.CreateJobObject(None, "")
+win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())
+os.environ["BROWSER"] = {browser!r} + " %s"
+assert open_link("about:blank#a=1&b=2", [])
+"""
+    await output_of(python("-c", code))
+    assert (tmp_path / "links").read_text() == "about:blank#a=1&b=2"
+
+
+async def test_the_port_is_held_exclusively():
+    code = """
+import socket
+from colab_mcp.adapters.tab.loopback import bind_loopbacks
+print({s.getsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE) for s in bind_loopbacks(0)})
+"""
+    assert await output_of(python("-c", code)) == "{1}\n"
+
+
+async def test_doctor_passes_and_system32_is_not_the_workspace():
+    system32 = FOLDER / "prefix/drive_c/windows/system32"
+    report = await output_of(python("-m", "colab_mcp", "doctor", "--json", folder=system32))
+    details = {check["name"]: check["detail"] for check in json.loads(report)["checks"]}
+    assert "Windows" in details["versions"]
+    assert details["workspace"].endswith("\\colab-mcp")

@@ -39,7 +39,8 @@ async def test_the_main_job_and_nothing_secret_in_the_log(process, colab, tmp_pa
     assert printed(await process.call("run_code_cell", cellId=cell["newCellId"])) == "mysecret\n"
     await process.refused("update_cell", cellId="mysecret", content=["mysecret"])
     await process.begin("tools/call", {"name": "run_code", "arguments": "mysecret"})[1]
-    await process.raw("mysecret")
+    _, unknown = process.begin("tools/call", {"name": "mysecret", "arguments": {}})
+    assert (await unknown)["error"]["code"] == -32602
     (log,) = (tmp_path / "logs").iterdir()
     assert log.stat().st_mode & 0o077 == 0
     assert "a tab paired" in log.read_text()

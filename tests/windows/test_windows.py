@@ -116,6 +116,24 @@ async def test_the_main_job(agent, workspace):
     assert "outside the workspace" in await agent.refused("upload_files", localPath="C:\\windows")
 
 
+async def test_files_follow_windows_rules_for_names_and_for_what_is_ignored(agent, workspace):
+    (workspace / "code/data").mkdir(parents=True)
+    (workspace / "code/.gitignore").write_bytes(b"data/*.csv\r\n")
+    for name in ("code/data/big.csv", "code/data/small.txt"):
+        (workspace / name).write_text(name)
+    await agent.call("upload_files", localPath="code", waitSeconds=60)
+    assert printed(await agent.run("!ls code/data", waitSeconds=60)).split() == ["small.txt"]
+
+    names = ["fine.txt", "Twin.txt", "twin.txt", "12:30.log", "NUL", "dot.", "back\\slash"]
+    code = f"import os; os.mkdir('odd')\nfor n in {names}: open('odd/' + n, 'w').write(n)"
+    await agent.run(code, waitSeconds=60)
+    result = await agent.call("download_files", remotePath="odd", waitSeconds=60)
+    arrived = {file.name: file.read_text() for file in (workspace / "odd").iterdir()}
+    assert "fine.txt" in arrived
+    assert all(name == content for name, content in arrived.items())
+    assert all(json.dumps(name) in json.dumps(result) for name in set(names) - set(arrived))
+
+
 async def test_the_browser_outlives_a_clients_job_object(start, canned, tmp_path):
     async with start(HERE / "in_job.py", "open") as agent:
         await pair_in_browser(agent, canned)

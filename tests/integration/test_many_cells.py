@@ -169,3 +169,35 @@ async def test_a_move_succeeds_only_if_the_cell_got_there(agent, colab, switches
     assert "no cell" in await agent.refused("move_cell", cellId=ids[5], cellIndex=2)
     del colab.cells[0]
     assert "5 cells" in await agent.refused("move_cell", cellId=ids[0], cellIndex=5)
+
+
+@pytest.mark.parametrize("switches", PAGES)
+async def test_twenty_cells_are_deleted_in_three_trips(agent, colab, switches):
+    vars(colab.switches).update(switches)
+    ids = [colab.append(f"{n}\nmore").id for n in range(40)]
+    await agent.call("get_cells", outline=True)
+    assert await trips(colab, agent.call("delete_cell", cellIds=ids[::2])) == 3
+    assert [cell.id for cell in colab.cells[1:]] == ids[1::2]
+
+
+async def test_one_wrong_or_guarded_cell_and_none_is_deleted(agent, colab):
+    ids = [colab.append(str(n)).id for n in range(3)]
+    await agent.call("get_cells")
+    assert "'wrong'" in await agent.refused("delete_cell", cellIds=[*ids, "wrong"])
+    for arguments in ({}, {"cellIds": []}, {"cellId": ids[0], "cellIds": ids}):
+        assert "either" in await agent.refused("delete_cell", **arguments)
+    colab.cell(ids[1]).source = "theirs"
+    refusal = (await agent.checked("delete_cell", cellIds=ids))["structuredContent"]
+    assert (refusal["cellId"], refusal["source"]) == (ids[1], "theirs")
+    assert not colab.called("delete_cell")
+    assert await agent.call("delete_cell", cellIds=ids + ids) == {"deleted": 3}
+
+
+@pytest.mark.parametrize("reaction", ["error", "ignore"])
+async def test_a_last_cell_that_the_page_keeps_is_not_counted_as_deleted(agent, colab, reaction):
+    colab.switches.delete_last_cell = reaction
+    colab.append("")
+    result = await agent.checked("delete_cell", cellIds=[cell.id for cell in colab.cells])
+    failure = result["structuredContent"]
+    assert result["isError"]
+    assert (failure["deleted"], failure["kept"]) == (1, [colab.cells[0].id])

@@ -12,7 +12,7 @@ CONTRACT = {
     "add_text_cell": "content cellIndex?",
     "update_cell": "cellId content",
     "move_cell": "cellId cellIndex",
-    "delete_cell": "cellId",
+    "delete_cell": "cellId? cellIds?",
     "run_code_cell": "cellId waitSeconds?",
     "get_status": "",
     "run_code": "code keep? cellIndex? waitSeconds?",

@@ -75,19 +75,27 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
         return await in_turn(lambda notebook, _: notebook.move(cell_id, cell_index))
 
     @tool("may destroy")
-    async def delete_cell(cell_id: CellId) -> ToolResult:
-        """Deletes a cell. If the user has edited it since you saw it, refuses once and returns
-        the current source.
+    async def delete_cell(
+        cell_id: str | None = None, cell_ids: list[str] | None = None
+    ) -> ToolResult:
+        """Deletes cellId, or all or none of cellIds. If the user has edited one since you saw it,
+        refuses once and returns the current source.
         """
 
-        async def edit(notebook: Notebook, asked: int) -> None:
+        async def edit(notebook: Notebook, asked: int) -> Json | None:
+            if bool(cell_id) == bool(cell_ids):
+                raise BridgeError("Nothing was changed: give either cellId or cellIds.")
             # What the page does when a running cell is deleted is unknown.
-            if (run := cell_runs.going(cell_id, notebook)) and run.sent:
-                raise BridgeError(
-                    "Nothing was changed: this cell is running, and deleting it wouldn't stop it. "
-                    "Call wait_for_run, or ask the user to press Stop in the tab."
-                )
-            await notebook.delete(cell_id, asked)
+            for each in cell_ids or [cell_id or ""]:
+                if (run := cell_runs.going(each, notebook)) and run.sent:
+                    raise BridgeError(
+                        f"Nothing was changed: cell {each} is running, and deleting it wouldn't "
+                        "stop it. Call wait_for_run, or ask the user to press Stop in the tab."
+                    )
+            if cell_id:
+                await notebook.delete(cell_id, asked)
+                return None
+            return {"deleted": await notebook.delete_all(cell_ids or [], asked)}
 
         return await in_turn(edit)
 

@@ -1,0 +1,153 @@
+import collections
+import json
+import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from colab_mcp.remote import variables
+
+
+def listing(search="", most=100, **names):
+    shell = SimpleNamespace(user_ns={"In": [], "_1": 1} | names, user_ns_hidden={})
+    shell.user_ns_hidden["In"] = shell.user_ns["In"]
+    return json.loads(json.dumps(variables.describe(shell, search, most), allow_nan=False))
+
+
+def described(value, name="x"):
+    (entry,) = listing(**{name: value})["variables"]
+    assert entry.pop("name") == name
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "details"),
+    [
+        (3e-4, "float", {"value": "0.0003"}),
+        (float("nan"), "float", {"value": "nan"}),
+        (None, "NoneType", {"value": "None"}),
+        (10**5000, "int", {}),
+        ("é\n", "str", {"length": 2, "value": "'é\\n'"}),
+        ("ab " * 99, "str", {"length": 297, "value": f"'{'ab ' * 25}a..."}),
+        (b"abc", "bytes", {"length": 3}),
+        (Path("/content/a"), "PosixPath", {"value": "'/content/a'"}),
+        ([0] * 99, "list", {"length": 99, "value": f"[{'0, ' * 12}...]"}),
+        ({"a": (1, object())}, "dict", {"length": 1, "value": "{'a': (1, <object>)}"}),
+        (collections.Counter("aa"), "Counter", {"length": 1, "value": "{'a': 2}"}),
+        (np.float32(0.5), "float32", {"value": "0.5"}),
+        (np.zeros((2, 3), "int8"), "ndarray", {"shape": [2, 3], "dtype": "int8"}),
+        (np.ma.zeros(4), "MaskedArray", {"shape": [4], "dtype": "float64"}),
+        (pd.Series([1.5]), "Series", {"shape": [1], "dtype": "float64"}),
+        (pd.DataFrame({"a": [1], 2: [1]}), "DataFrame", {"shape": [1, 2], "columns": "'a', 2"}),
+        (iter([1]), "list_iterator", {}),
+        (dict, "class", {}),
+    ],
+    ids=lambda each: each if isinstance(each, str) and each.isidentifier() else "",
+)
+def test_a_variable_has_its_type_and_a_shape_a_length_or_a_short_value(value, kind, details):
+    assert described(value) == {"type": kind, **details}
+
+
+@pytest.mark.parametrize(
+    ("base", "content", "details"),
+    [
+        (object, (), {}),
+        (list, ([1],), {"length": 1, "value": "[1]"}),
+        (dict, ({1: 2},), {"length": 1, "value": "{1: 2}"}),
+        (str, ("a",), {"length": 1, "value": "'a'"}),
+        (int, (4,), {"value": "4"}),
+        (np.ndarray, ((2, 5),), {"shape": [2, 5], "dtype": "float64"}),
+        (pd.DataFrame, ({"a": [1, 2]},), {"shape": [2, 1], "columns": "'a'"}),
+        (pd.Series, ([1, 2],), {"shape": [2], "dtype": "int64"}),
+    ],
+)
+def test_none_of_the_users_code_is_called(base, content, details):
+    calls = []
+
+    def trap(*_):
+        calls.append("called")
+        raise AssertionError
+
+    class Meta(type):
+        pass
+
+    class Theirs(base, metaclass=Meta):
+        pass
+
+    value = Theirs(*content)
+    for name in ("repr", "str", "len", "iter", "bool", "eq", "getitem", "getattr", "getattribute"):
+        setattr(Theirs, f"__{name}__", trap)
+    for name in ("shape", "dtype", "index", "columns", "items", "_values"):
+        setattr(Theirs, name, property(trap))
+    Meta.__eq__ = Meta.__hash__ = Meta.__getattribute__ = Meta.__repr__ = trap
+    try:
+        entries = listing(x=value, inside=[value], kind=Theirs)["variables"]
+    finally:
+        del Meta.__eq__, Meta.__hash__, Meta.__getattribute__, Meta.__repr__
+    assert entries[0] == {"name": "x", "type": "Theirs", **details}
+    assert calls == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("HF_TOKEN", "hunter2"),
+        ("apiKey", "hunter2"),
+        ("db_pass", "hunter2"),
+        ("pin", 222),
+        ("config", {"db": {"password": "hunter2"}}),
+        ("headers", {"Authorization": "hunter2"}),
+        ("command", ["--token", "hunter2"]),
+        ("url", "postgres://me:hunter2@db/x"),
+        ("url", "https://example.org/?access_token=hunter2"),
+        ("text", '{"private_key": "hunter2"}'),
+        ("x", "hf_" + "hunterhunterhunter"),
+        ("x", ["0123456789abcdef" * 2 + "222"]),
+        ("x", "a " * 35 + "sk-hunter" + "x" * 20),
+    ],
+)
+def test_a_secret_is_hidden_by_its_name_or_its_form(name, value):
+    shown = described(value, name)["value"]
+    assert "[hidden]" in shown
+    assert "hunt" not in shown
+    assert "222" not in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("max_tokens", 512),
+        ("tokenizer_name", "meta-llama/Llama-3.1-8B-Instruct"),
+        ("author", "Ada"),
+        ("folder", "/content/drive/MyDrive/project1/checkpoints"),
+    ],
+)
+def test_an_ordinary_value_is_not_taken_for_a_secret(name, value):
+    assert described(value, name)["value"] == repr(value)
+
+
+def test_nothing_large_is_copied_and_a_cycle_ends():
+    cycle = []
+    cycle += [cycle] * 50
+    large = {
+        "text": "a " * 10**7,
+        "numbers": [0] * 10**6,
+        "table": pd.DataFrame(np.zeros((10**6, 2))),
+        "cycle": cycle,
+    }
+    listing(**large)
+    tracemalloc.start()
+    result = listing(**large)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200_000
+    assert len(json.dumps(result)) < 800
+
+
+def test_data_comes_before_code_and_modules_are_only_named():
+    result = listing("RA", 2, train=lambda: 0, rate=1, ratio=2, other=3, random=np.random)
+    assert [entry["name"] for entry in result["variables"]] == ["rate", "ratio"]
+    assert (result["total"], result["modules"]) == (3, ["random"])

@@ -201,3 +201,22 @@ async def test_a_last_cell_that_the_page_keeps_is_not_counted_as_deleted(agent, 
     failure = result["structuredContent"]
     assert result["isError"]
     assert (failure["deleted"], failure["kept"]) == (1, [colab.cells[0].id])
+
+
+async def test_an_update_that_the_page_refuses_is_an_error_and_deletes_nothing(agent, colab, save):
+    save([("code", "a"), ("markdown", "b")])
+    await agent.call("import_notebook", localPath="n.ipynb", mode="update")
+    colab.switches.largest_source = 10
+    save([("code", "a" * 11)])
+    assert "too large" in await agent.refused("import_notebook", localPath="n.ipynb", mode="update")
+    assert content(colab) == [("code", "a"), ("markdown", "b")]
+
+
+async def test_the_scratch_cell_keeps_its_tags_in_its_own_notebook_only(agent, colab, workspace):
+    cell = {"cell_type": "code", "source": "rate = 1", "metadata": {"tags": ["parameters"]}}
+    (workspace / "n.ipynb").write_text(json.dumps({"nbformat": 4, "cells": [cell]}))
+    await agent.call("import_notebook", localPath="n.ipynb", mode="update")
+    for name, is_tagged in (("same.ipynb", True), ("another.ipynb", False)):
+        await agent.call("export_notebook", localPath=name)
+        assert ("parameters" in (workspace / name).read_text()) == is_tagged
+        colab.cells[0].source = "other work"

@@ -9,6 +9,7 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.matching import likeness, match
 
 _KINDS = ("code", "markdown", "raw")
+_ALIKE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,24 +56,28 @@ class NotebookFile:
         return str(fields.get(key) or "") if isinstance(fields, dict) else ""
 
 
+@dataclass(frozen=True, slots=True)
+class _Origin:
+    was: FileCell
+    file_metadata: Json
+
+
 class Origins:
     """The files that the notebook's cells came from, so that an export loses nothing of them."""
 
     def __init__(self) -> None:
-        self._origins: dict[str, tuple[FileCell, NotebookFile]] = {}
+        self._origins: dict[str, _Origin] = {}
 
     def note(self, cell_id: str, origin: FileCell, file: NotebookFile) -> None:
-        # This id is in every scratch notebook, so it would give another notebook these parts.
-        if cell_id != SCRATCH_CELL:
-            self._origins[cell_id] = origin, file
+        self._origins[cell_id] = _Origin(origin, file.metadata)
 
     def match(self, file: NotebookFile, cells: Sequence[Cell]) -> dict[int, int]:
         """As `match`, for the file's known cells. The page gave each imported cell a new id."""
         in_file = [each.cell for each in file.known]
         ids = {cell.id for cell in in_file}
         renamed = [
-            replace(cell, id=self._origins[cell.id][0].cell.id)
-            if cell.id in self._origins and cell.id not in ids
+            replace(cell, id=origin.was.cell.id)
+            if cell.id not in ids and (origin := self._origin(cell))
             else cell
             for cell in cells
         ]
@@ -85,13 +90,12 @@ class Origins:
             self._is_same(known[ours].cell, cells[theirs]) for ours, theirs in pairs.items()
         ):
             replaced, pairs = NotebookFile(), {}
-        origins = [self._origins.get(cell.id) for cell in cells]
-        earlier = {index: origin[0] for index, origin in enumerate(origins) if origin}
+        origins = [self._origin(cell) for cell in cells]
+        earlier = {index: origin.was for index, origin in enumerate(origins) if origin}
         earlier |= {theirs: known[ours] for ours, theirs in pairs.items()}
-        files = {id(origin[1]): origin[1] for origin in origins if origin}
         metadata: Json = {}
-        for file in reversed(files.values()):
-            metadata |= file.metadata
+        for origin in filter(None, reversed(origins)):
+            metadata |= origin.file_metadata
         unknown = _unknown_cells(replaced, pairs)
         restored = unknown[-1]
         for index, cell in enumerate(cells):
@@ -100,11 +104,18 @@ class Origins:
             restored += [FileCell(replace(cell, kind=kind), was.extras), *unknown[index]]
         return NotebookFile(restored, replaced.metadata if pairs else metadata)
 
+    def _origin(self, cell: Cell) -> _Origin | None:
+        origin = self._origins.get(cell.id)
+        # This id is in every scratch notebook, so the source must agree too.
+        if origin and cell.id == SCRATCH_CELL and likeness(origin.was.cell, cell) < _ALIKE:
+            return None
+        return origin
+
     def _is_same(self, in_file: Cell, in_tab: Cell) -> bool:
         """Whether a matched pair shows that the file is a version of this notebook."""
-        origin = self._origins.get(in_tab.id)
-        ids = {in_tab.id, origin and origin[0].cell.id} - {SCRATCH_CELL}
-        return in_file.id in ids or likeness(in_file, in_tab) >= 0.5
+        origin = self._origin(in_tab)
+        ids = {in_tab.id, origin and origin.was.cell.id} - {SCRATCH_CELL}
+        return in_file.id in ids or likeness(in_file, in_tab) >= _ALIKE
 
 
 def _unknown_cells(file: NotebookFile, pairs: dict[int, int]) -> dict[int, list[FileCell]]:

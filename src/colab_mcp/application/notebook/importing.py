@@ -83,7 +83,9 @@ class Import:
         """Carry out the plan. Returns false if it was stopped first."""
         # Sources are replaced first, which leaves the user the least time to type after the check.
         for trip in in_trips(self._changed):
-            await together(map(self._write, trip))
+            for outcome in await together(map(self._write, trip)):
+                if outcome:
+                    raise outcome
         refusal = await self._add(list(self._places_of_new_cells()))
         cells = await self._put_in_order()
         if not self._conclude(cells, refusal):
@@ -185,8 +187,10 @@ class Import:
             self._facts["kept"] = kept
             self.notes.append("The cells under kept stay, since the user edited them meanwhile.")
         if going:
-            await self._notebook.remove_all(going)
-            self._facts["cellsDeleted"] = len(going)
+            refused = await self._notebook.remove_all(going)
+            self._facts["cellsDeleted"] = len(going) - len(refused)
+            if refused:
+                raise PageRefused("The page didn't delete every cell.", kept=refused + kept)
 
 
 def remarks_on(file: NotebookFile, facts: Json) -> Iterator[str]:

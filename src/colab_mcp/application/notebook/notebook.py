@@ -191,7 +191,9 @@ class Notebook:
         if missing := [cell_id for cell_id in cell_ids if cell_id not in cells]:
             raise BridgeError(f"Nothing was changed. {NoSuchCell(missing[0])}", missing=missing)
         self.guard.check([cells[cell_id] for cell_id in cell_ids], asked)
-        await self.remove_all(cell_ids)
+        if kept := await self.remove_all(cell_ids):
+            why = _KEPT_LAST if len(self._ids) == 1 else "The page didn't delete every cell."
+            raise PageRefused(why, deleted=len(cell_ids) - len(kept), kept=kept)
         return len(cell_ids)
 
     async def remove(self, cell_id: str) -> None:
@@ -201,15 +203,13 @@ class Notebook:
             raise PageRefused(_KEPT_LAST)
         self._forget({cell_id})
 
-    async def remove_all(self, cell_ids: Sequence[str]) -> None:
-        """Delete cells with no look at what they hold, and check that they went."""
+    async def remove_all(self, cell_ids: Sequence[str]) -> list[str]:
+        """Delete cells with no look at what they hold. Returns those that the page kept."""
         for trip in in_trips(cell_ids):
             await together(map(self.page.delete, trip))
         left = {cell.id for cell in await self.all_cells()}
         self._forget(set(cell_ids) - left)
-        if kept := [cell_id for cell_id in cell_ids if cell_id in left]:
-            why = _KEPT_LAST if len(left) == 1 else "The page refused to delete some of the cells."
-            raise PageRefused(why, deleted=len(cell_ids) - len(kept), kept=kept)
+        return [cell_id for cell_id in cell_ids if cell_id in left]
 
     def shown(self, cell: Cell, text: str) -> None:
         """Note that the agent got `text` as the cell's source."""

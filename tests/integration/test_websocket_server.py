@@ -9,6 +9,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCNotification
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.frames import Frame, Opcode
 
 from colab_mcp import COLAB, COLAB_ALT_DOMAIN, ColabWebSocketServer
 from colab_mcp.adapters.tab import listener
@@ -143,6 +144,16 @@ async def test_frames_and_a_disconnect_arrive_in_the_read_stream(server):
     assert isinstance(items[2], SessionMessage)
     assert not server.connection_live.is_set()
     assert not server.connection_lock.locked()
+
+
+async def test_a_large_frame_and_those_around_it_arrive_whole_and_a_cut_one_disconnects(server):
+    methods = ["a", "b" * 2**21, "c", "d" * 2**21]
+    frames = [Frame(Opcode.TEXT, note(m).message.model_dump_json().encode()) for m in methods]
+    async with dial(server) as client:
+        client.transport.write(b"".join(frame.serialize(mask=True) for frame in frames)[:-1])
+        assert [(await server.read_stream.receive()).message.method for _ in "abc"] == methods[:3]
+        client.transport.close()
+        assert "broke" in str(await server.read_stream.receive())
 
 
 async def test_what_was_written_for_one_client_never_reaches_the_next(server):

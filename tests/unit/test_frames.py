@@ -41,7 +41,7 @@ async def test_a_key_of_the_same_name_inside_the_content_is_not_taken_for_the_re
 
 
 async def test_other_tasks_run_while_a_large_frame_is_parsed():
-    parsing = asyncio.create_task(result_of(reply({"log": "x" * 2**22}), lambda _: False))
+    parsing = asyncio.create_task(result_of(reply({"log": "x" * 2**24}), lambda _: False))
     await asyncio.sleep(0)
     assert not parsing.done()
-    assert len((await parsing)["structuredContent"]["log"]) == 2**22
+    assert len((await parsing)["structuredContent"]["log"]) == 2**24

@@ -17,7 +17,8 @@ _CONTENT_START = re.compile(rb'\{[^{\[]{0,100}"result":\{"content":\[')
 # This can't occur inside a string, where every quote follows a backslash.
 _CONTENT_END = b'],"structuredContent":{'
 _WORTH_CUTTING = 4096
-_WORTH_PAUSING = 4 * 2**20
+# Above the size of a download's chunk, which is parsed in one short step.
+_WORTH_PAUSING = 16 * 2**20
 
 _REPLY = re.compile(r'\s*\{(?:[^{\[]*,)?\s*"(?:result|error)"\s*:')
 # The id is a key of the outermost object, before or after the long part.
@@ -86,4 +87,4 @@ async def _pause(data: bytes) -> None:
     A worker thread would be no help, because both parsers hold the interpreter's lock throughout.
     """
     if len(data) > _WORTH_PAUSING:
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(0.03)

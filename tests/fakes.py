@@ -17,6 +17,7 @@ class FakeNotebook:
         self.script = {}
         self.gates = {}
         self.executed = []
+        self.own_cells = 0
         self.count = 0
         self.ignores_runs = False
         self.ids = (f"c{number}" for number in itertools.count(1))
@@ -44,6 +45,8 @@ class FakeNotebook:
 
     def start(self, cell_id):
         source = self.cell(cell_id).source
+        if self.cell(cell_id).is_temporary:
+            return self._track(self._answer_when_idle(set(self.tasks)))
         outputs = self.script.get(source, [stream(source)])
         self.executed.append(source)
         self.set(cell_id, outputs=outputs or (), count=None)
@@ -57,7 +60,17 @@ class FakeNotebook:
                 return list(self.cell(cell_id).outputs)
             return outputs
 
-        task = asyncio.create_task(finish())
+        return self._track(finish())
+
+    async def _answer_when_idle(self, running):
+        """This kernel can't run the bridge's code, so its answer shows only that it is idle."""
+        if running:
+            await asyncio.wait(running)
+        self.own_cells += 1
+        return [stream("no Python here")]
+
+    def _track(self, work):
+        task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
         return task

@@ -43,6 +43,16 @@ def contents(root):
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
 
 
+def outcome(run):
+    """A run's status, cause and exit code, as far as it has them."""
+    return " ".join(str(run[key]) for key in ("status", "cause", "exitCode") if key in run)
+
+
+def users_cells(notebook):
+    """The sources that reached the kernel, without the bridge's own."""
+    return [source for source in notebook.executed if not source.startswith("# colab-mcp")]
+
+
 class Agent:
     """Calls tools, and holds every result to the contract for all tools."""
 
@@ -95,17 +105,19 @@ class Agent:
             offset = page.get("nextOffset")
         return "".join(pages)
 
-    async def status_until(self, condition):
+    async def status_until(self, condition, notebook=None):
         with anyio.fail_after(20):
-            while not condition(status := await self.call("get_status")):  # noqa: ASYNC110
+            while not condition(status := await self.call("get_status", notebook=notebook)):  # noqa: ASYNC110
                 await anyio.sleep(0.005)
         return status
 
-    async def pair(self, notebook):
+    async def pair(self, notebook, name=None):
         """Pair a tab by its pairing code, as a user would after a drop."""
-        await self.status_until(lambda status: not status["connected"])
-        tab = await Tab.dial(notebook, *read_link((await self.connect(openBrowser=False))["link"]))
-        await self.status_until(lambda status: status["connected"])
+        with anyio.fail_after(20):
+            while (offer := await self.connect(openBrowser=False, notebook=name))["result"]:  # noqa: ASYNC110
+                await anyio.sleep(0.005)
+        tab = await Tab.dial(notebook, *read_link(offer["link"]))
+        await self.status_until(lambda status: status["connected"], name)
         return tab
 
 

@@ -41,15 +41,6 @@ def main() -> None:
         sys.exit(130)
 
 
-def _settle_memory() -> None:
-    gc.freeze()
-    gc.enable()
-    # Once glibc has freed a block this large, it reuses such blocks instead of mapping each anew
-    # (mallopt(3), M_MMAP_THRESHOLD). That halves the cost of a large frame. The block is never
-    # touched, so it takes no memory.
-    bytes(30 * 2**20)
-
-
 async def _serve(arguments: list[str]) -> NoReturn:
     from colab_mcp.flags import ServerFlags, parse_flags
     from colab_mcp.logs import log_folder, start_logging
@@ -76,7 +67,8 @@ async def _serve(arguments: list[str]) -> NoReturn:
             log.info("version %s, listening on port %d", __version__, proxy.wss.port)
         else:
             server = FastMCP("colab-mcp", version=__version__)
-        _settle_memory()
+        gc.freeze()
+        gc.enable()
         serving = asyncio.create_task(server.run_async("stdio", show_banner=False))
         serving.add_done_callback(lambda _: stop.set())
         await stop.wait()

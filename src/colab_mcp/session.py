@@ -43,7 +43,7 @@ class ColabSessionProxy:
         from fastmcp.server.providers.proxy import FastMCPProxy, ProxyProvider
 
         ours = [self.container.connect_tool(), *self.container.notebook_tools()]
-        page_tools = PageTools(self.container.connection(), ours)
+        page_tools = PageTools(self.container.tabs(), ours)
         page: FastMCP[Any] = FastMCP("page", providers=[page_tools], dereference_schemas=False)
         proxy = FastMCPProxy(
             client_factory=lambda: Client(page),
@@ -63,7 +63,7 @@ class ColabSessionProxy:
             INSTRUCTIONS,
             version=__version__,
             middleware=[*self.middleware, self._notebook_tools(), RefuseUnknownTools()],
-            providers=[ProxyOnDemand(self.container.connection(), lambda: self.proxy_server)],
+            providers=[ProxyOnDemand(self.container.tabs(), lambda: self.proxy_server)],
             dereference_schemas=False,
         )
 
@@ -93,15 +93,13 @@ class ColabSessionProxy:
         await self.cleanup()
 
     async def _own(self, started: asyncio.Future[None]) -> None:
-        connection = self.container.connection()
-        async with (
-            self.container.channel().listening(connection),
-            anyio.create_task_group() as tasks,
-        ):
-            self.container.tasks.override(tasks)
+        tasks = anyio.create_task_group()
+        self.container.tasks.override(tasks)
+        tabs = self.container.tabs()
+        async with tabs.channel.listening(tabs.unnamed.connection), tasks:
             connect = ToolInjectionMiddleware([self.container.connect_tool()])
             self.middleware = [self.container.state(), connect]
-            await connection.publish()
+            await tabs.publish()
             started.set_result(None)
             await self._stop.wait()
             tasks.cancel_scope.cancel()

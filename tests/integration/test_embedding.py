@@ -83,7 +83,7 @@ async def test_the_context_stays_current_during_a_call(proxy, host, canned):
             await context.get_state(PROXY_PORT_KEY),
         )
         await Tab.dial(canned, token, port)
-        await proxy.container.connection().settled()
+        await proxy.container.tabs().unnamed.connection.settled()
         return [before, await context.get_state(FE_CONNECTED_KEY)]
 
     async with Client(host) as client:

@@ -99,6 +99,7 @@ async def test_every_call_but_a_run_has_a_deadline(unpaired, canned, monkeypatch
     run = await unpaired.run("x", waitSeconds=0.5)
     stall(canned)
     assert "didn't answer" in await unpaired.refused("get_cells")
+    canned.before_call = None
     gate.set()
     assert (await unpaired.wait(run))["status"] == "ok"
 
@@ -140,7 +141,11 @@ async def test_whatever_json_a_browser_emits_is_read(unpaired, canned, result_as
 async def test_a_reply_that_cannot_be_read_fails_its_call(unpaired, canned, damage):
     tab = await unpaired.pair(canned)
     tab.rewrite = lambda frame: damage(frame) if "outputs" in frame else frame
-    assert "can't be read" in await unpaired.refused("run_code", code="x")
+    assert "can't be read" in await unpaired.refused("get_cells", includeOutputs=True)
+    run = await unpaired.run("x")
+    assert (run["status"], "couldn't be read" in run["note"]) == ("unconfirmed", True)
+    tab.rewrite = lambda frame: frame
+    assert printed(await unpaired.wait(run)) == "x"
     assert (await unpaired.call("get_status"))["connected"]
 
 

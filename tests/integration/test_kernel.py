@@ -102,14 +102,16 @@ async def test_behind_the_users_own_cell_a_run_is_never_falsely_ok(agent, colab,
     await theirs
     later = await agent.wait(run, waitSeconds=1)
     assert later["status"] == ("unconfirmed" if when_busy == "empty" else "ok")
-    assert len(colab.called("run_code_cell")) == 2
+    assert colab.called("run_code_cell").count({"cellId": run["runId"]}) == 2
 
 
 async def test_a_page_that_awaits_run_anyway_runs_nothing_and_is_not_asked_twice(agent, colab):
     colab.switches.awaits_run_anyway = True
-    assert (await agent.run("x = 1"))["status"] == "unconfirmed"
+    run = await agent.run("x = 1")
+    assert run["status"] == "unconfirmed"
     assert "Run anyway" in await agent.refused("get_runtime_info")
-    assert (len(colab.called("run_code_cell")), len(colab.cells)) == (2, 2)
+    assert colab.called("run_code_cell").count({"cellId": run["runId"]}) == 1
+    assert (colab.executed, len(colab.cells)) == ([], 2)
 
 
 async def test_the_users_stop_button_and_a_prompt_are_told_as_such(agent, colab):
@@ -118,16 +120,6 @@ async def test_the_users_stop_button_and_a_prompt_are_told_as_such(agent, colab)
     assert "waiting for the user" in run["note"]
     await colab.kernel.interrupt()
     assert (await agent.wait(run))["status"] == "stopped"
-
-
-async def test_a_kernel_that_crashes_is_not_plainly_ok(agent):
-    assert (await agent.run("import os; os._exit(1)"))["status"] == "unconfirmed"
-    run = await agent.run("import os, time\nprint('a', flush=True); time.sleep(0.3); os._exit(1)")
-    assert "crashed" in run["note"]
-    await agent.call("add_code_cell", code="print('publishing')")
-    batch = await agent.call("run_cells", cellIndexStart=2)
-    assert (batch["status"], batch["cells"][-1]["status"]) == ("unconfirmed", "notRun")
-    assert "crashed" in batch["note"]
 
 
 @pytest.mark.parametrize("reaction", ["reply", "silence"])

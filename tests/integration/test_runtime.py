@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from colab_mcp.application.machine import jobs, machine, runtime
+from colab_mcp.application.machine import jobs, runtime, temporary_cell
 from tests.harness import printed, until
 from tests.standin.notebook import DropSocket
 
@@ -157,7 +157,7 @@ async def test_a_stranded_cell_is_harmless_and_the_next_operation_removes_it(
 
     colab.before_call = strand
     if when == "before it ran":
-        monkeypatch.setattr(machine, "_TICKET_SECONDS", 0.001)
+        monkeypatch.setattr(temporary_cell, "_TICKET_SECONDS", 0.001)
     job = await agent.call("start_job", command="echo ran >> marks")
     monkeypatch.undo()
     assert (job["status"], len(colab.cells)) == ("lost", 2)

@@ -27,7 +27,7 @@ async def test_the_failing_cell_among_eighty_is_found_in_one_small_call(agent, n
         assert len(json.dumps(result)) < 1000
     assert result["cells"][0]["matches"] == [{"line": 2, "text": "Learning_Rate = 3"}]
     assert "source" not in result["cells"][0]
-    assert notebook.executed == []
+    assert (notebook.executed, notebook.own_cells) == ([], 0)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ async def test_import_appends_the_cells_and_runs_nothing(agent, notebook, worksp
     assert (await agent.call("import_notebook", localPath="n.ipynb"))["cellsAdded"] == 2
     added = [(cell.kind, cell.source) for cell in notebook.cells[1:]]
     assert added == [("markdown", "# Größe\ntext"), ("code", "print(1)")]
-    assert notebook.executed == []
+    assert (notebook.executed, notebook.own_cells) == ([], 0)
 
 
 @pytest.mark.parametrize(

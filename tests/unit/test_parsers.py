@@ -17,7 +17,7 @@ from colab_mcp.domain import jsontext
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import NoProof, PageError
 from colab_mcp.domain.remote_cell import read_reply
-from colab_mcp.domain.verdict import outcome
+from colab_mcp.domain.verdict import exception_in
 from colab_mcp.tools.render.budget import fit_outputs
 from colab_mcp.tools.render.outputs import clean
 from tests.standin.notebook import stringify
@@ -57,7 +57,7 @@ def test_any_page_result_is_refused_or_can_be_shown_and_exported(tmp_path, resul
         except PageError:
             return
         for cell in found:
-            assert outcome(cell.outputs) in ("ok", "error")
+            assert isinstance(exception_in(cell.outputs), str | None)
             assert jsontext.size(fit_outputs(clean(cell.outputs), 500, "id")) <= 500
         await IpynbFiles().write(str(tmp_path / "n.ipynb"), found, overwrite=True)
         nbformat.validate(json.loads((tmp_path / "n.ipynb").read_bytes()))

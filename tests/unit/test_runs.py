@@ -2,10 +2,11 @@ import asyncio
 
 import pytest
 
-from colab_mcp.application.runs import cell_runs
+from colab_mcp.application.runs import cells as cell_runs
 from colab_mcp.application.runs import registry as runs
 from colab_mcp.domain.cells import stream
-from tests.fakes import FakeNotebook
+from colab_mcp.domain.errors import NoAnswer
+from tests.fakes import FakeChannel, FakeNotebook
 from tests.harness import printed, until
 
 
@@ -70,6 +71,7 @@ async def test_a_slow_page_does_not_hold_the_call_past_its_wait(agent, notebook,
     page.delay = 0
     ended = await agent.wait(run)
     assert (ended["status"], ended["cellId"], printed(ended)) == ("ok", "c1", "x")
+    assert ended["runId"] == run["runId"]
 
 
 async def test_a_cancel_neither_stops_nor_repeats_nor_loses_a_run(agent, notebook):
@@ -133,7 +135,7 @@ async def test_an_empty_reply_with_no_evidence_is_unconfirmed_until_the_cell_run
 async def test_a_silent_rerun_is_ok_when_counts_start_over(agent, notebook, old_count):
     notebook.script["x"] = []
     notebook.set("first", source="x", count=old_count)
-    asyncio.get_running_loop().call_later(0.2, notebook.hold("x").set)
+    asyncio.get_running_loop().call_later(0.6, notebook.hold("x").set)
     assert (await agent.call("run_code_cell", cellId="first"))["status"] == "ok"
     assert notebook.cell("first").count == 1
 
@@ -168,6 +170,42 @@ async def test_a_cell_that_is_not_kept_stays_if_the_user_typed_in_it(agent, note
     notebook.hold("x").set()
     assert "still in the notebook" in (await agent.wait(run))["note"]
     assert notebook.cells[1].source == "theirs"
+
+
+async def test_a_cell_that_is_not_kept_stays_while_its_outcome_is_unknown(agent, notebook):
+    notebook.ignores_runs = True
+    run = await agent.run("x", keep=False)
+    assert (run["status"], notebook.cells[1].source) == ("unconfirmed", "x")
+    assert "stays in the notebook" in run["note"]
+
+
+async def test_status_says_when_a_running_cell_was_last_looked_at(agent, notebook):
+    run = await started(agent, notebook, "x")
+    await asyncio.sleep(0.3)
+    (idle,) = (await agent.call("get_status"))["activeRuns"]
+    await agent.wait(run, waitSeconds=0)
+    (fresh,) = (await agent.call("get_status"))["activeRuns"]
+    assert fresh["lastCheckedSecondsAgo"] < idle["lastCheckedSecondsAgo"] >= 0.3
+
+
+async def test_another_process_gives_out_other_run_ids(agent, bridge):
+    async with bridge({"channel": (channel := FakeChannel())}) as other:
+        await channel.pair(FakeNotebook())
+        assert (await other.call("run_cells"))["runId"] != (await agent.call("run_cells"))["runId"]
+
+
+async def test_a_read_that_fails_after_the_reply_does_not_invent_a_crash(agent, notebook, page):
+    run = await started(agent, notebook, "x")
+    cells = page.cells
+
+    async def no_answer(*_, **__):
+        raise NoAnswer("too slow")
+
+    page.cells = no_answer
+    notebook.hold("x").set()
+    assert (await agent.wait(run, waitSeconds=0.3))["status"] == "unconfirmed"
+    page.cells = cells
+    assert (await agent.wait(run))["status"] == "ok"
 
 
 async def test_read_cell_gives_the_users_later_run_and_not_the_bridges(agent, notebook):
@@ -270,9 +308,48 @@ class TestRunCells:
         await page.drop()
         assert (await agent.wait(run))["status"] == "lost"
         await channel.pair(notebook)
-        both = asyncio.gather(agent.call("run_cells"), agent.call("run_code_cell", cellId=ids[0]))
-        assert all("Not run again" in result["note"] for result in await both)
+        both = asyncio.gather(
+            agent.call("run_cells", waitSeconds=0.2),
+            agent.call("run_code_cell", cellId=ids[0], waitSeconds=0.2),
+        )
+        assert all("not run again" in result["note"] for result in await both)
         assert notebook.executed == ["train"]
+
+    async def test_a_range_may_be_given_by_ids(self, agent, notebook):
+        ids = [notebook.append(source) for source in "abcd"]
+        await agent.call("run_cells", fromCellId=ids[1], toCellId=ids[2])
+        await agent.call("run_cells", fromCellId=ids[3])
+        for span, why in [
+            ({"fromCellId": ids[2], "toCellId": ids[1]}, "above"),
+            ({"toCellId": "typo"}, "no cell"),
+            ({"fromCellId": ids[0], "cellIndexStart": 0}, "not both"),
+        ]:
+            assert why in await agent.refused("run_cells", **span)
+        assert notebook.executed == ["b", "c", "d"]
+
+    async def test_it_stops_at_a_cell_that_the_user_edited_but_not_at_the_agents_edit(
+        self, agent, notebook
+    ):
+        gate = notebook.hold("a")
+        ids = [notebook.append(source) for source in "abcd"]
+        await agent.call("get_cells")
+        run = await agent.call("run_cells", cellIndexStart=1, keepGoing=True, waitSeconds=0.1)
+        await agent.call("update_cell", cellId=ids[1], content="the agent's")
+        notebook.set(ids[2], source="half typed")
+        gate.set()
+        ended = await agent.wait(run)
+        assert [cell["status"] for cell in ended["cells"]] == ["ok", "ok", "notRun", "notRun"]
+        assert (ended["status"], "edited" in ended["note"]) == ("stopped", True)
+        assert notebook.executed == ["a", "the agent's"]
+
+    async def test_the_room_goes_to_the_failed_and_the_last_cells_first(self, agent, notebook):
+        for n in range(12):
+            notebook.script[str(n)] = [stream(f"line of {n}\n" * 150), *[error("E")] * (n == 2)]
+            notebook.append(str(n))
+        cells = (await agent.call("run_cells", cellIndexStart=1, keepGoing=True))["cells"]
+        whole = [n for n, c in enumerate(cells) if "outputs" in c and "cut" not in printed(c)]
+        assert {2, 11} <= set(whole)
+        assert not {0, 1, 3} & set(whole)
 
     async def test_a_range_with_no_code_is_an_error(self, agent):
         assert "no code cell" in await agent.refused("run_cells", cellIndexStart=5)
@@ -301,13 +378,16 @@ class TestAfterADrop:
         assert (ended["status"], "note" in ended) == ("ok", False)
         assert notebook.executed == ["train"]
 
-    async def test_running_it_again_is_held_back_once(self, agent, notebook, channel, lost):
+    async def test_running_it_again_joins_it_for_as_long_as_it_runs(
+        self, agent, notebook, channel, lost
+    ):
         await channel.pair(notebook)
-        held = await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0)
-        assert "Not run again" in held["note"]
+        for _ in range(2):
+            joined = await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0.1)
+            assert (joined["status"], "not run again" in joined["note"]) == ("running", True)
+        notebook.hold("train").set()
+        assert (await agent.wait(joined))["status"] == "ok"
         assert notebook.executed == ["train"]
-        await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0.1)
-        assert notebook.executed == ["train", "train"]
 
     async def test_an_end_that_the_bridge_missed_may_be_an_earlier_runs(
         self, agent, notebook, channel, lost
@@ -337,16 +417,16 @@ class TestAfterADrop:
         await channel.pair(notebook)
         await agent.wait(lost, waitSeconds=0)
         await agent.call("update_cell", cellId=lost["runId"], content="new")
-        held = asyncio.create_task(agent.call("run_code_cell", cellId=lost["runId"]))
-        await agent.call("get_cells")
+        held = await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0.1)
+        assert (held["status"], notebook.executed) == ("running", ["train"])
         notebook.hold("train").set()
-        assert "not run again" in (await held)["note"]
+        assert printed(await agent.wait(held)) == "new"
         notebook.hold("theirs")
         notebook.start(theirs := notebook.append("theirs"))
         await agent.call("wait_for_run", runId=theirs, waitSeconds=0)
         assert f"busy with run {theirs}" in await agent.refused("get_runtime_info")
         await agent.call("run_code_cell", cellId=theirs, waitSeconds=0.1)
-        assert notebook.executed == ["train", "theirs"]
+        assert notebook.executed == ["train", "new", "theirs"]
 
     async def test_a_queued_rerun_is_not_reported_with_the_old_outputs(
         self, agent, notebook, page, channel
@@ -357,7 +437,7 @@ class TestAfterADrop:
         await page.drop()
         await channel.pair(notebook)
         run = await agent.wait(old)
-        assert (run["status"], run["outputs"]) == ("unconfirmed", [])
+        assert (run["status"], run["outputs"]) == ("lost", [])
         assert "was not run" in run["note"]
 
     async def test_a_fresh_tab_is_not_taken_for_the_old_one(self, agent, notebook, page, channel):

@@ -13,11 +13,12 @@ CONTRACT = {
     "update_cell": "cellId content",
     "move_cell": "cellId cellIndex",
     "delete_cell": "cellId? cellIds?",
-    "run_code_cell": "cellId waitSeconds?",
+    "run_code_cell": "cellId timeoutSeconds? waitSeconds?",
     "get_status": "",
-    "run_code": "code keep? cellIndex? waitSeconds?",
-    "run_cells": "cellIndexStart? cellIndexEnd? waitSeconds?",
-    "wait_for_run": "runId waitSeconds?",
+    "run_code": "code keep? cellIndex? timeoutSeconds? waitSeconds?",
+    "run_cells": "cellIndexStart? cellIndexEnd? fromCellId? toCellId? keepGoing? timeoutSeconds? "
+    "waitSeconds?",
+    "wait_for_run": "runId? runIds? waitSeconds? maxBytes?",
     "stop_run": "runId",
     "edit_cell": "cellId oldText newText",
     "read_cell": "cellId part? offset? maxBytes?",
@@ -25,7 +26,7 @@ CONTRACT = {
     "download_files": "remotePath localPath? overwrite? include? exclude? waitSeconds?",
     "export_notebook": "localPath overwrite? includeOutputs?",
     "import_notebook": "localPath mode?",
-    "start_job": "command waitSeconds?",
+    "start_job": "command secrets? timeoutSeconds? waitSeconds?",
     "get_runtime_info": "",
     "restart_kernel": "",
     "release_runtime": "",
@@ -46,7 +47,8 @@ async def test_every_tool_is_listed_with_no_tab_and_takes_what_the_contract_says
         required = schema.get("required", ())
         return " ".join(name + "?" * (name not in required) for name in schema["properties"])
 
-    assert {name: signature(tool["inputSchema"]) for name, tool in tools.items()} == CONTRACT
+    expected = {name: f"{takes} notebook?".strip() for name, takes in CONTRACT.items()}
+    assert {name: signature(tool["inputSchema"]) for name, tool in tools.items()} == expected
 
 
 async def test_the_list_is_flat_and_at_most_16_kb(tools):
@@ -64,6 +66,9 @@ async def test_hints_are_true_and_tools_that_may_start_a_machine_say_so(tools):
     }
     assert hints["delete_cell"]["destructiveHint"]
     assert not hints["add_code_cell"]["destructiveHint"]
+    open_world = {name for name in hints if hints[name]["openWorldHint"]}
+    assert open_world == {name for name in CONTRACT if name.startswith(("run_", "start_", "open_"))}
+    assert not hints["wait_for_run"]["destructiveHint"]
     warned = {name for name, tool in tools.items() if "may start" in tool["description"].lower()}
     assert warned == set(CONTRACT) - NEED_NO_KERNEL
 
@@ -80,6 +85,7 @@ async def test_the_instructions_teach_the_workflow_within_2_kb(unpaired):
 async def test_with_no_tab_a_call_is_an_error_that_names_the_connect_tool(unpaired, name):
     required = [word for word in CONTRACT[name].split() if not word.endswith("?")]
     arguments = {word: 0 if word == "cellIndex" else "x" for word in required}
+    arguments |= {"runId": "x"} if name == "wait_for_run" else {}
     assert "open_colab_browser_connection" in await unpaired.refused(name, **arguments)
 
 

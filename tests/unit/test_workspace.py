@@ -17,7 +17,7 @@ async def test_no_tool_reaches_outside_the_workspace(agent, notebook, workspace,
     (workspace.parent / "outside").write_text("secret")
     more = {"remotePath": "x"} if tool.endswith("files") else {}
     assert "outside the workspace" in await agent.refused(tool, localPath=path, **more)
-    assert notebook.executed == []
+    assert (notebook.executed, notebook.own_cells) == ([], 0)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ async def test_an_upload_past_a_limit_is_refused_before_any_cell_runs(
         "upload_files", localPath=".", exclude=["/big"]
     )
     assert "no file or folder" in await agent.refused("upload_files", localPath="absent")
-    assert notebook.executed == []
+    assert (notebook.executed, notebook.own_cells) == ([], 0)
 
 
 @pytest.mark.parametrize("path", [".git", ".git/hooks/pre-commit", "sub/.GIT/config", "hooks/x"])
@@ -60,7 +60,7 @@ async def test_nothing_is_written_inside_git_even_if_it_is_named(agent, notebook
     (workspace / "hooks").symlink_to(".git/hooks")
     assert "git's own" in await agent.refused("download_files", remotePath="x", localPath=path)
     assert "git's own" in await agent.refused("export_notebook", localPath=path)
-    assert notebook.executed == []
+    assert (notebook.executed, notebook.own_cells) == ([], 0)
 
 
 async def unfit(workspace, file_system, names, root="d"):

@@ -2,22 +2,25 @@
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
 
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
-from colab_mcp.domain.ports import ConnectionState, FrontendChannel, Page
+from colab_mcp.domain.ports import FrontendChannel, Page
 
 log = logging.getLogger(__name__)
 
 
 class Connection:
-    """Observes the channel, and gives each paired tab a `Notebook` of its own."""
+    """Observes one slot of the channel, and gives each paired tab a `Notebook` of its own."""
 
-    def __init__(self, channel: FrontendChannel, state: ConnectionState) -> None:
+    def __init__(self, channel: FrontendChannel, on_change: Callable[[], Awaitable[None]]) -> None:
         self.channel = channel
+        self.token = channel.token
+        """That of its slot."""
         self.current: Notebook | None = None
         self.changed = Signal()
         self.sightings: set[Sighting] = set()
@@ -26,7 +29,7 @@ class Connection:
         self.last_disconnect: tuple[str, float] | None = None
         self.pairings = 0
         self._guard = EditGuard()
-        self._state = state
+        self._on_change = on_change
         self._handshakes = 0
 
     async def notebook(self) -> Notebook:
@@ -42,10 +45,8 @@ class Connection:
         while self._handshakes:
             await self.changed.wait()
 
-    async def publish(self) -> None:
-        await self._state.publish(
-            connected=self.current is not None, token=self.channel.token, port=self.channel.port
-        )
+    async def _publish(self) -> None:
+        await self._on_change()
         self.changed.give()
 
     def sighted(self, sighting: Sighting) -> None:
@@ -65,17 +66,17 @@ class Connection:
         self._handshakes -= 1
         self.pairings += 1
         self.sightings.clear()
-        await self.publish()
+        await self._publish()
 
     async def tools_changed(self) -> None:
-        await self.publish()
+        await self._publish()
 
     async def gone(self, why: str) -> None:
         log.info("a tab left: %s", why)
         if self.current:
             self.current = None
             self.last_disconnect = why, time.monotonic()
-            await self.publish()
+            await self._publish()
         else:
             self._handshakes -= 1
             self.sighted(Sighting.NO_HANDSHAKE)

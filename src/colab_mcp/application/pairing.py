@@ -1,14 +1,14 @@
 """Getting a tab to dial in, and saying why none did."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 import anyio
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.waiting import Progress
-from colab_mcp.domain.errors import BridgeError, NoBrowser
+from colab_mcp.domain.errors import NoBrowser
 from colab_mcp.domain.links import SCRATCH_PATH, NotebookLink, parse_link
 from colab_mcp.domain.pairing import NO_CONTACT, Diagnosis, diagnose, unopened
 from colab_mcp.domain.ports import BrowserLauncher
@@ -33,7 +33,7 @@ class Pairing:
     def __init__(
         self,
         connection: Connection,
-        runs: Runs,
+        before_leaving: Callable[[], Awaitable[None]],
         browser: BrowserLauncher,
         tasks: TaskGroup,
         *,
@@ -44,7 +44,8 @@ class Pairing:
         self._link: NotebookLink | None = None
         """The notebook that was last opened or offered."""
         self._connection = connection
-        self._runs = runs
+        self._before_leaving = before_leaving
+        """Raises if the tab mustn't be switched to another notebook now."""
         self._browser = browser
         self._tasks = tasks
         self._timeout = timeout
@@ -93,10 +94,10 @@ class Pairing:
         """The link and the pairing code, if the user must carry them to the browser."""
         if not (self._link and diagnosis.reason in ("manual", "no_browser")):
             return {}
-        token, port = self._connection.channel.token, self._connection.channel.port
+        token, port = self._connection.token, self._connection.channel.port
         return {"link": self._link.pairing_url(token, port), "pairingCode": f"{token}&{port}"}
 
-    def take_scratch_warning(self) -> str | None:
+    def take_unsaved_warning(self) -> str | None:
         """Once for each tab whose notebook Colab doesn't save, or may not."""
         connection = self._connection
         is_due = connection.current and self._warned_of_pairing != connection.pairings
@@ -127,11 +128,7 @@ class Pairing:
         return seen or attempt.by_hand or NO_CONTACT
 
     async def _leave_notebook(self) -> None:
-        active = [run for run in self._runs.active() if run.needs_kernel or run.kind != "cell"]
-        if run := active[0] if active else await self._runs.watched():
-            raise BridgeError(
-                f"Can't switch notebooks while run {run.id} is active. Call wait_for_run first."
-            )
+        await self._before_leaving()
         leaving = await self._connection.notebook()
         leaving.page.hang_up("the bridge switched to another notebook")
         while self._connection.current is leaving:
@@ -153,7 +150,7 @@ class Pairing:
         deadline = anyio.current_time() + self._timeout
         self._attempt = _Attempt(deadline, self._connection.pairings, is_named=is_named)
         if open_browser:
-            url = link.pairing_url(channel.token, channel.port)
+            url = link.pairing_url(self._connection.token, channel.port)
             self._tasks.start_soon(self._launch, self._attempt, url)
         else:
             self._attempt.by_hand = unopened(channel.port, None)

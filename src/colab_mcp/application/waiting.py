@@ -1,7 +1,7 @@
-"""Small ways to wait: in line, and for a change."""
+"""Small ways to wait: in a queue, and for a change."""
 
-from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 
@@ -16,40 +16,63 @@ class Queue:
     """
 
     def __init__(self) -> None:
-        self._places: deque[Place] = deque()
+        self.places: list[Place] = []
 
-    def join(self) -> "Place":
-        return Place(self._places)
+    def join(self, holder: Any = None) -> "Place":
+        place = Place(self, holder)
+        self.places.append(place)
+        self.advance()
+        return place
+
+    def take_over(self, places: list["Place"]) -> None:
+        """Move places here from another queue. One whose turn has begun keeps it."""
+        left = {place.queue for place in places}
+        for place in places:
+            place.queue.places.remove(place)
+            place.queue = self
+            self.places.insert(0 if place.has_turn else len(self.places), place)
+        for queue in (self, *left):
+            queue.advance()
+
+    def advance(self) -> None:
+        if self.places:
+            self.places[0].release()
 
 
 class Place:
-    """`async with place` waits for its turn, and leaves the line afterwards."""
+    """`async with place` waits for its turn, and leaves the queue afterwards."""
 
-    def __init__(self, places: deque["Place"]) -> None:
-        self._places = places
-        self._woken = anyio.Event() if places else None
-        places.append(self)
+    def __init__(self, queue: Queue, holder: Any) -> None:
+        self.queue = queue
+        self.holder = holder
+        self._turn = anyio.Event() if queue.places else None
 
     @property
-    def is_first(self) -> bool:
-        return bool(self._places) and self._places[0] is self
+    def has_turn(self) -> bool:
+        return self._turn is None
 
     async def wait(self) -> None:
-        """Until this place is first, or has left."""
-        if self._woken:
-            await self._woken.wait()
+        """Return once it is this place's turn, or it has left."""
+        if self._turn:
+            await self._turn.wait()
 
     def leave(self) -> None:
-        if self in self._places:
-            self._places.remove(self)
-            self._wake()
-            if self._places:
-                self._places[0]._wake()
+        if self in self.queue.places:
+            self.queue.places.remove(self)
+            self.release()
+            self.queue.advance()
 
-    def _wake(self) -> None:
-        if self._woken:
-            self._woken.set()
-            self._woken = None
+    async def held_during(self, work: Callable[[], Awaitable[None]]) -> None:
+        """For work that waits for its turn later, if at all."""
+        try:
+            await work()
+        finally:
+            self.leave()
+
+    def release(self) -> None:
+        if self._turn:
+            self._turn.set()
+            self._turn = None
 
     async def __aenter__(self) -> None:
         try:

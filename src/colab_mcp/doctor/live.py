@@ -9,13 +9,15 @@ from pathlib import Path
 
 import anyio
 
-from colab_mcp.application.machine.machine import RUN_PATIENCE
+from colab_mcp.application.machine.jobs import JobRequest
+from colab_mcp.application.machine.temporary_cell import RUN_PATIENCE
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.registry import Run
+from colab_mcp.application.runs.polling import wait
+from colab_mcp.application.runs.run import Run
 from colab_mcp.container import Container
 from colab_mcp.doctor.install import Check
 from colab_mcp.domain.errors import BridgeError
-from colab_mcp.domain.verdict import outcome
+from colab_mcp.domain.verdict import exception_in
 from colab_mcp.session import ColabSessionProxy
 from colab_mcp.settings import Settings
 from colab_mcp.tools.render.outputs import clean, transcript
@@ -36,7 +38,7 @@ async def check_live(settings: Settings, say: Callable[[str], None]) -> list[Che
             if paired.status == "fail":
                 return [paired]
             trial = _Trial(
-                proxy.container, await proxy.container.connection().notebook(), Path(folder)
+                proxy.container, await proxy.container.tabs().unnamed.notebook(), Path(folder)
             )
             assumptions = [
                 ("schemas", "the seven tools take the known arguments", trial.schemas),
@@ -52,7 +54,7 @@ async def check_live(settings: Settings, say: Callable[[str], None]) -> list[Che
 
 
 async def _pair(container: Container, seconds: float, say: Callable[[str], None]) -> Check:
-    pairing, connection = container.pairing(), container.connection()
+    pairing, connection = container.tabs().unnamed.pairing, container.tabs().unnamed.connection
     diagnosis = await pairing.connect(None, True, _quietly)
     if diagnosis and (by_hand := pairing.secrets(diagnosis)):
         say(
@@ -86,6 +88,7 @@ class _Trial:
 
     def __init__(self, container: Container, notebook: Notebook, workspace: Path) -> None:
         self._container = container
+        self._tab = container.tabs().unnamed
         self._notebook = notebook
         self._page = notebook.page
         self._workspace = workspace
@@ -101,7 +104,7 @@ class _Trial:
 
     async def error(self) -> bool:
         async with self._cell("1 / 0") as cell_id:
-            return outcome(await self._page.run(cell_id)) == "error"
+            return exception_in(await self._page.run(cell_id)) is not None
 
     async def plot(self) -> bool:
         async with self._cell('__import__("matplotlib.pyplot").pyplot.plot([1, 3, 2]);') as cell_id:
@@ -132,22 +135,26 @@ class _Trial:
         remote = f"/tmp/colab-mcp-doctor-{secrets.token_hex(4)}"
         sent, back = self._workspace / "sent", self._workspace / "back"
         sent.write_bytes(content)
-        await self._finish(await transfers.upload(str(sent), remote, overwrite=False))
+        await self._finish(await transfers.upload(self._tab, str(sent), remote, overwrite=False))
         try:
-            await self._finish(await transfers.download(remote, str(back), overwrite=False))
+            await self._finish(
+                await transfers.download(self._tab, remote, str(back), overwrite=False)
+            )
         finally:
             async with self._cell(f'__import__("os").remove("{remote}")') as cell_id:
                 await self._page.run(cell_id)
         return back.read_bytes() == content
 
     async def job(self) -> bool:
-        job = await self._finish(await self._container.jobs().start("echo $((6 * 7))"))
-        return transcript(clean(job.records)) == "42\n" and job.facts["exitCode"] == 0
+        job = await self._finish(
+            await self._container.jobs().start(self._tab, JobRequest("echo $((6 * 7))"))
+        )
+        return transcript(clean(job.records)) == "42\n"
 
     async def _finish(self, run: Run) -> Run:
-        await self._container.runs().wait(run, RUN_PATIENCE, _quietly)
+        await wait([run], RUN_PATIENCE)
         if run.status != "ok":
-            raise run.failure or BridgeError(f"{run.status}: {run.note}")
+            raise BridgeError(f"{run.status}: {run.state.note}")
         return run
 
     @asynccontextmanager

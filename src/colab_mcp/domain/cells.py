@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.jsontext import Json, joined
 
 TEMPORARY_MARK = (
     "# colab-mcp: a temporary cell. It changes nothing if you run it; delete it freely."
@@ -50,9 +50,20 @@ def stream(text: str) -> Json:
     return {"output_type": "stream", "name": "stdout", "text": text}
 
 
+def size_of(records: Sequence[Json]) -> int:
+    """About how many characters of text and images the records hold."""
+    parts = (record.get("data", record) for record in records)
+    values = (value for part in parts if isinstance(part, dict) for value in part.values())
+    return sum(len(joined(value)) for value in values)
+
+
+def normalized(source: str) -> str:
+    return source.replace("\r\n", "\n").rstrip()
+
+
 def fingerprint(source: str) -> int:
     """Equal for sources that differ only as an editor may normalize them."""
-    return hash(source.replace("\r\n", "\n").rstrip())
+    return hash(normalized(source))
 
 
 def without_embedded_files(source: str) -> str:

@@ -60,6 +60,10 @@ class NoSign(NoProof):
     """It came back with no output at all."""
 
 
+class RemoteError(BridgeError):
+    """The bridge's own code ran on the Colab machine, and raised."""
+
+
 class MachineReplaced(BridgeError):
     """The Colab machine changed in the middle of an operation."""
 

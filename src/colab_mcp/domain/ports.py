@@ -92,6 +92,23 @@ class FrontendChannel(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class SentCell:
+    old_count: int | None
+    """The execution count that the cell had, which a page may go on showing while it runs."""
+    time: float
+
+
+class SentCells(Protocol):
+    """Cells that a bridge in this workspace sent, and whose end it hasn't seen."""
+
+    def add(self, cell: Cell, sent: SentCell) -> None: ...
+
+    def find(self, cell: Cell) -> SentCell | None: ...
+
+    def remove(self, cell: Cell) -> None: ...
+
+
 class BrowserLauncher(Protocol):
     async def open(self, url: str) -> None:
         """Return when the command ends, which may be when the browser does; or `NoBrowser`."""

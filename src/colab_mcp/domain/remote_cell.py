@@ -57,6 +57,11 @@ def cell_source(core: str, request: Json, sources: dict[str, str], data: bytes) 
     return f'{TEMPORARY_MARK}\n__import__("builtins").exec({program}, {names})'
 
 
+def answers(records: Sequence[Json], nonce: str) -> bool:
+    """Whether the records begin the reply to that request, whole or not."""
+    return any(f"<{nonce}:" in joined(record.get("text")) for record in records)
+
+
 def read_reply(records: Sequence[Json], nonce: str) -> Reply:
     """The reply that carries `nonce`, which proves that this very request ran."""
     if not records:

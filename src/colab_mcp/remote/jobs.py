@@ -3,74 +3,99 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
+import sys
 import threading
 import time
 import zlib
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-_TAG = "COLAB_MCP_JOB"
-# A shell outside the command records its exit code, so a restarted kernel can still learn it.
-_SUPERVISOR = 'bash "$1/command.sh"; echo $? > "$1/exit"'
+from colab_mcp.remote.history import child_environment
+from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
+
+Json = dict[str, Any]
+_SECRET_ADVICE = {
+    "SecretNotFoundError": "There is no secret {0}. Ask the user to open Secrets (the key icon in "
+    "the tab's left bar), click Add new secret, name it {0} and switch on Notebook access.",
+    "NotebookAccessError": "This notebook may not read the secret {0}. Ask the user to open "
+    "Secrets (the key icon in the tab's left bar) and switch on Notebook access for it.",
+    "TimeoutException": "The tab didn't hand over the secret {0}. Ask the user to bring the tab "
+    "to the front and click Grant access if it asks; then call again.",
+}
 
 
-def start(folder: str, job: str, command: str) -> None:
-    home = Path(folder, job).expanduser()
-    home.mkdir(parents=True)
-    (home / "command.sh").write_text(command, encoding="utf-8")
-    with (home / "log").open("wb") as log:
-        process = subprocess.Popen(
-            ["bash", "-c", _SUPERVISOR, "colab-mcp-job", str(home)],
+def start(
+    home: Path,
+    job: str,
+    command: str,
+    limit: float | None,
+    secrets: list[str],
+    project: str | None,
+    linger: float,
+    room: int,
+) -> tuple[Json, bytes]:
+    """Start the job, in the folder of a linked `project` if there is one, and poll it once."""
+    environment = {"PYTHONUNBUFFERED": "1", **child_environment(), TAG: job}
+    environment |= {name: _secret(name) for name in secrets}
+    if project:
+        paths = [project, environment.get("PYTHONPATH", "")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    folder = home / "jobs" / job
+    folder.mkdir(parents=True)
+    (folder / "command.sh").write_text(command, encoding="utf-8")
+    (folder / "supervisor.py").write_text(own_source(), encoding="utf-8")
+    with (folder / "log").open("ab") as log:
+        supervisor = subprocess.Popen(
+            [sys.executable, "-I", "-S", folder / "supervisor.py", str(limit or 0), *secrets],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
+            cwd=project,
             start_new_session=True,
-            env={"PYTHONUNBUFFERED": "1", **os.environ, _TAG: job},
+            env=environment,
         )
-    (home / "record.json").write_text(json.dumps({"started": time.time()}))
+    record = {"started": time.time(), "supervisor": supervisor.pid}
+    (folder / "record.json").write_text(json.dumps(record))
     # The kernel reaps no child by itself. Waiting a moment also spares a quick command a poll.
-    reaper = threading.Thread(target=process.wait, daemon=True)
+    reaper = threading.Thread(target=supervisor.wait, daemon=True)
     reaper.start()
-    reaper.join(0.1)
+    reaper.join(linger)
+    return poll(home, {job: 0}, room)
 
 
-def poll(folder: str, job: str, offset: int, room: int) -> tuple[dict[str, Any], bytes]:
-    """The job's state, then its log from `offset`: in that order, so an ended log is whole."""
-    home = Path(folder, job).expanduser()
-    state = _state(home)
-    if state["state"] == "missing":
-        return state, b""
-    with (home / "log").open("rb") as log:
-        size = log.seek(0, os.SEEK_END)
-        log.seek(offset)
-        part = log.read(max(min(room, size - offset), 0))
-    return state | {"size": size, "log": str(home / "log")}, zlib.compress(part, 1)
+def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
+    """Each job's state, then its log from its offset: in that order, so an ended log is whole."""
+    states, chunks = {}, []
+    for job, offset in offsets.items():
+        path = home / "jobs" / job / "log"
+        state = states[job] = _state(path.parent) | {"size": 0, "read": 0}
+        if state["state"] != "missing":
+            with path.open("rb") as log:
+                size = log.seek(0, os.SEEK_END)
+                log.seek(offset)
+                chunks.append(log.read(max(min(room, size - offset), 0)))
+            state |= {"size": size, "log": str(path), "read": len(chunks[-1])}
+            room -= len(chunks[-1])
+    return states, zlib.compress(b"".join(chunks), 1)
 
 
-def stop(folder: str, job: str) -> None:
-    home = Path(folder, job).expanduser()
-    state = _state(home)["state"]
-    if state == "missing":
-        return
-    if state == "running":
+def stop(home: Path, job: str) -> int:
+    """End the job's processes. Returns how many it had left running, if it had exited."""
+    folder = home / "jobs" / job
+    state = _state(folder)
+    if state["state"] == "running":
         with contextlib.suppress(OSError):  # A job that filled the disk must still be stoppable.
-            (home / "stopped").touch()
-    doomed: set[int] = set()
-    for number, patience in ((signal.SIGTERM, 2.0), (signal.SIGKILL, 5.0)):
-        deadline, signalled = time.monotonic() + patience, set[int]()
-        while (doomed := _processes(home, doomed)) and time.monotonic() < deadline:
-            for pid in doomed - signalled:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, number)
-            signalled |= doomed
-            time.sleep(0.02)
+            (folder / "stopped").touch()
+    if state["state"] != "missing":
+        end_processes(job)
+    return int(state.get("left", 0))
 
 
-def overview(folder: str) -> list[dict[str, Any]]:
+def overview(home: Path) -> list[Json]:
     """Every job on this machine, the newest first."""
-    records = Path(folder).expanduser().glob("*/record.json")
+    records = (home / "jobs").glob("*/record.json")
     jobs = []
     for record in sorted(records, key=lambda file: -file.stat().st_mtime):
         command = record.with_name("command.sh").read_text(encoding="utf-8")
@@ -78,43 +103,29 @@ def overview(folder: str) -> list[dict[str, Any]]:
     return jobs
 
 
-def _state(home: Path) -> dict[str, Any]:
+def _secret(name: str) -> str:
     try:
-        started = json.loads((home / "record.json").read_text())["started"]
+        return str(import_module("google.colab.userdata").get(name))
+    except Exception as error:  # noqa: BLE001 - Colab's own kinds can't be imported beforehand
+        kind = type(error).__name__
+        advice = _SECRET_ADVICE.get(kind, f"The secret {{0}} couldn't be read ({kind}).")
+        raise OSError(f"Nothing was started. {advice.format(name)}") from None
+
+
+def _state(folder: Path) -> Json:
+    try:
+        record = json.loads((folder / "record.json").read_text())
     except (OSError, ValueError):
         return {"state": "missing"}
     # Processes first: a job that ends between the two looks then counts as exited, not as dead.
-    alive = len(_processes(home, set()))
-    exit_file, stopped = home / "exit", home / "stopped"
+    alive = processes(folder.name)
+    started, exit_file, stopped = record["started"], folder / "exit", folder / "stopped"
     code = exit_file.read_text().strip() if exit_file.exists() else ""
     if stopped.exists() and not alive:
-        return {"state": "stopped", "elapsed": stopped.stat().st_mtime - started}
+        state = "timed out" if stopped.stat().st_size else "stopped"
+        return {"state": state, "elapsed": stopped.stat().st_mtime - started}
     if code and not stopped.exists():
         elapsed = exit_file.stat().st_mtime - started
-        left = len(_processes(home, set())) if alive else 0
+        left = len(processes(folder.name) - {record.get("supervisor")}) if alive else 0
         return {"state": "exited", "code": int(code), "elapsed": elapsed, "left": left}
     return {"state": "running" if alive else "dead", "elapsed": time.time() - started}
-
-
-def _processes(home: Path, known: set[int]) -> set[int]:
-    """The job's live processes: those that carry its tag or are `known`, and their kin.
-
-    The tag finds a daemon that left the session. Session and parentage find a process that
-    cleared its environment. A bare pid isn't trusted, since it may have been used again.
-    """
-    tag = f"{_TAG}={home.name}".encode()
-    kin: dict[int, tuple[int, int]] = {}
-    found = set()
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, ValueError):
-            pid = int(entry.name)
-            state, parent, _, session = (
-                (entry / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-            )
-            if state != b"Z":
-                kin[pid] = int(parent), int(session)
-                if pid in known or tag in (entry / "environ").read_bytes().split(b"\0"):
-                    found.add(pid)
-    while more := {pid for pid, ties in kin.items() if not found.isdisjoint(ties)} - found:
-        found |= more
-    return found

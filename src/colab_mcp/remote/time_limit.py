@@ -39,6 +39,7 @@ class TimeLimit:
         if self._armed and self._armed[0] == self._digest(source):
             (_, seconds), self._armed = self._armed, None
             signal.signal(_insisting_signal(), self._insist)
+            self._wake_event_loop(seconds)
             deadline = str(time.monotonic() + seconds)
             self._timer = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-", deadline],
@@ -60,6 +61,16 @@ class TimeLimit:
             timer.kill()
             assert timer.stdout
             return bool(timer.stdout.read())
+
+    def _wake_event_loop(self, after: float) -> None:
+        """A cell that is in an `await` takes an interrupt only once the kernel's loop wakes."""
+
+        def tick() -> None:
+            if self._timer:
+                self._wake_event_loop(0.1)
+
+        with contextlib.suppress(RuntimeError):
+            sys.modules["asyncio"].get_running_loop().call_later(after, tick)
 
     def _insist(self, number: int, frame: Any) -> None:
         """Get past a loop that catches every interrupt, by raising inside its handler too."""

@@ -6,21 +6,24 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.connection import Connection
-from colab_mcp.application.machine.machine import Machine
-from colab_mcp.application.pairing import Pairing
-from colab_mcp.application.runs.cell_run import CellRun
-from colab_mcp.application.runs.registry import Run, Runs
+from colab_mcp.application.runs.batch import Batch
+from colab_mcp.application.runs.run import Run
+from colab_mcp.application.tabs import Tab, Tabs
 from colab_mcp.domain import jsontext
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.links import parse_link
+from colab_mcp.domain.run_state import Failed, Sent, Watching
+from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import progress, tool
 from colab_mcp.tools.render.results import content, text_block
 
 _RUNS_SHOWN = 3
+_LONGEST_NAME = 40
 
 
-def connect_tool(pairing: Pairing) -> Tool:
-    @tool("adds")
+def connect_tool(tabs: Tabs) -> Tool:
+    @tool("opens a site")
     async def open_colab_browser_connection(
         notebook_url: Annotated[
             str | None,
@@ -29,11 +32,24 @@ def connect_tool(pairing: Pairing) -> Tool:
         open_browser: Annotated[
             bool, Field(description="False returns a link and a pairing code for the user.")
         ] = True,
+        notebook: Annotated[
+            str | None,
+            Field(description="A short name, to pair one more tab. Other tools then take it."),
+        ] = None,
     ) -> ToolResult:
         """Opens a Colab notebook in the user's browser and waits for them to click Connect,
         which unlocks the notebook tools. Returns true once connected (at once if already),
-        otherwise false with the reason and advice. Naming another notebook switches to it.
+        otherwise false with the reason and advice. Another notebookUrl switches that tab to it.
         """
+        name = (notebook or "").strip() or None
+        if name and (len(name) > _LONGEST_NAME or "/" in name or not name.isprintable()):
+            raise BridgeError(
+                f"notebook takes a name of up to {_LONGEST_NAME} characters, such as train. A "
+                "link goes in notebookUrl."
+            )
+        if notebook_url and notebook_url.strip():
+            parse_link(notebook_url)  # A bad link mustn't use up a name.
+        pairing = tabs.open(name).pairing
         diagnosis = await pairing.connect(notebook_url, open_browser, progress)
         if diagnosis is None:
             return ToolResult([text_block("true")], {"result": True})
@@ -44,46 +60,79 @@ def connect_tool(pairing: Pairing) -> Tool:
     return open_colab_browser_connection
 
 
-def status_tool(
-    connection: Connection, pairing: Pairing, runs: Runs, machine: Machine, limit: int
-) -> Tool:
-    def is_current(run: Run) -> bool:
-        return not isinstance(run, CellRun) or run.notebook is connection.current
-
+def status_tool(tabs: Tabs, calls: RunCalls, limit: int) -> Tool:
     @tool("reads")
-    async def get_status() -> ToolResult:
-        """Whether a tab is connected and if not why, the notebook opened, and the runs that are
-        active or have just ended. Runs no cell.
+    async def get_status(notebook: str | None = None) -> ToolResult:
+        """Whether a tab is connected and if not why, its notebook, linked project and runs, and
+        the names of all notebooks. Runs no cell.
         """
-        await connection.settled()
-        parts = {part for run in runs.known() for part in run.parts}
-        known = [run for run in runs.known() if run not in parts]
-        ended = [run for run in known if run.over and run.accepted]
-        status: Json = {
-            "connected": connection.current is not None,
-            "port": connection.channel.port,
-            "notebook": pairing.link.url if pairing.link else None,
-            "activeRuns": [_summary(run) for run in known if not run.over and is_current(run)],
-        }
-        page = connection.current.page if connection.current else None
-        diagnosis = pairing.diagnosis()
-        optional = {
-            "recentRuns": [_summary(run) for run in ended[-_RUNS_SHOWN:]],
-            "reason": diagnosis and diagnosis.reason,
-            "advice": diagnosis and diagnosis.advice,
-            "runtimeReleased": machine.released,
-            "lastRefusal": _event(connection.last_refusal),
-            "lastDisconnect": _event(connection.last_disconnect),
-            "pageDifferences": page and page.differences,
-            "extraTools": page and [extra["name"] for extra in page.extra_tools],
-        }
-        return content(status | {key: value for key, value in optional.items() if value}, limit)
+        name = (notebook or "").strip() or None
+        for each in tabs.all():
+            await each.connection.settled()
+        states = {"notebooks": [_state(each) for each in tabs.all()]}
+        if name is None and tabs.default is None:
+            connected = any(each.connection.current for each in tabs.all())
+            return content({"connected": connected, "port": tabs.channel.port, **states}, limit)
+        tab = tabs.find(name)
+        active, recent = _runs(tab)
+        calls.tell_of([*active, *recent])
+        return content(_status(tab, active, recent) | states, limit)
 
     return get_status
 
 
+def _status(tab: Tab, active: list[Run], recent: list[Run]) -> Json:
+    connection, pairing = tab.connection, tab.pairing
+    status: Json = {
+        "connected": connection.current is not None,
+        "port": connection.channel.port,
+        "notebook": pairing.link.url if pairing.link else None,
+        "activeRuns": list(map(_summary, active)),
+    }
+    page = connection.current.page if connection.current else None
+    diagnosis = pairing.diagnosis()
+    optional = {
+        "recentRuns": list(map(_summary, recent)),
+        "reason": diagnosis and diagnosis.reason,
+        "advice": diagnosis and diagnosis.advice,
+        "runtimeReleased": tab.machine.released,
+        "lastRefusal": _event(connection.last_refusal),
+        "lastDisconnect": _event(connection.last_disconnect),
+        "pageDifferences": page and page.differences,
+        "extraTools": page and [extra["name"] for extra in page.extra_tools],
+    }
+    return status | {key: value for key, value in optional.items() if value}
+
+
+def _state(tab: Tab) -> Json:
+    connection = tab.connection
+    if connection.current is None:
+        state = "disconnected" if connection.pairings else "unpaired"
+    else:
+        state = "released" if tab.machine.released else "connected"
+    others = sorted(each.name or "" for each in tab.machine.tabs if each is not tab)
+    optional = {"activeRuns": len(_runs(tab)[0]), "sharesMachineWith": others}
+    entry = {"name": tab.name, "state": state, "connected": connection.current is not None}
+    return entry | {key: value for key, value in optional.items() if value}
+
+
+def _runs(tab: Tab) -> tuple[list[Run], list[Run]]:
+    """The active ones, and the last few that ended. A batch stands for its cells."""
+    runs = tab.known_runs()
+    parts = {part for run in runs if isinstance(run, Batch) for part in run.parts}
+    refused = {run for run in runs if isinstance(run.state, Failed) and run.state.was_refused}
+    listed = [run for run in runs if run not in parts and run not in refused]
+    return [run for run in listed if not run.over], [r for r in listed if r.over][-_RUNS_SHOWN:]
+
+
 def _summary(run: Run) -> Json:
-    return {"runId": run.id, "status": run.status, "elapsedSeconds": round(run.seconds, 1)}
+    is_doubted = isinstance(run.state, Watching) and run.state.doubt
+    status = "unconfirmed" if is_doubted else run.status
+    summary = {"runId": run.id, "status": status, "elapsedSeconds": round(run.seconds, 1)}
+    # Nothing is polled while nobody waits, so `running` is only what was true at the last look.
+    if isinstance(run.state, Sent | Watching) and (run.is_code or isinstance(run.state, Watching)):
+        summary["lastCheckedSecondsAgo"] = round(time.monotonic() - run.looked_at, 1)
+    return summary
 
 
 def _event(event: tuple[str, float] | None) -> Json | None:

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.connection import Connection
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.cell_runs import CellRuns
+from colab_mcp.application.runs.cells import is_running
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.edit_guard import Guarded
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
@@ -19,44 +19,49 @@ from colab_mcp.tools.render.results import Results
 _ALSO_EDITED = "The cell had also been edited in the tab. This is its source now."
 
 
-def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results) -> list[Tool]:
-    async def in_turn(edit: Callable[[Notebook, int], Awaitable[Json | None]]) -> ToolResult:
-        notebook = await connection.notebook()
+def editing_tools(results: Results) -> list[Tool]:
+    async def in_turn(
+        tab: Tab, edit: Callable[[Notebook, int], Awaitable[Json | None]]
+    ) -> ToolResult:
+        notebook = await tab.notebook()
         asked = notebook.guard.now
         try:
             async with notebook.turns.join():
-                return results.of(await edit(notebook, asked) or {})
+                return results.of(tab, await edit(notebook, asked) or {})
         except Guarded as error:
-            return refusal(error, results)
+            return refusal(tab, error, results)
 
-    async def add(source: str, language: str | None, index: int | None) -> ToolResult:
+    async def add(tab: Tab, source: str, language: str | None, index: int | None) -> ToolResult:
         async def edit(notebook: Notebook, _: int) -> Json:
             return {"newCellId": await notebook.add(source, language, index)}
 
-        return await in_turn(edit)
+        return await in_turn(tab, edit)
 
     @tool("adds")
     async def add_code_cell(
-        code: str, cell_index: Position = None, language: Literal["python", "r", "julia"] = "python"
+        tab: Tab,
+        code: str,
+        cell_index: Position = None,
+        language: Literal["python", "r", "julia"] = "python",
     ) -> ToolResult:
         """Adds a code cell without running it. To run it too, use run_code."""
-        return await add(code, language, cell_index)
+        return await add(tab, code, language, cell_index)
 
     @tool("adds")
-    async def add_text_cell(content: str, cell_index: Position = None) -> ToolResult:
+    async def add_text_cell(tab: Tab, content: str, cell_index: Position = None) -> ToolResult:
         """Adds a Markdown cell."""
-        return await add(content, None, cell_index)
+        return await add(tab, content, None, cell_index)
 
     @tool("may destroy")
-    async def update_cell(cell_id: CellId, content: str) -> ToolResult:
+    async def update_cell(tab: Tab, cell_id: CellId, content: str) -> ToolResult:
         """Replaces a cell's whole source. If the user has edited it since you saw it, refuses
         once and returns the current source.
         """
-        return await in_turn(lambda notebook, asked: notebook.update(cell_id, content, asked))
+        return await in_turn(tab, lambda notebook, asked: notebook.update(cell_id, content, asked))
 
     @tool("may destroy")
     async def edit_cell(
-        cell_id: CellId, old_text: Annotated[str, Field(min_length=1)], new_text: str
+        tab: Tab, cell_id: CellId, old_text: Annotated[str, Field(min_length=1)], new_text: str
     ) -> ToolResult:
         """Replaces the one occurrence of oldText in a cell. None or several is an error."""
 
@@ -67,16 +72,18 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
             room = results.room({"note": _ALSO_EDITED, "source": ""})
             return {"note": _ALSO_EDITED, "source": source_now(notebook.guard, cell, room)}
 
-        return await in_turn(edit)
+        return await in_turn(tab, edit)
 
     @tool("adds")
-    async def move_cell(cell_id: CellId, cell_index: Annotated[int, Field(ge=0)]) -> ToolResult:
+    async def move_cell(
+        tab: Tab, cell_id: CellId, cell_index: Annotated[int, Field(ge=0)]
+    ) -> ToolResult:
         """Moves a cell to an index."""
-        return await in_turn(lambda notebook, _: notebook.move(cell_id, cell_index))
+        return await in_turn(tab, lambda notebook, _: notebook.move(cell_id, cell_index))
 
     @tool("may destroy")
     async def delete_cell(
-        cell_id: str | None = None, cell_ids: list[str] | None = None
+        tab: Tab, cell_id: str | None = None, cell_ids: list[str] | None = None
     ) -> ToolResult:
         """Deletes cellId, or all or none of cellIds. If the user has edited one since you saw it,
         refuses once and returns the current source.
@@ -87,7 +94,7 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
                 raise BridgeError("Nothing was changed: give either cellId or cellIds.")
             # What the page does when a running cell is deleted is unknown.
             for each in cell_ids or [cell_id or ""]:
-                if (run := cell_runs.going(each, notebook)) and run.sent:
+                if is_running(tab, each):
                     raise BridgeError(
                         f"Nothing was changed: cell {each} is running, and deleting it wouldn't "
                         "stop it. Call wait_for_run, or ask the user to press Stop in the tab."
@@ -97,6 +104,6 @@ def editing_tools(connection: Connection, cell_runs: CellRuns, results: Results)
                 return None
             return {"deleted": await notebook.delete_all(cell_ids or [], asked)}
 
-        return await in_turn(edit)
+        return await in_turn(tab, edit)
 
     return [add_code_cell, add_text_cell, update_cell, edit_cell, move_cell, delete_cell]

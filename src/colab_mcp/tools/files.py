@@ -6,9 +6,10 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.machine.transfer import Transfers
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.patterns import filters
+from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Wait, tool
-from colab_mcp.tools.render.reports import Reports
 
 Local = Annotated[str, Field(min_length=1, description="Inside the local workspace.")]
 Becomes = Annotated[
@@ -21,9 +22,10 @@ Include = Annotated[
 ]
 
 
-def file_tools(transfers: Transfers, reports: Reports) -> list[Tool]:
+def file_tools(transfers: Transfers, calls: RunCalls) -> list[Tool]:
     @tool("may destroy")
     async def upload_files(
+        tab: Tab,
         local_path: Local,
         remote_path: Becomes = None,
         overwrite: bool = False,
@@ -36,11 +38,12 @@ def file_tools(transfers: Transfers, reports: Reports) -> list[Tool]:
         to continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
-        starting = transfers.upload(local_path, remote_path, overwrite, chosen)
-        return await reports.after_waiting(starting, wait_seconds)
+        starting = transfers.upload(tab, local_path, remote_path, overwrite, chosen)
+        return await calls.start(tab, starting, wait_seconds)
 
     @tool("may destroy")
     async def download_files(
+        tab: Tab,
         remote_path: Annotated[str, Field(min_length=1)],
         local_path: Becomes = None,
         overwrite: bool = False,
@@ -53,7 +56,7 @@ def file_tools(transfers: Transfers, reports: Reports) -> list[Tool]:
         continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
-        starting = transfers.download(remote_path, local_path, overwrite, chosen)
-        return await reports.after_waiting(starting, wait_seconds)
+        starting = transfers.download(tab, remote_path, local_path, overwrite, chosen)
+        return await calls.start(tab, starting, wait_seconds)
 
     return [upload_files, download_files]

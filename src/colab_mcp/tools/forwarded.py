@@ -11,7 +11,7 @@ from fastmcp.utilities.versions import VersionSpec
 from mcp import types
 from pydantic import Field, ValidationError
 
-from colab_mcp.application.connection import Connection
+from colab_mcp.application.tabs import Tabs
 from colab_mcp.domain.errors import BridgeError, NoAnswer
 from colab_mcp.domain.ports import Page
 from colab_mcp.tools.render.results import failure
@@ -32,22 +32,27 @@ class _PageTool(Tool):
 
 
 class PageTools(Provider):
-    """The current tab's extra tools: the upstream of the `FastMCPProxy`, which outlives tabs."""
+    """The default tab's extra tools: the upstream of the `FastMCPProxy`, which outlives tabs."""
 
-    def __init__(self, connection: Connection, ours: Sequence[Tool]) -> None:
+    def __init__(self, tabs: Tabs, ours: Sequence[Tool]) -> None:
         super().__init__()
-        self._connection = connection
+        self._tabs = tabs
         self._ours = {tool.name for tool in ours}
 
     async def _list_tools(self) -> Sequence[Tool]:
-        if self._connection.current is None:
+        page, tools = _default_page(self._tabs), []
+        if page is None:
             return []
-        page, tools = self._connection.current.page, []
         for listed in page.extra_tools:
             if listed["name"] not in self._ours:
                 with suppress(ValidationError):
                     tools.append(_forwarding(page, types.Tool.model_validate(listed)))
         return tools
+
+
+def _default_page(tabs: Tabs) -> Page | None:
+    notebook = tabs.default and tabs.default.connection.current
+    return notebook.page if notebook else None
 
 
 def _forwarding(page: Page, tool: types.Tool) -> Tool:
@@ -63,20 +68,18 @@ def _forwarding(page: Page, tool: types.Tool) -> Tool:
 class ProxyOnDemand(Provider):
     """Mounts the proxy only while the page has extra tools: loading it is a sixth of start-up."""
 
-    def __init__(self, connection: Connection, proxy: Callable[[], FastMCP[Any]]) -> None:
+    def __init__(self, tabs: Tabs, proxy: Callable[[], FastMCP[Any]]) -> None:
         super().__init__()
-        self._connection = connection
+        self._tabs = tabs
         self._proxy = proxy
 
     def _mounted(self) -> Provider:
-        notebook = self._connection.current
-        return (
-            FastMCPProvider(self._proxy()) if notebook and notebook.page.extra_tools else Provider()
-        )
+        page = _default_page(self._tabs)
+        return FastMCPProvider(self._proxy()) if page and page.extra_tools else Provider()
 
     async def _list_tools(self) -> Sequence[Tool]:
         return await self._mounted().list_tools()
 
     async def _get_tool(self, name: str, version: VersionSpec | None = None) -> Tool | None:
-        await self._connection.settled()
+        await self._tabs.all()[0].connection.settled()
         return await self._mounted().get_tool(name, version)

@@ -2,6 +2,7 @@
 
 from fastmcp.tools import ToolResult
 
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.edit_guard import EditGuard, Guarded
 from colab_mcp.domain.jsontext import Json, size
@@ -18,9 +19,9 @@ def source_now(guard: EditGuard, cell: Cell, room: int) -> str:
     return source
 
 
-def refusal(error: Guarded, results: Results) -> ToolResult:
+def refusal(tab: Tab, error: Guarded, results: Results) -> ToolResult:
     room = results.room({"error": str(error)})
-    return results.failure(error, _sources(error.guard, error.cells, room))
+    return results.failure(tab, error, _sources(error.guard, error.cells, room))
 
 
 def _sources(guard: EditGuard, cells: list[Cell], room: int) -> Json:

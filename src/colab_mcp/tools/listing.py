@@ -7,7 +7,7 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.connection import Connection
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import TEMPORARY_MARK, Cell
 from colab_mcp.domain.failures import Failure, failure_of
 from colab_mcp.domain.jsontext import Json, size
@@ -16,16 +16,17 @@ from colab_mcp.tools.definition import Index, MaxBytes, tool
 from colab_mcp.tools.headings import heading
 from colab_mcp.tools.render.budget import first_line, fit_outputs, fit_source, head
 from colab_mcp.tools.render.outputs import clean
-from colab_mcp.tools.render.results import Attachments, Results
+from colab_mcp.tools.render.results import Attachments, Results, off_the_loop
 
 _LEAST_SHARE = 350
 _SOURCE_OF_A_FAILURE = 450
 _LONGEST_MESSAGE = 200
 
 
-def listing_tool(connection: Connection, results: Results) -> Tool:
+def listing_tool(results: Results) -> Tool:
     @tool("reads")
     async def get_cells(
+        tab: Tab,
         cell_index_start: Index = None,
         cell_index_end: Annotated[int | None, Field(ge=0, description="Inclusive.")] = None,
         include_outputs: bool = False,
@@ -39,7 +40,7 @@ def listing_tool(connection: Connection, results: Results) -> Tool:
         """Lists cells with their ids and sources. When more remain, pass nextIndex as
         cellIndexStart.
         """
-        notebook = await connection.notebook()
+        notebook = await tab.notebook()
         start = cell_index_start or 0
         left = results.room({"cells": [], "nextIndex": 10**6, "imagesNotShown": 999}, max_bytes)
         attachments = results.attachments()
@@ -63,7 +64,7 @@ def listing_tool(connection: Connection, results: Results) -> Tool:
                 notebook.guard.shown(cell, entry["source"])
             else:
                 notebook.guard.listed(cell)
-        return results.of({"cells": [entry for _, entry in page], **rest}, attachments)
+        return results.of(tab, {"cells": [entry for _, entry in page], **rest}, attachments)
 
     return get_cells
 
@@ -111,7 +112,8 @@ class _View:
         outputs = []
         if shows_outputs:
             entry["outputs"] = []
-            outputs = await self.attachments.attach(clean(cell.outputs), cell.id)
+            outputs = await off_the_loop(cell.outputs, clean, cell.outputs)
+            outputs = await self.attachments.attach(outputs, cell.id)
         room = self.room - size(entry | {"source": ""})
         share = self._share(room)
         if not (self.outline or self.search):

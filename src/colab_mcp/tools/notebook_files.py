@@ -1,36 +1,39 @@
 """Tools that copy the notebook to and from a local `.ipynb`."""
 
+from functools import partial
 from typing import Literal
 
 from fastmcp.tools import Tool, ToolResult
 
 from colab_mcp.application.notebook.files import NotebookCopies
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.edit_guard import Guarded
+from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import tool
 from colab_mcp.tools.files import Local
 from colab_mcp.tools.guarded import refusal
-from colab_mcp.tools.render.reports import Reports
 from colab_mcp.tools.render.results import Results
 
 
-def notebook_file_tools(copies: NotebookCopies, reports: Reports, results: Results) -> list[Tool]:
+def notebook_file_tools(copies: NotebookCopies, calls: RunCalls, results: Results) -> list[Tool]:
     @tool("may destroy")
     async def export_notebook(
-        local_path: Local, overwrite: bool = False, include_outputs: bool = True
+        tab: Tab, local_path: Local, overwrite: bool = False, include_outputs: bool = True
     ) -> ToolResult:
         """Saves the notebook as a local .ipynb, with every source and output uncut."""
-        return results.of(await copies.export(local_path, overwrite, include_outputs))
+        return results.of(tab, await copies.export(tab, local_path, overwrite, include_outputs))
 
     @tool("may destroy")
     async def import_notebook(
-        local_path: Local, mode: Literal["append", "update"] = "append"
+        tab: Tab, local_path: Local, mode: Literal["append", "update"] = "append"
     ) -> ToolResult:
         """Appends a local .ipynb's cells, without outputs. With update, makes the notebook match
         the file instead: unchanged cells keep their ids and outputs. Runs nothing.
         """
         try:
-            return await reports.after_waiting(copies.import_(local_path, mode), None)
+            start = partial(copies.import_, tab, local_path, mode)
+            return await calls.start_once(tab, ("import", local_path, mode), start, None)
         except Guarded as error:
-            return refusal(error, results)
+            return refusal(tab, error, results)
 
     return [export_notebook, import_notebook]

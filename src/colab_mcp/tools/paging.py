@@ -6,38 +6,61 @@ from typing import Annotated, Literal
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.connection import Connection
 from colab_mcp.application.runs.lookup import Lookup
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.tools.definition import MaxBytes, tool
 from colab_mcp.tools.render.budget import head
-from colab_mcp.tools.render.outputs import clean, transcript
-from colab_mcp.tools.render.results import Results
+from colab_mcp.tools.render.outputs import Output, clean, transcript
+from colab_mcp.tools.render.results import Results, off_the_loop
 
 
 @dataclass
 class _Reading:
-    """A text being paged. Keeping it makes the pages join up, and spares fetching it for each."""
+    """What is being paged. Keeping it makes the pages join up, and spares fetching it for each."""
 
+    subject: tuple[object, ...]
     text: str
+    images: list[Output]
     whole_source_of: Cell | None = None
+    next_offset: int | None = None
 
 
-def paging_tool(connection: Connection, lookup: Lookup, results: Results) -> Tool:
-    bookmark: dict[tuple[object, ...], _Reading] = {}
+class _Reader:
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+        self._last: _Reading | None = None
 
-    async def fetch(cell_id: str, part: str, offset: int) -> _Reading:
-        if part == "outputs" or not lookup.has_source(cell_id):
-            return _Reading(transcript(clean(await lookup.records(cell_id))))
-        notebook = await connection.notebook()
-        async with notebook.turns.join():
-            cell = await notebook.find(cell_id)
-        return _Reading(cell.source, None if offset else cell)
+    async def open(self, tab: Tab, name: str, part: str, offset: int) -> _Reading:
+        """A read from the start is always fresh. Any part of an ended run's output can be kept."""
+        run, last = tab.runs.get(name), self._last
+        has_ended = bool(run and run.over)
+        subject = tab.connection.current, name, part, run, has_ended
+        is_next = last and (offset == last.next_offset or (has_ended and part != "source"))
+        if not (last and offset and last.subject == subject and is_next):
+            self._last = last = await self._fetch(tab, name, part, offset, subject)
+        return last
 
-    async def read_images(cell_id: str, offset: int) -> ToolResult:
-        images = [output for output in clean(await lookup.records(cell_id)) if output.image]
+    async def _fetch(
+        self, tab: Tab, name: str, part: str, offset: int, subject: tuple[object, ...]
+    ) -> _Reading:
+        if part == "source" and self._lookup.has_source(tab, name):
+            notebook = await tab.notebook()
+            async with notebook.turns.join():
+                cell = await notebook.find(name)
+            return _Reading(subject, cell.source, [], None if offset else cell)
+        records = await self._lookup.records(tab, name)
+        outputs = await off_the_loop(records, clean, records)
+        return _Reading(subject, transcript(outputs), [each for each in outputs if each.image])
+
+
+def paging_tool(lookup: Lookup, results: Results) -> Tool:
+    reader = _Reader(lookup)
+
+    async def read_images(tab: Tab, reading: _Reading, cell_id: str, offset: int) -> ToolResult:
+        images = reading.images
         _check(offset, len(images))
         attachments, captions = results.attachments(), list[str]()
         result: Json = {"total": len(images)}
@@ -48,11 +71,12 @@ def paging_tool(connection: Connection, lookup: Lookup, results: Results) -> Too
             captions.append(caption.text)
         if offset + len(captions) < len(images):
             result["nextOffset"] = offset + len(captions)
-        attachments.not_shown = 0
-        return results.of({"images": captions, **result}, attachments)
+        attachments.not_shown, reading.next_offset = 0, result.get("nextOffset")
+        return results.of(tab, {"images": captions, **result}, attachments)
 
     @tool("reads")
     async def read_cell(
+        tab: Tab,
         cell_id: Annotated[str, Field(min_length=1, description="Or any runId.")],
         part: Literal["source", "outputs", "images"] = "source",
         offset: Annotated[int, Field(ge=0, description="From nextOffset, or a cut's marker.")] = 0,
@@ -61,10 +85,9 @@ def paging_tool(connection: Connection, lookup: Lookup, results: Results) -> Too
         """Reads a cell's source, outputs or images uncut, a page at a time; or a job's log, as
         far as wait_for_run has fetched it.
         """
+        reading = await reader.open(tab, cell_id, part, offset)
         if part == "images":
-            return await read_images(cell_id, offset)
-        place = connection.pairings, cell_id, part
-        reading = bookmark.pop((*place, offset), None) or await fetch(cell_id, part, offset)
+            return await read_images(tab, reading, cell_id, offset)
         total = len(reading.text)
         _check(offset, total)
         room = results.room({"text": "", "nextOffset": total, "total": total}, max_bytes)
@@ -72,12 +95,11 @@ def paging_tool(connection: Connection, lookup: Lookup, results: Results) -> Too
         result: Json = {"text": head(reading.text[offset : offset + room], room)}
         end = offset + len(result["text"])
         if end < total:
-            bookmark.clear()
-            bookmark[(*place, end)] = reading
             result |= {"nextOffset": end, "total": total}
-        elif reading.whole_source_of and connection.current:
-            connection.current.shown(reading.whole_source_of, reading.text)
-        return results.of(result)
+        elif reading.whole_source_of and tab.connection.current:
+            tab.connection.current.shown(reading.whole_source_of, reading.text)
+        reading.next_offset = result.get("nextOffset")
+        return results.of(tab, result)
 
     return read_cell
 

@@ -1,72 +1,107 @@
 """Tools that run cells, and that wait for or stop any run."""
 
+from functools import partial
 from typing import Annotated
 
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.runs.batch import Batches
-from colab_mcp.application.runs.cell_runs import CellRuns, NotJoined
+from colab_mcp.application.runs.batch import Batches, Span
+from colab_mcp.application.runs.cells import CellRuns, NotJoined
 from colab_mcp.application.runs.lookup import Lookup
-from colab_mcp.tools.definition import CellId, Index, Position, Wait, tool
-from colab_mcp.tools.render.reports import Reports
+from colab_mcp.application.tabs import Tab
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.tools.calls import RunCalls
+from colab_mcp.tools.definition import CellId, Index, Limit, MaxBytes, Position, Wait, tool
 
 _ONLY_THE_USER = (
     "A running cell can't be stopped from here: only the user can, with Stop in the tab. For "
-    "work that you may need to stop, use start_job."
+    "work that you may need to stop, use timeoutSeconds or start_job."
 )
+_MOST_RUNS = 50
 
 
 def running_tools(
-    cell_runs: CellRuns, batches: Batches, lookup: Lookup, reports: Reports
+    cell_runs: CellRuns, batches: Batches, lookup: Lookup, calls: RunCalls
 ) -> list[Tool]:
-    @tool("may destroy")
+    @tool("runs code")
     async def run_code(
+        tab: Tab,
         code: str,
         keep: Annotated[bool, Field(description="False removes the cell when it ends.")] = True,
         cell_index: Position = None,
+        timeout_seconds: Limit = None,
         wait_seconds: Wait = None,
     ) -> ToolResult:
-        """Adds a Python cell, runs it, and returns its status, outputs and plots. If the status
-        is running, call wait_for_run; don't run it again. May start a billed machine.
+        """Adds a Python cell, runs it, and returns its status, outputs and plots. After
+        waitSeconds (usually 25) it returns running: call wait_for_run, don't run it again.
+        timeoutSeconds interrupts it. May start a billed machine.
         """
-        return await reports.after_waiting(cell_runs.run_code(code, cell_index, keep), wait_seconds)
+        start = partial(cell_runs.run_code, tab, code, cell_index, keep, timeout_seconds)
+        return await calls.start_once(tab, ("run_code", code, cell_index), start, wait_seconds)
 
-    @tool("may destroy")
-    async def run_code_cell(cell_id: CellId, wait_seconds: Wait = None) -> ToolResult:
+    @tool("runs code")
+    async def run_code_cell(
+        tab: Tab, cell_id: CellId, timeout_seconds: Limit = None, wait_seconds: Wait = None
+    ) -> ToolResult:
         """Runs an existing cell, or joins its run if it is running; returns as run_code does.
         May start a billed machine.
         """
         try:
-            return await reports.after_waiting(cell_runs.run_cell(cell_id), wait_seconds)
+            starting = cell_runs.run_cell(tab, cell_id, timeout_seconds)
+            return await calls.start(tab, starting, wait_seconds)
         except NotJoined as refusal:
-            return await reports.now(refusal.run, str(refusal))
+            return await calls.report_now(tab, refusal.run, str(refusal))
 
-    @tool("may destroy")
+    @tool("runs code")
     async def run_cells(
-        cell_index_start: Index = None, cell_index_end: Index = None, wait_seconds: Wait = None
+        tab: Tab,
+        cell_index_start: Index = None,
+        cell_index_end: Index = None,
+        from_cell_id: str | None = None,
+        to_cell_id: str | None = None,
+        keep_going: bool = False,
+        timeout_seconds: Limit = None,
+        wait_seconds: Wait = None,
     ) -> ToolResult:
-        """Runs the code cells in a range (inclusive; default all) in order, as one run, up to
-        the first that isn't ok. May start a billed machine.
+        """Runs the code cells in a range (inclusive, by index or id; default all) as one run, up
+        to the first that fails unless keepGoing. timeoutSeconds is for each. May start a billed
+        machine.
         """
-        starting = batches.start(cell_index_start or 0, cell_index_end)
-        return await reports.after_waiting(starting, wait_seconds)
+        span = Span(_end(cell_index_start, from_cell_id), _end(cell_index_end, to_cell_id))
+        starting = batches.start(tab, span, keep_going, timeout_seconds)
+        return await calls.start(tab, starting, wait_seconds)
 
     @tool("adds")
-    async def wait_for_run(run_id: CellId, wait_seconds: Wait = None) -> ToolResult:
-        """Waits for a run and returns only its new output, as soon as it ends. waitSeconds may
-        be 3600 if your client allows it. Given a cell's id, it also picks the cell up after a
-        reconnect. For a job it runs a temporary cell, which may start a billed machine.
+    async def wait_for_run(
+        tab: Tab,
+        run_id: str | None = None,
+        run_ids: Annotated[list[str] | None, Field(max_length=_MOST_RUNS)] = None,
+        wait_seconds: Wait = None,
+        max_bytes: MaxBytes = None,
+    ) -> ToolResult:
+        """Waits for a run, or the first of runIds, and returns only new output as soon as it
+        ends. waitSeconds may be 3600 if your client allows it. A cell's id picks that cell up,
+        whoever started it. It may ask the kernel, which may start a billed machine.
         """
-        return await reports.after_waiting(lookup.run(run_id), wait_seconds, only_new=True)
+        if bool(run_id) == bool(run_ids):
+            raise BridgeError("Give either runId or runIds. get_status lists the runs.")
+        finding = lookup.runs(tab, run_ids or [run_id or ""])
+        return await calls.wait_for(tab, finding, wait_seconds, max_bytes, as_list=bool(run_ids))
 
     @tool("may destroy")
-    async def stop_run(run_id: CellId) -> ToolResult:
-        """Stops a job with all its processes, a transfer, or cells that are still queued. Only
-        the user can stop a running cell. For a job it may start a billed machine.
+    async def stop_run(tab: Tab, run_id: CellId) -> ToolResult:
+        """Stops a job with all its processes, a transfer, or queued cells. Only the user can stop
+        a running cell. May start a billed machine.
         """
-        run = await lookup.stop(run_id)
-        stuck = not run.over and run.kind in ("cell", "cells")
-        return await reports.now(run, _ONLY_THE_USER if stuck else "")
+        (run,) = await lookup.runs(tab, [run_id])
+        await run.stop()
+        return await calls.report_now(tab, run, _ONLY_THE_USER * (run.is_code and not run.over))
 
     return [run_code, run_code_cell, run_cells, wait_for_run, stop_run]
+
+
+def _end(index: int | None, cell_id: str | None) -> int | str | None:
+    if index is not None and cell_id:
+        raise BridgeError("Nothing was run: give each end of the range by index or id, not both.")
+    return cell_id or index

@@ -1,169 +1,278 @@
 """Shell commands that run on the Colab machine while the kernel stays free."""
 
 import codecs
-import re
-import secrets
 import time
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
-from colab_mcp.application.connection import Connection
-from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.machine.machine import FOLDER, JOBS_LOST, Machine, Operation
-from colab_mcp.application.runs.registry import Run, Runs
+from colab_mcp.application.machine.machine import JOBS_LOST, Machine
+from colab_mcp.application.machine.project import Projects
+from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.runs.polling import Poller
+from colab_mcp.application.runs.run import Run, new_id
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import PageError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import CALL_DEADLINE
+from colab_mcp.domain.remote_cell import Reply
+from colab_mcp.domain.run_state import Lost, Queued, Sent, Unconfirmed, Watching
+from colab_mcp.domain.verdict import job_verdict
 
-JOBS = f"{FOLDER}/jobs"
 KEPT_LOG = 32 * 2**20
 """The most of a log that the bridge holds. Past it the middle stays on the machine."""
+# Small enough for any page, since a start can't be repeated with less.
+_FIRST_CHUNK = 16_000
+_UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
+_MISSING = (
+    "This Colab machine has no such job: its machine is gone or is another notebook's, it never "
+    "started, or the id is wrong. get_runtime_info lists the jobs here."
+)
 
 
-def is_job_id(name: str) -> bool:
-    return re.fullmatch(r"job-[0-9a-f]{8}", name) is not None
+@dataclass(frozen=True)
+class JobRequest:
+    command: str
+    limit: float | None = None
+    secrets: Sequence[str] = ()
+    linger: float = 1.5
+    """How long the start waits for the job to end, which spares a short one a poll."""
 
 
-@dataclass(eq=False, kw_only=True)
 class Job(Run):
-    offset: int = 0
-    """How far the log has been read."""
-    log: str = ""
-    decoder: codecs.IncrementalDecoder = field(
-        default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
-    )
-    leftovers: int = 0
-    """Processes that it left running when it exited."""
-    missing_since: int | None = None
-    """The pairing whose machine was found not to have it: asking again would be for nothing."""
+    def __init__(self, job_id: str, tab: Tab, jobs: "Jobs") -> None:
+        advice = "The job may still be running: once re-paired, wait_for_run picks it up."
+        super().__init__(job_id, if_lost=advice)
+        self.tab = tab
+        """The tab that it is polled through."""
+        self.machine: Machine = tab.machine
+        self.offset = 0
+        """How far the log has been read."""
+        self.leftovers = 0
+        """Processes that it left running when it exited."""
+        self.missing_in: object = None
+        """The connection whose machine doesn't have it: asking there again would be for nothing."""
+        self._jobs = jobs
+        self._log: list[str] = []
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        tab.machine.jobs.put(self)
+
+    @property
+    def is_starting(self) -> bool:
+        return super().is_starting or isinstance(self.state, Sent)
+
+    @property
+    def poller(self) -> Poller | None:
+        return self._jobs.poller(self.tab) if isinstance(self.state, Watching) else super().poller
+
+    async def stop(self) -> None:
+        await self._jobs.stop(self)
+
+    def settle_on(self, machine: Machine) -> None:
+        """It belongs to the machine where it was started or found."""
+        self.machine.jobs.forget(self)
+        self.machine = machine
+        machine.jobs.put(self)
+
+    def append(self, chunk: bytes) -> None:
+        self.offset += len(chunk)
+        self._log.append(self._decoder.decode(chunk))
+
+    def skip_to_tail(self, state: Json) -> None:
+        if state["size"] - self.offset > KEPT_LOG:
+            self._log.append(_gap(state))
+            self.offset = state["size"] - KEPT_LOG // 4
+
+    def take(self, state: Json) -> None:
+        """Take in a state from the machine, once the log has been read as far as it went then."""
+        log = "".join(self._log)
+        if len(log) > KEPT_LOG:
+            log = log[: KEPT_LOG // 16] + _gap(state) + log[-KEPT_LOG // 4 :]
+        self._log, self.records, self.looked_at = [log], [stream(log)], time.monotonic()
+        if state["state"] == "missing":
+            self.missing_in = self.tab.connection.current
+            self.end(Lost(_MISSING))
+        elif not self.over:
+            self.settle_on(self.tab.machine)
+            self.started, self.leftovers = time.monotonic() - state["elapsed"], state.get("left", 0)
+            self.move_to(job_verdict(state) or Watching())
+
+
+def _gap(state: Json) -> str:
+    return f"\n[... part of the log is left out: download_files {state.get('log')} has it]\n"
 
 
 class Jobs:
-    def __init__(
-        self, connection: Connection, runs: Runs, machine: Machine, down: ChunkSize
-    ) -> None:
-        self._connection = connection
-        self._runs = runs
-        self._machine = machine
-        self._down = down
+    def __init__(self, projects: Projects) -> None:
+        self._projects = projects
+        self._pollers: dict[Tab, Poller] = {}
 
-    async def start(self, command: str) -> Run:
-        await self._machine.refuse_if_busy()
+    async def start(self, tab: Tab, request: JobRequest) -> Run:
+        await tab.refuse_if_busy(may_queue=True)
+        notebook = await tab.notebook()
         # The id is made here, so that a job is findable even if the reply to its start is lost.
-        job = self._new(f"job-{secrets.token_hex(4)}")
+        job = Job(new_id("job"), tab, self)
+        place = tab.machine.kernel.join(tab, job)
 
         async def work() -> None:
-            try:
-                async with self._machine.operation() as operation:
-                    await operation.do("jobs.start", folder=JOBS, job=job.id, command=command)
-                    job.accept()
-                    state = await self._catch_up(job, operation)
-            except PageError as error:
-                job.end("unconfirmed", f"{error} wait_for_run shows whether the job started.")
-            else:
-                self._conclude(job, state)
-
-        self._runs.launch(job, job.as_look(work))
-        return job
-
-    def find(self, run_id: str) -> Job:
-        """The job with this id, ready to be waited for, even if another process started it."""
-        job = self._runs.get(run_id)
-        if not isinstance(job, Job):
-            job = self._new(run_id)
-            job.looked = 0
-        elif job.status in ("lost", "unconfirmed") and not self._is_gone(job):
-            job.status, job.note, job.elapsed, job.looked = "running", "", None, 0
-        if self._machine.released:
-            job.end("lost", JOBS_LOST)
-        self._runs.put(job)
-        return job
-
-    def _new(self, job_id: str) -> Job:
-        job = Job(id=job_id, kind="job")
-        job.if_lost = "The job may still be running: once re-paired, wait_for_run picks it up."
-        job.look, job.stop = partial(self._poll, job), partial(self._stop, job)
-        return job
-
-    def _is_gone(self, job: Job) -> bool:
-        return self._machine.released or job.missing_since == self._connection.pairings
-
-    async def _poll(self, job: Job) -> None:
-        if busy := self._runs.busy():
-            job.note = f"The log can't be read while run {busy.id} has the kernel."
-            job.accept()
-            return
-        try:
-            async with self._machine.operation(CALL_DEADLINE) as operation:
-                # A release may have come while this waited for the kernel.
-                if job.over or self._machine.released:
+            if not place.has_turn:
+                job.move_to(Queued("Queued behind another run."))
+            async with place, Operation(tab, notebook) as operation:
+                if not job.over:
+                    await self._projects.before_run(job, operation)
+                if not job.over and operation.ticket is None:
+                    await operation.hello()  # Until this is answered, nothing can have started.
+                if job.over:
                     return
-                state = await self._catch_up(job, operation)
-        except PageError as error:
-            job.note = f"The job's state couldn't be read. {error}"
-        else:
-            self._conclude(job, state)
+                state = await self._start(job, operation, request)
+            if state:
+                job.take(state)
+            self.poller(tab).rest()
 
-    async def _stop(self, job: Job) -> None:
-        if self._machine.released or (job.over and not job.leftovers):
+        tab.machine.jobs.start(job, work)
+        return job
+
+    async def find(self, tab: Tab, job_id: str) -> Job:
+        """The job with this id, ready to be waited for, even if another process started it."""
+        job = tab.machines.job(job_id)
+        if not isinstance(job, Job):
+            job = Job(job_id, tab, self)
+            job.move_to(Watching(doubt=_UNCHECKED))
+        # A job is polled through a tab of its own machine, if one is connected.
+        home = (each for each in (tab, *job.machine.tabs) if each.machine is job.machine)
+        job.tab = next((each for each in home if each.connection.current), tab)
+        if job.machine.released or job.tab.machine.released:
+            job.end(Lost(JOBS_LOST if job.machine.released else _MISSING))
+        elif isinstance(job.state, Lost | Unconfirmed) and not _is_known_missing(job):
+            job.move_to(Watching(doubt=_UNCHECKED))
+        if isinstance(job.state, Watching) and job.state.doubt:
+            self.poller(job.tab).hurry()
+        return job
+
+    async def stop(self, job: Job) -> None:
+        tab = job.tab
+        if not job.has_begun:
+            await Run.stop(job)
             return
-        await self._machine.refuse_if_busy()
-        async with self._machine.operation(CALL_DEADLINE) as operation:
-            if self._machine.released:  # While this waited for the kernel.
+        if job.machine.released or tab.machine.released or (job.over and not job.leftovers):
+            return
+        await tab.refuse_if_busy()
+        notebook = await tab.notebook()
+        async with (
+            tab.machine.kernel.join(tab),
+            Operation(tab, notebook, CALL_DEADLINE) as operation,
+        ):
+            if tab.machine.released:  # A release was ahead in the queue.
                 return
-            await operation.do("jobs.stop", folder=JOBS, job=job.id)
-            state = await self._catch_up(job, operation)
-        if job.leftovers:
-            job.leftovers, job.note = 0, "The processes that it had left running were ended."
-        self._conclude(job, state)
+            left = (await operation.do("jobs.stop", job=job.id)).value
+            states = await _read_logs(operation, [job])
+            await self._projects.while_waiting([job], operation, have_ended=True)
+        job.take(states[job])
+        job.leftovers = 0
+        if left:
+            job.facts["processesEnded"] = left
 
-    async def _catch_up(self, job: Job, operation: Operation) -> Json:
-        """Read the log as far as it had got, and return the job's state at that point."""
+    def poller(self, tab: Tab) -> Poller:
+        """One for all of a tab's jobs, so that one cell checks those that are being waited for."""
+        if tab not in self._pollers:
+            self._pollers[tab] = Poller(partial(self._poll, tab), tab.runs.tasks.start_soon)
+        return self._pollers[tab]
 
-        async def read(size: int) -> tuple[Json, int]:
-            reply = await operation.ask(
-                "jobs.poll", folder=JOBS, job=job.id, offset=job.offset, room=size
+    async def _start(self, job: Job, operation: Operation, request: JobRequest) -> Json | None:
+        job.settle_on(operation.tab.machine)
+        job.move_to(Sent())
+        try:
+            reply = await operation.do(
+                "jobs.start",
+                job=job.id,
+                project=self._projects.folder(operation.tab),
+                room=_FIRST_CHUNK,
+                **asdict(request),
             )
-            part = zlib.decompressobj().decompress(reply.data, size)
-            job.offset += len(part)
-            job.log += job.decoder.decode(part)
-            return reply.value | {"read": len(part)}, len(part)
-
-        state = latest = await self._down.fit(read, 0)
-        size = state.get("size", 0)
-        gap = f"\n[... part of the log is left out: download_files {state.get('log')} has it]\n"
-        if size - job.offset > KEPT_LOG:
-            job.log, job.offset = job.log + gap, size - KEPT_LOG // 4
-        while job.offset < size and latest["read"]:
-            latest = await self._down.fit(read, size - job.offset)
-        if len(job.log) > KEPT_LOG:
-            job.log = job.log[: KEPT_LOG // 16] + gap + job.log[-KEPT_LOG // 4 :]
-        job.records = [stream(job.log)]
+        except PageError as error:
+            if not operation.may_have_run:
+                raise
+            job.end(Unconfirmed(f"{error} wait_for_run shows whether the job started."))
+            return None
+        try:
+            state = (await _read_logs(operation, [job], reply))[job]
+        except PageError:
+            job.end(Watching())
+            return None
+        if state["state"] != "running":
+            await self._projects.while_waiting([job], operation, have_ended=True)
         return state
 
-    def _conclude(self, job: Job, state: Json) -> None:
-        if state["state"] == "missing":
-            job.missing_since = self._connection.pairings
-            job.end(
-                "lost",
-                "This Colab machine has no such job: its machine is gone, it never started, or the "
-                "id is wrong. get_runtime_info lists the jobs here.",
-            )
-        if job.over:
+    async def _poll(self, tab: Tab) -> int:
+        jobs = [job for job in tab.machines.jobs() if isinstance(job, Job) and job.tab is tab]
+        jobs = [job for job in jobs if job.waiters and isinstance(job.state, Watching)]
+        try:
+            await self._poll_jobs(tab, jobs)
+        except PageError as error:
+            _remark(jobs, f"The job's state couldn't be read just now. {error}")
+        except Exception as error:  # noqa: BLE001 - each job reports it
+            for job in jobs:
+                job.fail(error)
+        for job in jobs:
+            job.machine.jobs.prune(job)
+        return 0
+
+    async def _poll_jobs(self, tab: Tab, jobs: list[Job]) -> None:
+        notebook, kernel = await tab.notebook(), tab.machine.kernel
+        if (blocker := kernel.blocker) and time.monotonic() >= blocker.due(0.25):
+            blocker.poll()  # The page may not have said that the cell is over.
+        if busy := kernel.busy_with(may_queue=False):
+            _remark(jobs, f"It can't be checked while run {busy.id} has the kernel.")
             return
-        job.note, job.started = "", time.monotonic() - state["elapsed"]
-        job.accept()
-        if state["state"] == "stopped":
-            job.end("stopped")
-        elif state["state"] == "dead":
-            job.end("error", "The job is dead: it was killed from outside, and left no exit code.")
-        elif state["state"] == "exited":
-            code = job.facts["exitCode"] = state["code"]
-            job.leftovers = state["left"]
-            notes = [
-                f"The job is dead, probably killed by signal {code - 128}." * (128 < code < 160),
-                "It left processes running: stop_run ends them." * bool(job.leftovers),
-            ]
-            job.end("error" if code else "ok", " ".join(filter(None, notes)))
+        async with kernel.join(tab), Operation(tab, notebook, CALL_DEADLINE) as operation:
+            jobs = [job for job in jobs if not job.over]
+            if tab.machine.released or not jobs:  # A release may have been ahead in the queue.
+                return
+            states = await _read_logs(operation, jobs)
+            have_ended = any(state["state"] != "running" for state in states.values())
+            found = [job for job in jobs if states[job]["state"] != "missing"]
+            await self._projects.while_waiting(found, operation, have_ended=have_ended)
+        for job in jobs:
+            job.take(states[job])
+
+
+async def _read_logs(
+    operation: Operation, jobs: list[Job], first: Reply | None = None
+) -> dict[Job, Json]:
+    """Read each log as far as it had got, and return each job's state at that point."""
+
+    def take_in(reply: Reply, some: list[Job], room: int) -> tuple[dict[Job, Json], int]:
+        data, start = zlib.decompressobj().decompress(reply.data, room), 0
+        for job in some:
+            job.append(data[start : (start := start + reply.value[job.id]["read"])])
+        return {job: reply.value[job.id] for job in some}, len(data)
+
+    async def read(some: list[Job], room: int) -> tuple[dict[Job, Json], int]:
+        offsets = {job.id: job.offset for job in some}
+        return take_in(await operation.ask("jobs.poll", offsets=offsets, room=room), some, room)
+
+    chunks = operation.tab.down
+    states = (
+        take_in(first, jobs, _FIRST_CHUNK)[0] if first else await chunks.fit(partial(read, jobs), 0)
+    )
+    for job in jobs:
+        job.skip_to_tail(states[job])
+    while behind := [job for job in jobs if job.offset < states[job]["size"]]:
+        waiting = sum(states[job]["size"] - job.offset for job in behind)
+        latest = await chunks.fit(partial(read, behind), waiting)
+        if not any(state["read"] for state in latest.values()):
+            break
+    return states
+
+
+def _remark(jobs: list[Job], note: str) -> None:
+    for job in jobs:
+        if isinstance(job.state, Watching):
+            doubt = job.state.doubt and f"{_UNCHECKED} {note}"
+            job.move_to(replace(job.state, note=note, doubt=doubt))
+
+
+def _is_known_missing(job: Job) -> bool:
+    return job.missing_in is not None and job.missing_in is job.tab.connection.current

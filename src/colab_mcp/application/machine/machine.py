@@ -1,178 +1,137 @@
-"""The one way to run the bridge's own code on the Colab machine."""
+"""Colab machines, each known by an id that the bridge keeps on it. Tabs may share one."""
 
-import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
-import anyio
+from anyio.abc import TaskGroup
 
-from colab_mcp.application.connection import Connection
-from colab_mcp.application.machine.remote_code import needed_by, packed_source, version
-from colab_mcp.application.notebook.notebook import Notebook
+from colab_mcp.application.machine.kernel import Kernel
 from colab_mcp.application.runs.registry import Runs
-from colab_mcp.domain.cells import TEMPORARY_MARK
-from colab_mcp.domain.errors import (
-    BridgeError,
-    MachineReplaced,
-    NoAnswer,
-    NoProof,
-    NoSuchCell,
-    PageRefused,
-)
-from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.remote_cell import Reply, cell_source, read_reply
+from colab_mcp.application.runs.run import Run
+from colab_mcp.domain.remote_cell import Reply
+from colab_mcp.domain.run_state import Lost, Watching
 
-FOLDER = "~/.colab-mcp"
-"""All that the bridge keeps on the machine."""
+if TYPE_CHECKING:
+    from colab_mcp.application.tabs import Tab
+
 JOBS_LOST = "The Colab machine that ran this job is gone, and its files with it."
-# How long a step in a background run may take: the first may have to wait for a machine.
-RUN_PATIENCE = 180.0
-_TICKET_SECONDS = 5.0
+_JOBS_ELSEWHERE = (
+    "This tab is now on another machine. If it is the same notebook, the job is gone with its "
+    "machine. Otherwise it may still be running, and billing, in the notebook that started it."
+)
+_RESTARTED = "The kernel restarted: variables and imports are gone; files and packages stay."
+_REPLACED = "The Colab machine was replaced: its files, variables, packages and jobs are gone."
+_ANOTHER = (
+    "This tab is on another machine than before it was re-paired: it was replaced, or this is "
+    "another notebook. The earlier files, variables, packages and jobs aren't here."
+)
+_EITHER = (
+    "The kernel restarted or the machine was replaced: variables are gone, and files and "
+    "packages may be."
+)
+_KEPT_MACHINES = 16
 
 
 class Machine:
-    """What the bridge knows of the machine behind the tab."""
-
-    def __init__(self, connection: Connection, runs: Runs) -> None:
+    def __init__(self, tasks: TaskGroup) -> None:
+        self.id: str | None = None
+        """None until the bridge's own code has run there."""
+        self.kernel = Kernel()
+        self.jobs = Runs(tasks)
         self.released = False
         """Whether it was released with no cell run since: a cell would start a new, billed one."""
-        self.news: str | None = None
-        """A change that the agent hasn't been told of."""
-        self.machine_id: str | None = None
-        self.kernel_id: str | None = None
-        self._connection = connection
-        self._runs = runs
+        self.tabs: set[Tab] = set()
 
-    async def refuse_if_busy(self) -> None:
-        await self._connection.notebook()
-        if run := await self._runs.watched() or self._runs.busy():
-            raise BridgeError(
-                f"The kernel is busy with run {run.id}. Call wait_for_run on it, then try again.",
-                busyWith=run.id,
-            )
+    def will_run_cell(self) -> None:
+        self.released = False
 
-    @asynccontextmanager
-    async def operation(self, patience: float = RUN_PATIENCE) -> AsyncIterator["Operation"]:
-        """Hold the kernel, for steps that share one temporary cell."""
-        notebook = await self._connection.notebook()
-        async with self._runs.kernel.join():
-            operation = Operation(self, notebook, patience)
-            try:
-                yield operation
-            finally:
-                with anyio.move_on_after(3, shield=True), suppress(BridgeError):
-                    await operation.tidy()
+    def release(self) -> None:
+        self.released = True
+        self.lose_jobs(JOBS_LOST)
 
-    def notice(self, reply: Reply) -> bool:
-        """Compare a reply with the last one, and return whether the machine is another."""
-        replaced = bool(self.machine_id and reply.machine and reply.machine != self.machine_id)
-        if replaced:
-            self.news = (
-                "The Colab machine was replaced since the bridge last looked: its files, "
-                "variables, packages and jobs are gone."
-            )
-            self.lose_jobs()
-        elif self.kernel_id not in (None, reply.kernel):
-            self.news = self.news or (
-                "The kernel restarted since the bridge last looked: variables are gone, files stay."
-            )
-        self.machine_id, self.kernel_id = reply.machine or self.machine_id, reply.kernel
+    def lose_jobs(self, why: str) -> None:
+        for job in self.jobs.active():
+            if isinstance(job.state, Watching) and not job.state.doubt:
+                job.move_to(Lost(why))
+
+    def kernel_changed(self, news: str, asked_by: "Tab | None" = None) -> None:
+        self.kernel.forget()
+        for tab in self.tabs:
+            tab.kernel_changes += 1
+            if tab is not asked_by:
+                tab.tell(news)
+
+    def restart_for(self, tab: "Tab") -> None:
+        """The agent asked for the restart there, so it is news only in the other tabs."""
+        self.kernel_changed(_RESTARTED, tab)
+
+    def counts_started_over(self) -> None:
+        """A cell's count shows another kernel, and the kernel couldn't say more."""
+        self.kernel_changed(_EITHER)
+
+
+class Machines:
+    def __init__(self, tasks: TaskGroup) -> None:
+        self._tasks = tasks
+        self._machines: list[Machine] = []
+        self._re_paired: set[Tab] = set()
+        """Tabs that may be in another notebook than when their machine last answered."""
+
+    def new(self) -> Machine:
+        unused = [machine for machine in self._machines if not machine.tabs]
+        for machine in unused[:-_KEPT_MACHINES]:
+            self._machines.remove(machine)
+        self._machines.append(Machine(self._tasks))
+        return self._machines[-1]
+
+    def job(self, job_id: str) -> Run | None:
+        return next(filter(None, (machine.jobs.get(job_id) for machine in self._machines)), None)
+
+    def jobs(self) -> list[Run]:
+        return [job for machine in self._machines for job in machine.jobs.known()]
+
+    def detach(self, tab: "Tab") -> None:
+        """The tab goes to another notebook, of whose machine nothing is known."""
+        self._attach(tab, self.new())
+        tab.kernel_changes += 1
+
+    def paired_anew(self, tab: "Tab") -> None:
+        """A pairing code can be pasted into any notebook, so only a reply shows the machine."""
+        if tab.machine.released:
+            self.detach(tab)
+        elif tab.machine.kernel.is_known:
+            self._re_paired.add(tab)
+            tab.machine.kernel.modules = frozenset()
+
+    def identify(self, tab: "Tab", reply: Reply) -> bool:
+        """Take in where a reply came from, and return whether the tab's machine was replaced."""
+        old, is_re_paired = tab.machine, tab in self._re_paired
+        self._re_paired.discard(tab)
+        is_other = bool(old.id and reply.machine and reply.machine != old.id)
+        if replaced := is_other or (old.id is None and reply.continuity == "replaced"):
+            tab.tell(_ANOTHER if is_re_paired else _REPLACED)
+            tab.kernel_changes += 1
+            if old.tabs == {tab}:
+                old.lose_jobs(_JOBS_ELSEWHERE if is_re_paired else JOBS_LOST)
+        elif reply.continuity != "same":
+            old.kernel_changed(_RESTARTED if old.id or reply.continuity == "restarted" else _EITHER)
+        known = next(
+            (each for each in self._machines if each.id and each.id == reply.machine), None
+        )
+        machine = known or (self.new() if replaced else old)
+        if machine.kernel.id not in (None, reply.kernel):
+            machine.kernel_changed(_RESTARTED)
+        self._attach(tab, machine)
+        machine.id, machine.released = reply.machine or machine.id, False
+        kernel = machine.kernel
+        kernel.id, kernel.witness, kernel.modules = reply.kernel, None, frozenset(reply.modules)
+        kernel.highest_count = reply.count
         return replaced
 
-    def lose_jobs(self) -> None:
-        for run in self._runs.active():
-            if run.kind == "job" and run.accepted:
-                run.end("lost", JOBS_LOST)
-
-
-class Operation:
-    def __init__(self, machine: Machine, notebook: Notebook, patience: float) -> None:
-        self.ticket: str | None = None
-        """From the latest reply; so None until the kernel has answered once."""
-        self.may_have_run = False
-        """Whether the latest step reached the page's run, with no proof that it did nothing."""
-        self._machine = machine
-        self._notebook = notebook
-        self._patience = patience
-        self._within = _TICKET_SECONDS
-        self._cell_id: str | None = None
-
-    async def hello(self) -> Reply:
-        return await self._step({})
-
-    async def ask(self, function: str, **arguments: Any) -> Reply:
-        """Call a function of `colab_mcp.remote` that changes nothing."""
-        return await self._step(_request(function, arguments))
-
-    async def do(self, function: str, data: bytes = b"", **arguments: Any) -> Reply:
-        """Call one that must not happen if the cell is stranded and run later."""
-        if self.ticket is None:
-            await self.hello()
-        for _ in range(4):
-            guard = {"ticket": self.ticket, "within": self._within}
-            reply = await self._step(_request(function, arguments) | guard, data)
-            if not reply.stale:
-                return reply
-            # The reply proves that nothing was done, so this is no replay.
-            self._within *= 4
-        raise NoProof("Something else keeps using this kernel between the bridge's steps.")
-
-    async def tidy(self) -> None:
-        if self._cell_id:
-            async with self._notebook.turns.join():
-                await _discard(self._notebook, self._cell_id)
-            self._notebook.swept = True
-
-    async def _step(self, request: Json, data: bytes = b"") -> Reply:
-        nonce = secrets.token_hex(6)
-        needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
-        request |= {"nonce": nonce, "mark": TEMPORARY_MARK, "version": version(), "needs": [*needs]}
-        sources = {name: packed_source(name) for name in needs}
-        self.may_have_run = False
-        cell_id = await self._write(cell_source(packed_source("core"), request, sources, data))
-        self._machine.released, self.may_have_run = False, True
-        with anyio.move_on_after(self._patience) as waited:
-            records = await self._notebook.page.run(cell_id)
-        if waited.cancelled_caught:
-            raise NoAnswer(
-                f"The kernel didn't answer within {self._patience:.0f} s, so the outcome is "
-                "unknown. It may be starting, or busy with a cell that the user ran. Try later."
-            )
-        reply = read_reply(records, nonce)
-        if self._machine.notice(reply) and self.ticket:
-            raise MachineReplaced("The Colab machine was replaced midway. Start again.")
-        self.ticket, self.may_have_run = reply.ticket, not (reply.stale or reply.error)
-        if reply.error:
-            raise BridgeError(f"On the Colab machine: {reply.error}")
-        return reply
-
-    async def _write(self, source: str) -> str:
-        notebook = self._notebook
-        if self._cell_id:
-            try:
-                await notebook.page.update(self._cell_id, source, self._patience)
-            except PageRefused:
-                with suppress(NoSuchCell):
-                    await notebook.find(self._cell_id)
-                    raise
-            else:
-                return self._cell_id
-        async with notebook.turns.join():
-            for cell in () if notebook.swept else await notebook.all_cells():
-                if cell.is_temporary:
-                    await _discard(notebook, cell.id)
-            notebook.swept = False
-            self._cell_id = await notebook.add(source, "python")
-        return self._cell_id
-
-
-async def _discard(notebook: Notebook, cell_id: str) -> None:
-    try:
-        await notebook.remove(cell_id)
-    except PageRefused:  # The page may insist on keeping one cell.
-        await notebook.page.update(cell_id, "")
-
-
-def _request(function: str, arguments: Json) -> Json:
-    return {"function": function, "arguments": arguments}
+    def _attach(self, tab: "Tab", machine: Machine) -> None:
+        old, tab.machine = tab.machine, machine
+        if old is machine:
+            return
+        old.tabs.discard(tab)
+        machine.tabs.add(tab)
+        machine.kernel.queue.take_over(old.kernel.places_of(tab))
+        machine.kernel.shell_functions |= old.kernel.shell_functions

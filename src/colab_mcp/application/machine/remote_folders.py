@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.machine.machine import Operation
+from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.domain.jsontext import Json
 
 BYTES_PER_PIECE = 150
@@ -16,12 +15,12 @@ ON_THE_WIRE = 45
 class RemoteFolders:
     """Implements `Folders`. Listings go in chunks too, since they can be megabytes."""
 
-    def __init__(self, operation: Operation, up: ChunkSize, down: ChunkSize) -> None:
+    def __init__(self, operation: Operation) -> None:
         self.machine = ""
         """The id of the machine, once it has listed or compared something."""
         self._operation = operation
-        self._up = up
-        self._down = down
+        self._up = operation.tab.up
+        self._down = operation.tab.down
 
     async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
         after = None

@@ -5,15 +5,17 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from colab_mcp.application.machine.jobs import JOBS
-from colab_mcp.application.machine.machine import Machine, Operation
+from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import CALL_DEADLINE
+from colab_mcp.domain.verdict import job_verdict
 
 # These tools aren't runs, so they must answer inside the 30 s that many clients allow.
 _WHOLE_CALL = 25.0
 _PROBE = 5.0
+_FLUSH_WAIT = 12.0
 _JOBS_SHOWN = 20
 _NO_GPU = (
     "No GPU. Only the user can get one: Runtime > Change runtime type, choose a GPU, Save. That "
@@ -25,90 +27,111 @@ _CHECK_IN_TAB = (
 )
 
 
-class Runtime:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+@asynccontextmanager
+async def quick_operation(tab: Tab) -> AsyncIterator[Operation]:
+    """An operation for a tool that isn't a run: refused if the kernel is busy, and never long."""
+    with anyio.move_on_after(_WHOLE_CALL):
+        await tab.refuse_if_busy()
+        notebook = await tab.notebook()
+        async with tab.machine.kernel.join(tab), Operation(tab, notebook, CALL_DEADLINE) as steps:
+            yield steps
+        return
+    raise NoAnswer(
+        f"The Colab machine didn't answer within {_WHOLE_CALL:.0f} s. It may be starting, or busy "
+        "with a cell that the user ran, which Stop in the tab ends. Try again shortly."
+    )
 
-    async def info(self) -> Json:
-        async with self._operation() as operation:
-            info: Json = (await operation.ask("runtime.info")).value
-            jobs = (await operation.ask("jobs.overview", folder=JOBS)).value
-        jobs.sort(key=lambda job: job["state"] != "running")
-        info["jobs"] = [_job_summary(job) for job in jobs[:_JOBS_SHOWN]]
-        if jobs[_JOBS_SHOWN:]:
-            info["olderJobs"] = f"{len(jobs) - _JOBS_SHOWN} more are in {JOBS} on the machine."
-        return info if info["gpu"] else info | {"note": _NO_GPU}
 
-    async def restart(self) -> Json:
-        give_up = anyio.current_time() + _WHOLE_CALL - 1
-        async with self._operation() as operation:
-            old = (await operation.do("runtime.restart")).kernel
-            # The agent asked for this change, so it is no news.
-            self._machine.kernel_id = None
-            await anyio.sleep(0.7)
-            with anyio.CancelScope(deadline=give_up):
-                while True:
-                    with anyio.move_on_after(_PROBE), suppress(PageError):
-                        if (await operation.hello()).kernel != old:
-                            return {"restarted": True, "note": "Variables are gone; files stay."}
-                        self._machine.kernel_id = None
-                    await anyio.sleep(0.5)
-        return {
-            "restarted": False,
-            "note": "The kernel was told to end, and the new one is still coming. Don't restart "
-            "again: get_runtime_info answers once it is up.",
-        }
+async def describe(tab: Tab) -> Json:
+    async with quick_operation(tab) as operation:
+        info: Json = (await operation.ask("runtime.info")).value
+    jobs = sorted(info["jobs"], key=lambda job: not _has_processes(job))
+    info["jobs"] = [_job_summary(job) for job in jobs[:_JOBS_SHOWN]]
+    if older := len(jobs[_JOBS_SHOWN:]):
+        info["olderJobs"] = f"{older} more are in ~/.colab-mcp/jobs on the machine."
+    return info if info["gpu"] or "tpu" in info else info | {"note": _NO_GPU}
 
-    async def release(self) -> Json:
-        if not self._machine.released:
-            async with self._operation() as operation:
-                if not self._machine.released:  # Nor by a call that was ahead in the line.
-                    return await self._release(operation)
-        return {
-            "status": "already_requested",
-            "note": "The release was already asked for, and the bridge has run no cell since. If "
-            "the user has connected a runtime by hand, call get_runtime_info first.",
-        }
 
-    async def _release(self, operation: Operation) -> Json:
-        jobs = (await operation.ask("jobs.overview", folder=JOBS)).value
-        if running := [job["id"] for job in jobs if job["state"] == "running"]:
-            raise BridgeError(
-                f"Not released: running jobs would be lost ({', '.join(running)}). "
-                "Call wait_for_run or stop_run first."
-            )
-        note = "The release was sent, and the machine didn't answer, as happens when it goes."
-        try:
-            with anyio.move_on_after(2 * _PROBE), suppress(PageError):
-                await operation.do("runtime.release")
-                note = "Colab's unassign() was called, and returned."
-        finally:
-            # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
-            if operation.may_have_run:
-                self._machine.released = True
-                self._machine.lose_jobs()
-        if not operation.may_have_run:
-            raise BridgeError("Not released: the page didn't take the request. Call again.")
-        return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}
+async def restart(tab: Tab) -> Json:
+    give_up = anyio.current_time() + _WHOLE_CALL - 1
+    async with quick_operation(tab) as operation:
+        old = (await operation.do("runtime.restart")).kernel
+        tab.machine.restart_for(tab)
+        await anyio.sleep(0.7)
+        with anyio.CancelScope(deadline=give_up):
+            while True:
+                with anyio.move_on_after(_PROBE), suppress(PageError):
+                    if (await operation.hello()).kernel != old:
+                        return {"restarted": True, "note": "Variables are gone; files stay."}
+                    tab.machine.kernel.forget()
+                await anyio.sleep(0.5)
+    return {
+        "restarted": False,
+        "note": "The kernel was told to end, and the new one is still coming. Don't restart "
+        "again: get_runtime_info answers once it is up.",
+    }
 
-    @asynccontextmanager
-    async def _operation(self) -> AsyncIterator[Operation]:
-        await self._machine.refuse_if_busy()
-        with anyio.move_on_after(_WHOLE_CALL):
-            async with self._machine.operation(CALL_DEADLINE) as operation:
-                yield operation
-            return
-        raise NoAnswer(
-            f"The Colab machine didn't answer within {_WHOLE_CALL:.0f} s. It may be starting, or "
-            "busy with a cell that the user ran. Try again shortly."
+
+async def release(tab: Tab) -> Json:
+    if not tab.machine.released:
+        async with quick_operation(tab) as operation:
+            if not tab.machine.released:  # Another release may have been ahead in the queue.
+                await _prepare_release(operation)
+                return await _release(operation)
+    return {
+        "status": "already_requested",
+        "note": "The release was already asked for, and the bridge has run no cell since. If "
+        "the user has connected a runtime by hand, call get_runtime_info first.",
+    }
+
+
+async def _prepare_release(operation: Operation) -> None:
+    """Refuse while the release would lose work: a job's, or what Drive hasn't received yet."""
+    jobs = (await operation.ask("jobs.overview")).value
+    if busy := [job["id"] for job in jobs if _has_processes(job)]:
+        raise BridgeError(
+            f"Not released: it would end running jobs, or what a finished job left running "
+            f"({', '.join(busy)}). Call wait_for_run or stop_run first."
+        )
+    try:
+        flushed = (await operation.do("runtime.flush_drive", seconds=_FLUSH_WAIT)).value
+    except PageError as error:
+        raise BridgeError(f"Not released: Drive may hold unsent writes. {error}") from None
+    if flushed is False:
+        raise BridgeError(
+            "Not released yet: the last writes are still being sent to Google Drive, which is then "
+            "unmounted. That goes on; call release_runtime again."
+        )
+    if flushed is not True:
+        raise BridgeError(
+            f"Not released: the last writes couldn't be sent to Google Drive ({flushed}), and "
+            "would be lost. Fetch them with download_files, or call again."
         )
 
 
+async def _release(operation: Operation) -> Json:
+    note = "The release was sent, and the machine didn't answer, as happens when it goes."
+    try:
+        with anyio.move_on_after(2 * _PROBE), suppress(PageError):
+            await operation.do("runtime.release")
+            note = "Colab's unassign() was called, and returned."
+    finally:
+        # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
+        if operation.may_have_run:
+            operation.tab.machine.release()
+    if not operation.may_have_run:
+        raise BridgeError("Not released: the page didn't take the request. Call again.")
+    return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}
+
+
+def _has_processes(job: Json) -> bool:
+    return bool(job["state"] == "running" or job.get("left"))
+
+
 def _job_summary(job: Json) -> Json:
-    status = {"exited": "error" if job.get("code") else "ok", "dead": "error"}
-    summary = {
-        "runId": job["id"],
-        "status": status.get(job["state"], job["state"]),
-        "command": job["command"],
-    }
-    return summary | ({"exitCode": job["code"]} if "code" in job else {})
+    ended = job_verdict(job)
+    summary = {"runId": job["id"], "status": ended.status if ended else "running"}
+    optional = {"exitCode": job.get("code"), "leftRunning": job.get("left") or None}
+    return (
+        summary | {"command": job["command"]} | {k: v for k, v in optional.items() if v is not None}
+    )

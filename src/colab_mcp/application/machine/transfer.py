@@ -4,16 +4,17 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import PurePosixPath
 
-from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.machine.machine import Machine
 from colab_mcp.application.machine.move import Move
 from colab_mcp.application.machine.remote_folders import RemoteFolders
+from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.machine.transfer_plan import MOST_DOWN, MOST_UP, Plan, listed
-from colab_mcp.application.runs.registry import Run, Runs
+from colab_mcp.application.runs.run import Run, new_id
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import Folders, Ledger, Workspace
+from colab_mcp.domain.run_state import Ended, Queued, Sent
 from colab_mcp.domain.sync_plan import Ends, LastMoved, Way
 from colab_mcp.remote.files import FOLDER, Piece
 
@@ -21,24 +22,12 @@ _AGAIN = "Repeat the same call to continue; whole files stay."
 
 
 class Transfers:
-    def __init__(
-        self,
-        runs: Runs,
-        machine: Machine,
-        workspace: Workspace,
-        ledger: Ledger,
-        up: ChunkSize,
-        down: ChunkSize,
-    ) -> None:
-        self._runs = runs
-        self._machine = machine
+    def __init__(self, workspace: Workspace, ledger: Ledger) -> None:
         self._workspace = workspace
         self._ledger = ledger
-        self._up = up
-        self._down = down
 
     async def upload(
-        self, local: str, remote: str | None, overwrite: bool, filters: Json | None = None
+        self, tab: Tab, local: str, remote: str | None, overwrite: bool, filters: Json | None = None
     ) -> Run:
         source = self._workspace.resolve(local)
         name = self._workspace.name(local)
@@ -49,12 +38,12 @@ class Transfers:
             ends = Ends(source, there["root"], colab.machine)
             plan = Plan(listing, there, await self._ledger.recall(ends), overwrite)
             run.facts["remotePath"] = ends.remote
-            return await self._carry(run, plan, self._workspace, colab, ends, "up")
+            return await self._carry(tab, run, plan, self._workspace, colab, ends, "up")
 
-        return await self._start("upload", work)
+        return await start_transfer(tab, "upload", work)
 
     async def download(
-        self, remote: str, local: str | None, overwrite: bool, filters: Json | None = None
+        self, tab: Tab, remote: str, local: str | None, overwrite: bool, filters: Json | None = None
     ) -> Run:
         if local:
             self._workspace.destination(local)
@@ -67,34 +56,19 @@ class Transfers:
             ends = Ends(target, listing["root"], colab.machine)
             plan = Plan(listing, here, await self._ledger.recall(ends), overwrite)
             run.facts["localPath"] = target
-            return await self._carry(run, plan, colab, self._workspace, ends, "down")
+            return await self._carry(tab, run, plan, colab, self._workspace, ends, "down")
 
-        return await self._start("download", work)
-
-    async def _start(
-        self, prefix: str, transfer: Callable[[Run, RemoteFolders], Awaitable[bool]]
-    ) -> Run:
-        await self._machine.refuse_if_busy()
-        run = Run(id=self._runs.new_id(prefix), kind="transfer", needs_kernel=True, if_lost=_AGAIN)
-
-        async def work() -> None:
-            # The kernel is taken first, so that a cell sent after an upload finds the files.
-            async with self._machine.operation() as operation:
-                finished = await transfer(run, RemoteFolders(operation, self._up, self._down))
-            run.end("ok") if finished else run.end("stopped", _AGAIN)
-
-        self._runs.launch(run, work)
-        return run
+        return await start_transfer(tab, "download", work)
 
     async def _carry(
-        self, run: Run, plan: Plan, source: Folders, target: Folders, ends: Ends, way: Way
+        self, tab: Tab, run: Run, plan: Plan, source: Folders, target: Folders, ends: Ends, way: Way
     ) -> bool:
         """Move the chunks, and return whether all went before a stop."""
         move = Move(
             plan.pieces,
             partial(source.pack, plan.source_root),
             partial(target.unpack, plan.target_root),
-            self._up if way == "up" else self._down,
+            tab.up if way == "up" else tab.down,
         )
 
         async def remember(pieces: list[Piece], way: Way) -> None:
@@ -106,10 +80,10 @@ class Transfers:
             run.facts |= plan.facts(move, run.id, self._ledger.trouble)
 
         report()
-        run.accept()
+        run.end(Sent())
         try:
             await remember(plan.identical, "found")
-            while move.pending and not run.stopping:
+            while move.pending and not run.stop_requested:
                 before = len(move.tally.arrived)
                 try:
                     await move.carry_chunk()
@@ -122,6 +96,28 @@ class Transfers:
             more = f" So it went with {len(errors) - 1} more." if errors[1:] else ""
             raise BridgeError(f"{errors[0]}{more} The other files were moved. {_AGAIN}")
         return not move.pending
+
+
+async def start_transfer(
+    tab: Tab, kind: str, transfer: Callable[[Run, RemoteFolders], Awaitable[bool]]
+) -> Run:
+    """`transfer` moves the run to `Sent` once it is accepted, and returns False if it stopped."""
+    await tab.refuse_if_busy(may_queue=True)
+    notebook, run = await tab.notebook(), Run(new_id(kind), if_lost=_AGAIN)
+    # The place is taken now, so that a cell sent after an upload finds the files.
+    place = tab.machine.kernel.join(tab, run)
+
+    async def work() -> None:
+        if not place.has_turn:
+            run.move_to(Queued("Queued behind another run."))
+        async with place, Operation(tab, notebook) as operation:
+            if run.over:
+                return
+            finished = await transfer(run, RemoteFolders(operation))
+        run.end(Ended("ok") if finished else Ended("stopped", _AGAIN))
+
+    tab.runs.launch(run, work)
+    return run
 
 
 def _target(given: str | None, name: str, listing: Json) -> str:

@@ -47,6 +47,8 @@ class Notebook:
         self.turns = Queue()
         self.swept = False
         """Whether the notebook is known to hold no stranded temporary cell."""
+        self.keeps_order = True
+        """False once the page has been seen to serve two calls in another order than they came."""
         # The page has no look-up by id. These are the ids as last seen: hints, since a person
         # can rearrange cells at any time.
         self._ids: list[str] = []
@@ -218,9 +220,6 @@ class Notebook:
     def is_as_written(self, cell: Cell) -> bool:
         """Whether the cell's source is what the bridge last wrote there on this connection."""
         return self._written.get(cell.id) == fingerprint(cell.source)
-
-    def wrote(self, cell_id: str) -> bool:
-        return cell_id in self._written
 
     async def _slice(
         self, start: int, end: int, outputs: bool, deadline: float | None = None

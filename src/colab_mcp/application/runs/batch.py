@@ -1,111 +1,256 @@
 """Running a range of cells as one run."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import dataclass, replace
 from functools import partial
 
-from colab_mcp.application.connection import Connection
+from colab_mcp.application.machine.project import Projects
+from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.cell_run import NOT_SENT, CellRun
-from colab_mcp.application.runs.cell_runs import CellRuns
-from colab_mcp.application.runs.registry import Run, Runs
+from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.cells import going, was_started_again
+from colab_mcp.application.runs.polling import Poller
+from colab_mcp.application.runs.run import Run, new_id
+from colab_mcp.application.runs.sending import Sending
+from colab_mcp.application.runs.watching import look
+from colab_mcp.application.tabs import Tab
 from colab_mcp.application.waiting import Place
-from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.cells import Cell, fingerprint
+from colab_mcp.domain.errors import BridgeError, NoSuchCell
+from colab_mcp.domain.run_state import (
+    Ended,
+    Lost,
+    NotRun,
+    Queued,
+    Received,
+    Sent,
+    State,
+    Unconfirmed,
+)
+
+_EDITED = (
+    "The user has edited it since run_cells was called, so it was not run. get_cells shows it; "
+    "run_cells with fromCellId goes on from there."
+)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Each end is an index, a cell's id, or None for that end of the notebook."""
+
+    first: int | str | None
+    last: int | str | None
+
+
+class Batch(Run):
+    is_code = True
+
+    def __init__(self) -> None:
+        super().__init__(new_id("cells"), if_lost="No cell was run.")
+        self.parts: Sequence[CellRun] = ()
+        self.current: CellRun | None = None
+
+    @property
+    def poller(self) -> Poller | None:
+        return (self.current.poller if self.current else None) or super().poller
+
+    @property
+    def blocker(self) -> Poller | None:
+        return self.current.blocker if self.current else None
+
+    def holdings(self) -> list[object]:
+        return [part.holdings() for part in self.parts]
+
+    def settle(self) -> None:
+        if self.current:
+            self.current.settle()
+            self.looked_at = self.current.looked_at
+            if isinstance(self.current.state, Unconfirmed):
+                self.end(ended_at(self.current))
+
+    async def stop(self) -> None:
+        """Spare the queued cells. The batch ends when the one that is running does."""
+        for part in self.parts:
+            part.cancel()
+        if not self.has_begun:
+            self.end(NotRun("No cell was run."))
+        elif all(part.over for part in self.parts):
+            await self.ended()
+
+
+def status_in_batch(part: CellRun) -> str:
+    if isinstance(part.state, NotRun):
+        return "notRun"
+    return part.status if part.has_begun or part.evidence else "queued"
+
+
+def ended_at(part: CellRun) -> State:
+    """The state of a batch that goes no further than `part`."""
+    state = part.state
+    note = f"Ended at cell {part.id}. {state.note}".strip()
+    if isinstance(state, Ended):
+        return replace(state, note=note)
+    if isinstance(state, Unconfirmed):
+        return Unconfirmed(f"{note} Give it that cell's id.")
+    if state.status == "lost":
+        return Lost(note)
+    return Ended("stopped" if state.status == "stopped" else "error", note)
 
 
 class Batches:
-    def __init__(self, connection: Connection, runs: Runs, cell_runs: CellRuns) -> None:
-        self._connection = connection
-        self._runs = runs
-        self._cell_runs = cell_runs
+    def __init__(self, projects: Projects) -> None:
+        self._projects = projects
 
-    async def start(self, start: int, end: int | None) -> Run:
-        notebook = await self._connection.notebook()
-        batch = Run(id=self._runs.new_id("cells"), kind="cells", needs_kernel=True)
-        batch.if_lost = "No cell was run."
-        batch.look, batch.stop = partial(self._look, batch), partial(_stop, batch)
-        turn = notebook.turns.join()
-        self._runs.launch(batch, partial(self._work, batch, notebook, turn, start, end))
+    async def start(self, tab: Tab, span: Span, keep_going: bool, limit: float | None) -> Run:
+        notebook, batch = await tab.notebook(), Batch()
+        turn, place = notebook.turns.join(), tab.machine.kernel.join(tab, batch)
+
+        async def work() -> None:
+            async with turn:
+                cells = await _code_cells(notebook, span)
+                if batch.over:
+                    return
+                own = _share_out(batch, tab, notebook, cells, limit)
+            try:
+                await self._run(batch, tab, notebook, own, place, keep_going)
+            finally:
+                _withdraw_unsent(tab, own)
+
+        tab.runs.launch(batch, partial(place.held_during, work))
         return batch
 
-    async def _work(
-        self, batch: Run, notebook: Notebook, turn: Place, start: int, end: int | None
+    async def _run(
+        self,
+        batch: Batch,
+        tab: Tab,
+        notebook: Notebook,
+        own: dict[CellRun, "_Asked"],
+        place: Place,
+        keep_going: bool,
     ) -> None:
-        async with turn:
-            parts = await self._parts(notebook, start, end)
+        first_own, failed, state = next(iter(own), None), list[str](), None
+        for part in batch.parts:
+            if part is first_own:
+                await place.wait()
+                if not batch.over and not part.over:
+                    async with Operation(tab, notebook) as operation:
+                        await self._projects.before_run(batch, operation)
             if batch.over:
                 return
-            place = self._runs.kernel.join()
-            # A part that has a place is ahead in the line, so it only needs waiting for.
-            own = dict.fromkeys(part for part in parts if part.place is None)
-            for part in own:
-                part.place, part.accepted = place, True
-                part.stop = partial(_stop, batch, part)
-                self._runs.put(part)
-            batch.parts = parts
-            batch.accept()
-        try:
-            for part in parts:
-                if part in own:
-                    try:
-                        part.end(*await self._cell_runs.in_place(part))
-                    except BridgeError as error:
-                        part.fail(error)
-                await part.ended()
-                if part.status != "ok" or part.seems_crashed:
-                    why = part.failure or part.note
-                    status = "unconfirmed" if part.seems_crashed else part.status
-                    batch.end(status, f"Ended at cell {part.id}. {why}".strip())
-                    return
-            batch.end("ok")
-        finally:
-            place.leave()
-            for part in own:
-                part.end("stopped", NOT_SENT)
-                if part.before is None:
-                    self._cell_runs.withdraw(part)
+            if not batch.has_begun:
+                batch.move_to(Sent())
+            is_idle = batch.current is not None and batch.current.evidence is not None
+            batch.current = part
+            if part in own:
+                await part.supervise(partial(_send, part, own[part], place, is_idle))
+            await part.ended()
+            if part.status != "ok" and not (keep_going and _is_a_failure(part.state)):
+                state = ended_at(part)
+                break
+            failed += [part.id] * (part.status != "ok")
+        if state is None and failed:
+            state = Ended("error", f"It went on past {len(failed)} that failed, from {failed[0]}.")
+        if own and not isinstance(state, Lost | Unconfirmed):
+            await self._projects.after_run(tab, batch)
+        batch.end(state or Ended("ok"))
 
-    async def _parts(self, notebook: Notebook, start: int, end: int | None) -> list[CellRun]:
-        """A run for each code cell. Those that are going already are joined, not run again."""
-        async with aclosing(notebook.walk(start, end, outputs=False)) as walk:
-            cells = [cell async for _, cell in walk if cell.is_code and not cell.is_temporary]
-        if not cells:
-            raise BridgeError("There is no code cell in that range. get_cells shows the cells.")
-        # The same range again, as after a client's timeout, also shares the cells that have ended.
-        ids = [cell.id for cell in cells]
-        same = next((r.parts for r in self._runs.active() if [p.id for p in r.parts] == ids), ())
-        shared = {part.id: part for part in same if isinstance(part, CellRun)}
-        parts, comes_first = [], None
-        for cell in cells:
-            part = shared.get(cell.id) or self._cell_runs.going(cell.id, notebook)
-            if part and part.before and part.before.source != cell.source:
-                raise _refusal(cell.id, "its old code is still running, or part of a run that is")
-            if part and part.place and comes_first:
-                raise _refusal(cell.id, f"it is running or queued, ahead of cell {comes_first}")
-            if not (part and part.place) and not cell.is_blank:
-                comes_first = comes_first or cell.id
-            parts.append(part or self._cell_runs.new(cell.id, notebook))
-        return parts
 
-    async def _look(self, batch: Run) -> None:
-        await self._cell_runs.look()
-        for part in batch.parts:
-            if not part.over and not part.needs_kernel:
-                await _stop(batch)
-                batch.end("stopped", f"Ended at cell {part.id}. {part.note}")
+@dataclass(frozen=True)
+class _Asked:
+    """A cell as it was when `run_cells` was called, and its run before that."""
+
+    cell: Cell
+    earlier: Run | None
+
+
+async def _send(part: CellRun, asked: _Asked, place: Place, kernel_is_idle: bool) -> None:
+    # Whether it has lost its count isn't known yet, and `Sending` checks that.
+    suspect = was_started_again(asked.earlier, asked.cell)
+    sending = Sending(part, place, None, may_be_running=suspect)
+    if kernel_is_idle:
+        sending.know_kernel_is_idle()
+    cell = await sending.get_ready()
+    if not isinstance(cell, Cell):
+        part.end(cell)
+    elif fingerprint(cell.source) == fingerprint(asked.cell.source) or (
+        part.notebook.is_as_written(cell)
+    ):
+        part.end(await sending.send(cell))
+    else:
+        part.end(NotRun(_EDITED))
+
+
+def _is_a_failure(state: State) -> bool:
+    """Of the cell's own code. Stop in the tab is the user's decision, and ends any batch."""
+    return isinstance(state, Ended) and (state.status == "error" or state.cause == "timeout")
+
+
+async def _code_cells(notebook: Notebook, span: Span) -> list[Cell]:
+    first, last = span.first, span.last
+    if isinstance(first, str) or isinstance(last, str):
+        ids = [cell.id for cell in await notebook.all_cells()]
+        first, last = (_index(ids, end) for end in (first, last))
+        if first and last is not None and last < first:
+            raise BridgeError("Nothing was run: the range's last cell is above its first.")
+    async with aclosing(notebook.walk(first or 0, last, outputs=False)) as walk:
+        cells = [cell async for _, cell in walk if cell.is_code and not cell.is_temporary]
+    if not cells:
+        raise BridgeError("There is no code cell in that range. get_cells shows the cells.")
+    return cells
+
+
+def _index(ids: list[str], end: int | str | None) -> int | None:
+    if isinstance(end, str) and end not in ids:
+        raise NoSuchCell(end)
+    return ids.index(end) if isinstance(end, str) else end
+
+
+def _share_out(
+    batch: Batch, tab: Tab, notebook: Notebook, cells: list[Cell], limit: float | None
+) -> dict[CellRun, _Asked]:
+    """Give the batch a run for each cell, and return those that it must send itself.
+
+    A cell that an earlier call has queued or sent is joined, not run again.
+    """
+    # The same range again, as after a client's timeout, also shares the cells that have ended.
+    ids = [cell.id for cell in cells]
+    others = (run.parts for run in tab.runs.active() if isinstance(run, Batch))
+    same = next((parts for parts in others if [part.cell_id for part in parts] == ids), ())
+    shared = {part.cell_id: part for part in same}
+    parts, own, comes_first = [], dict[CellRun, _Asked](), None
+    for cell in cells:
+        part = shared.get(cell.id) or going(tab, cell.id)
+        if part and part.evidence and part.evidence.before.source != cell.source:
+            raise _refusal(cell.id, "its old code is still running, or part of a run that is")
+        # A run that is still `Received` was called after this batch, which takes it on.
+        if part is None or isinstance(part.state, Received):
+            earlier = None if part else tab.runs.get(cell.id)
+            part = part or CellRun(tab, notebook, cell.id, look, limit)
+            own[part] = _Asked(cell, earlier)
+            comes_first = comes_first or (None if cell.is_blank else cell.id)
+        elif comes_first:
+            raise _refusal(cell.id, f"it is running or queued, ahead of cell {comes_first}")
+        parts.append(part)
+    for part in own:
+        part.move_to(Queued())
+        tab.runs.put(part)
+    batch.parts = parts
+    batch.move_to(Queued())
+    return own
+
+
+def _withdraw_unsent(tab: Tab, own: dict[CellRun, _Asked]) -> None:
+    """A cell that the batch never reached keeps the run that it had before."""
+    for part, asked in own.items():
+        part.cancel()
+        if isinstance(part.state, NotRun) and tab.runs.get(part.cell_id) is part:
+            tab.runs.forget(part)
+            if asked.earlier:
+                tab.runs.put(asked.earlier)
 
 
 def _refusal(cell_id: str, why: str) -> BridgeError:
     return BridgeError(
         f"Nothing was run, because of cell {cell_id}: {why}. Call wait_for_run first."
     )
-
-
-async def _stop(batch: Run, first: Run | None = None) -> None:
-    """Stop the queued cells, from `first` on. The batch ends when none is left running."""
-    for part in batch.parts[batch.parts.index(first) if first else 0 :]:
-        if isinstance(part, CellRun) and part.before is None:
-            part.end("stopped", NOT_SENT)
-    if all(part.over for part in batch.parts) and not all(p.status == "ok" for p in batch.parts):
-        batch.end("stopped", "The queued cells were not run.")
-    elif not batch.parts:
-        batch.end("stopped", "No cell was run.")

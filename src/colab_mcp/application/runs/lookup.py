@@ -1,91 +1,123 @@
 """From an id to the run or the outputs that it stands for."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import anyio
 
-from colab_mcp.application.connection import Connection
-from colab_mcp.application.machine.jobs import Jobs, is_job_id
-from colab_mcp.application.runs.cell_run import CellRun, status_in_batch
-from colab_mcp.application.runs.following import pick_up
-from colab_mcp.application.runs.registry import Run, Runs
-from colab_mcp.domain.cells import stream
-from colab_mcp.domain.errors import BridgeError, NoSuchCell
+from colab_mcp.application.machine.jobs import Jobs
+from colab_mcp.application.notebook.notebook import Notebook, together
+from colab_mcp.application.runs.batch import Batch, status_in_batch
+from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.run import Run, kind_of
+from colab_mcp.application.runs.watching import pick_up, resume
+from colab_mcp.application.tabs import Tab, Tabs
+from colab_mcp.domain.cells import Cell, stream
+from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.run_state import Failed, Lost, Unconfirmed
+from colab_mcp.domain.verdict import exception_in
 
-_STOP_WAIT = 5.0
+_COMPARE_WITHIN = 5.0
 
 
 class Lookup:
-    def __init__(self, connection: Connection, runs: Runs, jobs: Jobs) -> None:
-        self._connection = connection
-        self._runs = runs
+    def __init__(self, tabs: Tabs, jobs: Jobs) -> None:
+        self._tabs = tabs
         self._jobs = jobs
 
-    async def run(self, run_id: str) -> Run:
-        """The run to wait for. Where memory can't say how a cell's run ended, the notebook can."""
-        await self._connection.settled()
-        if is_job_id(run_id):
-            return self._jobs.find(run_id)
-        run, notebook = self._runs.get(run_id), self._connection.current
-        if run is None:
-            picked = pick_up(run_id, await self._connection.notebook(), None)
-        elif not isinstance(run, CellRun) or notebook is None:
-            return run
-        elif run.notebook is not notebook or run.status == "unconfirmed" or _is_in_doubt(run):
-            picked = pick_up(run.id, notebook, run)
-        else:
-            return run
-        self._runs.put(picked)
-        return picked
+    async def runs(self, tab: Tab, run_ids: Sequence[str]) -> list[Run]:
+        found = await together(self._run(tab, run_id) for run_id in dict.fromkeys(run_ids))
+        return list(dict.fromkeys(run for run in found if isinstance(run, Run)))
 
-    async def stop(self, run_id: str) -> Run:
-        run = await self.run(run_id)
-        run.stopping = True
-        if run.followed:
-            await self._runs.refresh(run)
-        if run.stop:
-            await run.stop()
-        if run.kind in ("transfer", "import"):
-            with anyio.move_on_after(_STOP_WAIT):
-                await run.ended()
+    async def _run(self, tab: Tab, run_id: str) -> Run:
+        """The run to wait for. For a cell that is its latest run, whoever started it."""
+        await tab.connection.settled()
+        if kind_of(run_id) == "job":
+            return await self._jobs.find(tab, run_id)
+        run, notebook = self._known(tab, run_id), tab.connection.current
+        if run is None:
+            return pick_up(tab, await tab.notebook(), run_id)
+        if not isinstance(run, CellRun) or notebook is None or not run.over or not run.cell_id:
+            return run
+        if isinstance(run.state, Lost | Unconfirmed):
+            resume(run, notebook)
+        elif _was_refused(run) or await _is_outdated(run, notebook):
+            latest = tab.runs.get(run.cell_id)
+            return latest if latest and latest is not run else pick_up(tab, notebook, run.cell_id)
         return run
 
-    def has_source(self, name: str) -> bool:
+    def has_source(self, tab: Tab, name: str) -> bool:
         """False for a run that isn't a cell's."""
-        run = self._runs.get(name)
-        return run.kind == "cell" if run else not is_job_id(name)
+        run = self._known(tab, name)
+        return isinstance(run, CellRun) if run else kind_of(name) != "job"
 
-    async def records(self, name: str) -> list[Json]:
+    async def records(self, tab: Tab, name: str) -> list[Json]:
         """All the outputs of a cell or a run. It never runs a cell."""
-        await self._connection.settled()
-        run, notebook = self._runs.get(name), self._connection.current
-        if run is None and is_job_id(name):
+        await tab.connection.settled()
+        run, notebook = self._known(tab, name), tab.connection.current
+        if run is None and kind_of(name) == "job":
             raise BridgeError("This process hasn't read that job's log yet: call wait_for_run.")
-        if run and (not isinstance(run, CellRun) or notebook is None):
+        if run is None:
+            return list((await _read(await tab.notebook(), name)).outputs)
+        if not isinstance(run, CellRun) or notebook is None or not run.cell_id:
             return _whole(run)
-        notebook = await self._connection.notebook()
         try:
-            async with notebook.turns.join():
-                cell = await notebook.find(run.id if run else name, outputs=True)
+            cell = await _read(notebook, run.cell_id)
         except NoSuchCell:
-            if run is None or run.failure:
+            if _was_refused(run):
                 raise
             return _whole(run)
-        # The notebook can lag behind a run's reply, and an edit may clear it. Only a count from
-        # some other run outdates the reply.
-        if isinstance(run, CellRun) and run.notebook is notebook and run.replied and run.records:
-            assert run.before
-            if cell.count is None or cell.outputs == run.before.outputs:
-                return _whole(run)
-        return list(cell.outputs)
+        # The notebook can lag behind a run's reply, and an edit may clear it.
+        is_ours = run.notebook is notebook and run.over and not _shows_another_run(run, cell)
+        lags = run.evidence and not (run.evidence.count and cell.outputs)
+        return _whole(run) if is_ours and lags else list(cell.outputs)
+
+    def _known(self, tab: Tab, name: str) -> Run | None:
+        kind = kind_of(name)
+        if kind == "job":
+            return self._tabs.machines.job(name)
+        run = tab.runs.get(name)
+        for other in self._tabs.all() if kind and run is None else ():
+            if other.runs.get(name):
+                raise BridgeError(f"Run {name} belongs to {other.title}: pass that as notebook.")
+        return run
 
 
-def _is_in_doubt(run: CellRun) -> bool:
-    """The page's reply came to nothing, and the agent has been told so."""
-    return run.sent and run.failure is not None and run.shown is None
+async def _read(notebook: Notebook, cell_id: str) -> Cell:
+    async with notebook.turns.join():
+        return await notebook.find(cell_id, outputs=True)
+
+
+def _was_refused(run: Run) -> bool:
+    return isinstance(run.state, Failed) and run.state.was_refused
+
+
+async def _is_outdated(run: CellRun, notebook: Notebook) -> bool:
+    """Whether the cell has been run again since `run` ended, or is another notebook's."""
+    with anyio.move_on_after(_COMPARE_WITHIN), suppress(NoSuchCell, PageError):
+        cell = await notebook.find(run.cell_id, outputs=True)
+        if run.evidence is None:
+            return cell.count not in (None, run.count_when_queued)
+        is_foreign = notebook is not run.notebook and cell.source != run.evidence.before.source
+        return is_foreign or _shows_another_run(run, cell)
+    return False
+
+
+def _shows_another_run(run: CellRun, cell: Cell) -> bool:
+    evidence = run.evidence
+    if evidence is None:
+        return True
+    if evidence.count is None:  # The kernel died under it, or told of its end before the page.
+        return cell.count not in (None, evidence.before.count) and cell.outputs != run.records
+    if cell.count is None:  # It has been started again, unless an edit cleared it.
+        return bool(cell.outputs) or cell.source == evidence.before.source
+    differs = bool(cell.outputs) and exception_in(cell.outputs) != exception_in(run.records)
+    return differs or cell.count != evidence.count
 
 
 def _whole(run: Run) -> list[Json]:
     records = list(run.records)
-    for part in run.parts:
+    for part in run.parts if isinstance(run, Batch) else ():
         records += [stream(f"\n--- cell {part.id}: {status_in_batch(part)}\n"), *part.records]
     return records

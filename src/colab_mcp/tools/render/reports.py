@@ -1,27 +1,32 @@
-"""Waiting for a run, and telling the agent how it stands."""
+"""Telling the agent how a run stands. What it has been shown is kept here, and steers no run."""
 
-import time
+import re
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from fastmcp.tools import ToolResult
 
-from colab_mcp.application.runs.cell_run import CellRun, status_in_batch
-from colab_mcp.application.runs.registry import Run, Runs
+from colab_mcp.application.machine.jobs import Job
+from colab_mcp.application.runs.batch import Batch, status_in_batch
+from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.run import Run
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import prompt_in
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json, size
-from colab_mcp.tools.definition import progress
-from colab_mcp.tools.render.budget import fit_outputs, share_out
+from colab_mcp.domain.run_state import Ended, Failed, Lost, Unconfirmed
+from colab_mcp.domain.shell import unanswered_question
+from colab_mcp.tools.render.budget import fit_outputs
 from colab_mcp.tools.render.outputs import Output, clean, unseen
-from colab_mcp.tools.render.results import Attachments, Results
+from colab_mcp.tools.render.results import Attachments, Results, off_the_loop
+from colab_mcp.tools.render.rows import Row, fit_rows
+
+_HELP = re.compile(r"(?m)^[ \t]*(?:\?\S+|[%\w.*]+\?\??|%pinfo2? .*)[ \t]*$")
 
 Shown = dict[Run, list[Output] | None]
-
-_RESUMABLE = ("lost", "unconfirmed")
-_NOT_STARTED = ("queued", "notRun")
-_LONGEST_WAIT = 24 * 3600
-_LEAST_PER_CELL = 500
+"""The output that the agent has had of each run; None once that is all of an ended run."""
 
 
 @dataclass
@@ -29,118 +34,164 @@ class _News:
     """What a run had at one moment. It counts as shown only once the result is made."""
 
     run: Run
-    over: bool
-    outputs: list[Output]
+    summary: Json
+    outputs: list[Output] | None
     fresh: list[Output]
-
-    @classmethod
-    def of(cls, run: Run, shown: Shown) -> "_News":
-        earlier = shown.get(run, [])
-        if earlier is None and run.over:
-            return cls(run, True, [], [])
-        outputs = clean(run.records)
-        return cls(run, run.over, outputs, unseen(outputs, earlier) if earlier else outputs)
-
-    def mark_shown(self) -> None:
-        # Such a job may yet be found, so it keeps its place in the log.
-        final = self.over and not (self.run.kind == "job" and self.run.status in _RESUMABLE)
-        self.run.shown = None if final else self.outputs
 
 
 class Reports:
-    def __init__(self, runs: Runs, results: Results, default_wait: float) -> None:
-        self._runs = runs
+    def __init__(self, results: Results) -> None:
         self._results = results
-        self._default_wait = default_wait
+        self._shown: WeakKeyDictionary[Run, list[Output] | None] = WeakKeyDictionary()
 
-    async def after_waiting(
-        self, starting: Awaitable[Run], seconds: float | None, *, only_new: bool = False
+    def shown(self, runs: Sequence[Run]) -> Shown:
+        """Taken before a wait, so that two calls that wait at once both get the output."""
+        parts = (part for run in runs for part in (run, *_parts(run)))
+        return {part: self._shown.get(part, []) for part in parts}
+
+    async def one(
+        self, tab: Tab, run: Run, shown: Shown, remark: str = "", max_bytes: int | None = None
     ) -> ToolResult:
-        """The time that `starting` takes is part of the wait."""
-        began = time.monotonic()
-        run = await starting
-        # Taken before the wait, so that two calls that wait at once both get the output.
-        shown = _shown(run) if only_new else {}
-        seconds = min(self._default_wait if seconds is None else seconds, _LONGEST_WAIT)
-        await self._runs.wait(run, seconds - (time.monotonic() - began), progress)
-        return await self._report(run, shown, "")
-
-    async def now(self, run: Run, remark: str) -> ToolResult:
-        return await self._report(run, _shown(run), remark)
-
-    async def _report(self, run: Run, shown: Shown, remark: str) -> ToolResult:
-        result: Json = {"runId": run.id, **run.facts, "status": run.status}
-        if run.failure:
-            run.shown = None
-            return self._results.failure(run.failure, result if run.accepted else {})
-        result["elapsedSeconds"] = round(run.seconds, 1)
-        news = [_News.of(part, shown) for part in run.parts or (run,)]
-        notes = [remark, run.note, *map(_hint, news)]
-        if shown.get(run, []) is None and run.over and run.kind in ("cell", "cells", "job"):
+        state, result = run.state, _summary(run)
+        if isinstance(state, Failed):
+            error = BridgeError(state.note, **state.facts)
+            return self._results.failure(tab, error, {} if state.was_refused else result)
+        was_over = run.over
+        news = await self._news(_parts(run) or [run], shown)
+        current = run.current if isinstance(run, Batch) and not was_over else None
+        notes = [remark, (current or run).state.note, *map(_hint, news)]
+        if shown.get(run, []) is None and isinstance(run, CellRun | Batch | Job):
             notes.append("Its output was already returned; read_cell has all of it.")
         if note := " ".join(filter(None, notes)):
             result["note"] = note
-        attachments, over = self._results.attachments(), run.over
-        if run.kind == "cells":
-            result |= await self._cells(run, news, result, attachments)
-        elif run.kind in ("cell", "job"):
-            room = self._results.room(result | {"outputs": [], "imagesNotShown": 999})
-            result["outputs"] = fit_outputs(
-                await attachments.attach(news[0].fresh, run.id), room, run.id
-            )
+        attachments = self._results.attachments()
+        beside = result | {"outputs": [], "imagesNotShown": 999, "notice": tab.notices}
+        room = self._results.room(beside, max_bytes)
+        if isinstance(run, Batch):
+            result |= await _cells(run, news if run.parts else [], room, attachments)
+        elif isinstance(run, CellRun | Job):
+            fresh = await attachments.attach(news[0].fresh, run.id)
+            result["outputs"] = await off_the_loop(run.records, fit_outputs, fresh, room, run.id)
+        self._mark_shown(news)
+        if isinstance(run, Batch) and was_over:
+            self._shown[run] = None
+        return self._results.of(tab, result, attachments)
+
+    async def several(
+        self, tab: Tab, runs: Sequence[Run], shown: Shown, max_bytes: int | None
+    ) -> ToolResult:
+        """A batch's cells aren't listed here: a wait for it alone has them."""
+        if refusal := next((r.state for r in runs if _was_refused(r)), None):
+            raise BridgeError(refusal.note)
+        news, attachments = await self._news(runs, shown), self._results.attachments()
+        rows = []
         for each in news:
-            each.mark_shown()
-        if run.parts and over:
-            run.shown = None
-        return self._results.of(result, attachments)
+            note = " ".join(filter(None, (each.run.state.note, _hint(each))))
+            key = "error" if isinstance(each.run.state, Failed) else "note"
+            entry = each.summary | ({key: note} if note else {})
+            fresh = each.fresh if isinstance(each.run, CellRun | Job) else []
+            rows.append(Row(each.run.id, entry, fresh, is_urgent=each.run.over))
+        beside = {"runs": [], "imagesNotShown": 999, "notice": tab.notices}
+        entries = await fit_rows(rows, self._results.room(beside, max_bytes), attachments)
+        pairs = zip(news, entries, strict=True)
+        self._mark_shown([each for each, entry in pairs if "outputs" in entry or not each.fresh])
+        return self._results.of(tab, {"runs": entries}, attachments)
 
-    async def _cells(
-        self, batch: Run, news: list[_News], beside: Json, attachments: Attachments
-    ) -> Json:
-        """A status per cell; or, where that is too much, counts and the cells that say most."""
-        rows: list[tuple[Json, _News]] = [
-            ({"cellId": n.run.id, "status": status_in_batch(n.run)}, n) for n in news if batch.parts
-        ]
-        summary = {
-            "counts": dict(Counter(entry["status"] for entry, _ in rows)),
-            "cellsCut": f"read_cell cellId={batch.id} has every cell's status and output",
-        }
-        left = self._results.room(beside | summary | {"cells": [], "imagesNotShown": 999})
+    async def _news(self, runs: Sequence[Run], shown: Shown) -> list[_News]:
+        # Each run's state and records are taken together, before anything can pause.
+        moments = [(run, _summary(run), run.records, _is_final(run)) for run in runs]
 
-        def least(row: tuple[Json, _News]) -> int:
-            needed = sum(len(output.text) * 2 + 150 for output in row[1].fresh)
-            return size(row[0]) + 12 + min(needed, _LEAST_PER_CELL)
+        def sort_out() -> list[_News]:
+            news = []
+            for run, summary, records, is_final in moments:
+                earlier = shown.get(run, [])
+                outputs = [] if earlier is None else clean(records)
+                fresh = unseen(outputs, earlier) if earlier else outputs
+                # A cell that is picked up again gives its output from the start. A job goes on.
+                is_adrift = summary["status"] in ("lost", "unconfirmed") and isinstance(
+                    run, CellRun
+                )
+                kept = None if is_final else [] if is_adrift else outputs
+                news.append(_News(run, summary, kept, fresh))
+            return news
 
-        chosen = rows
-        if sum(map(least, rows)) > left:
-            telling = [r for r in rows if r[1].fresh or r[0]["status"] not in ("ok", *_NOT_STARTED)]
-            chosen, budget = [], left * 2 // 3
-            while telling and ((budget := budget - least(telling[-1])) >= 0 or not chosen):
-                chosen.insert(0, telling.pop())
-        attached = [(e, await attachments.attach(n.fresh, n.run.id)) for e, n in chosen if n.fresh]
-        left -= sum(size(entry) + 1 for entry, _ in chosen) + len(attached) * len(',"outputs":')
-        fitted = share_out(
-            attached,
-            left,
-            lambda row: sum(len(output.text) + 70 for output in row[1]),
-            lambda row, share: fit_outputs(row[1], share, row[0]["cellId"]),
+        return await off_the_loop([record for run in runs for record in run.records], sort_out)
+
+    def _mark_shown(self, news: Sequence[_News]) -> None:
+        for each in news:
+            if not isinstance(each.run, Batch):
+                self._shown[each.run] = each.outputs
+
+
+def _summary(run: Run) -> Json:
+    return {"runId": run.id, **run.facts, **_outcome(run), "elapsedSeconds": round(run.seconds, 1)}
+
+
+def _outcome(run: Run) -> Json:
+    state = run.state
+    why = {"cause": state.cause, "exitCode": state.exit_code} if isinstance(state, Ended) else {}
+    return {"status": run.status} | {key: value for key, value in why.items() if value is not None}
+
+
+def _parts(run: Run) -> Sequence[Run]:
+    return run.parts if isinstance(run, Batch) else ()
+
+
+def _is_final(run: Run) -> bool:
+    return run.over and not isinstance(run.state, Lost | Unconfirmed)
+
+
+def _was_refused(run: Run) -> bool:
+    return isinstance(run.state, Failed) and run.state.was_refused
+
+
+async def _cells(batch: Batch, news: list[_News], room: int, attachments: Attachments) -> Json:
+    """A status per cell; or, where that is too much, counts and the cells that say most."""
+    rows = []
+    for part, each in zip(batch.parts, news, strict=True):
+        why: Json = {key: each.summary[key] for key in ("cause", "exitCode") if key in each.summary}
+        is_same = each.summary["status"] == part.status
+        status = status_in_batch(part) if is_same else "running"
+        is_urgent = status not in ("ok", "queued", "notRun")
+        rows.append(
+            Row(part.id, {"cellId": part.id, "status": status, **why}, each.fresh, is_urgent)
         )
-        for (entry, _), records in zip(attached, fitted, strict=True):
-            entry["outputs"] = records
-        return {"cells": [entry for entry, _ in chosen]} | ({} if chosen is rows else summary)
-
-
-def _shown(run: Run) -> Shown:
-    return {each: each.shown for each in (run, *run.parts)}
+    cut = {"cellsCut": f"read_cell cellId={batch.id} has every cell's status and output"}
+    counts = {"counts": dict(Counter(row.entry["status"] for row in rows))}
+    room -= size(cut | counts)
+    chosen = rows
+    if size([row.entry for row in rows]) > (room // 2 if any(r.outputs for r in rows) else room):
+        # An entry takes about 50 bytes, and is of little use without some of its output.
+        telling = [row for row in rows if row.outputs or row.is_urgent]
+        first = sorted(telling, key=lambda row: row.is_urgent)[-max(room // 300, 1) :]
+        chosen = [row for row in telling if row in first]
+    entries = await fit_rows(chosen, room, attachments)
+    is_cut = any(row.outputs and "outputs" not in e for row, e in zip(chosen, entries, strict=True))
+    return {"cells": entries} | (counts | cut if chosen is not rows else cut if is_cut else {})
 
 
 def _hint(news: _News) -> str:
     run = news.run
-    if not isinstance(run, CellRun) or run.over or not run.sent or not run.before:
+    if not isinstance(run, CellRun) or run.evidence is None:
         return ""
+    if run.over:
+        asks_for_help = (
+            run.status == "ok" and not run.records and _HELP.search(run.evidence.before.source)
+        )
+        return (
+            "`?` shows its help only in the tab: call help() on it instead."
+            if asks_for_help
+            else ""
+        )
+    last = news.outputs[-1].text if news.outputs else ""
+    if run.evidence.uses_shell and unanswered_question(last):
+        return (
+            "A shell command seems to be waiting for typing: only the user can answer it, in the "
+            "tab, or press Stop there."
+        )
     # Its prompt may be its only output, so a little text still counts as silence.
     is_silent = sum(len(output.text) for output in news.fresh) < 200
-    prompt = prompt_in(run.before.source) if is_silent else None
+    prompt = prompt_in(run.evidence.before.source) if is_silent else None
     return (
         f"It calls {prompt}, so it is probably waiting for the user in the tab." if prompt else ""
     )

@@ -1,14 +1,16 @@
 """Results as MCP content."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
+import anyio
 from fastmcp.tools import ToolResult
 from mcp.types import ContentBlock, ImageContent, TextContent
 
-from colab_mcp.application.machine.machine import Machine
-from colab_mcp.application.pairing import Pairing
+from colab_mcp.application.tabs import Tab
 from colab_mcp.domain import jsontext
+from colab_mcp.domain.cells import size_of
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import ImageScaler, Picture
@@ -16,9 +18,19 @@ from colab_mcp.settings import LEAST_OUTPUT
 from colab_mcp.tools.render.budget import squeeze
 from colab_mcp.tools.render.outputs import Output
 
+T = TypeVar("T")
+
 _WHOLE_RESULT = 980_000
 _MOST_IMAGES = 20
 _ROOM_FOR_NOTICES = 240
+_LARGE_OUTPUT = 500_000
+
+
+async def off_the_loop(records: Sequence[Json], work: Callable[..., T], *arguments: Any) -> T:
+    """Work on large outputs in a thread, so that other calls are answered meanwhile."""
+    if size_of(records) < _LARGE_OUTPUT:
+        return work(*arguments)
+    return await anyio.to_thread.run_sync(work, *arguments)
 
 
 def text_block(text: str) -> TextContent:
@@ -78,11 +90,9 @@ class Attachments:
 class Results:
     """Makes the results of the notebook tools, each with whatever news is due."""
 
-    def __init__(self, limit: int, scaler: ImageScaler, pairing: Pairing, machine: Machine) -> None:
+    def __init__(self, limit: int, scaler: ImageScaler) -> None:
         self.limit = limit
         self._scaler = scaler
-        self._pairing = pairing
-        self._machine = machine
 
     def room(self, beside: Json, max_bytes: int | None = None) -> int:
         """The bytes left for one more value in a result that holds `beside`."""
@@ -93,19 +103,18 @@ class Results:
         # On the wire the text is escaped once more, which can double it.
         return Attachments(self._scaler, _WHOLE_RESULT - 2 * self.limit)
 
-    def of(self, result: Json, attachments: Attachments | None = None) -> ToolResult:
+    def of(self, tab: Tab, result: Json, attachments: Attachments | None = None) -> ToolResult:
         if attachments and attachments.not_shown:
             result = result | {"imagesNotShown": attachments.not_shown}
         return content(
-            result | self._notices(), self.limit, attachments.pictures if attachments else ()
+            result | _notices(tab), self.limit, attachments.pictures if attachments else ()
         )
 
-    def failure(self, error: BridgeError, facts: Json) -> ToolResult:
-        return failure(
-            BridgeError(str(error), **facts, **error.facts, **self._notices()), self.limit
-        )
+    def failure(self, tab: Tab, error: BridgeError, facts: Json) -> ToolResult:
+        return failure(BridgeError(str(error), **facts | error.facts | _notices(tab)), self.limit)
 
-    def _notices(self) -> Json:
-        news, self._machine.news = self._machine.news, None
-        notice = " ".join(filter(None, (news, self._pairing.take_scratch_warning())))
-        return {"notice": notice} if notice else {}
+
+def _notices(tab: Tab) -> Json:
+    news, tab.notices = tab.notices, []
+    notice = " ".join(filter(None, (*news, tab.pairing.take_unsaved_warning())))
+    return {"notice": notice} if notice else {}

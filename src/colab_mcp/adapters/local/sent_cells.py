@@ -1,0 +1,51 @@
+"""`SentCells` on the local disk, a small file for each, so that a new process finds them."""
+
+import hashlib
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from colab_mcp.adapters.local.ledger import state_folder
+from colab_mcp.domain.cells import Cell, normalized
+from colab_mcp.domain.ports import SentCell
+
+_KEPT_SECONDS = 2 * 24 * 3600
+
+
+class SentCellFiles:
+    """A file is named by a hash of the workspace and the cell, and holds the old count and a time.
+
+    It is only a reason to ask the kernel, so a disk that fails costs nothing else.
+    """
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+
+    def add(self, cell: Cell, sent: SentCell) -> None:
+        with suppress(OSError):
+            self._file(cell).write_text(f"{sent.old_count or 0} {sent.time}")
+
+    def find(self, cell: Cell) -> SentCell | None:
+        with suppress(OSError, ValueError):
+            count, moment = self._file(cell).read_text().split()
+            return SentCell(int(count) or None, float(moment))
+        return None
+
+    def remove(self, cell: Cell) -> None:
+        with suppress(OSError):
+            self._file(cell).unlink()
+
+    def _file(self, cell: Cell) -> Path:
+        key = repr((str(self._workspace), cell.id, normalized(cell.source)))
+        return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = state_folder() / "sent-cells-v1"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for file in folder.iterdir():  # No Colab machine lives this long.
+            with suppress(OSError):
+                if file.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    file.unlink()
+        return folder

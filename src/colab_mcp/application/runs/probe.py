@@ -1,0 +1,65 @@
+"""Asking the kernel about a cell's run, in a temporary cell.
+
+That a probe is answered at all shows that the kernel is idle, and so that the cell isn't running.
+"""
+
+import time
+
+import anyio
+
+from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.domain.errors import NoProof, NoSign, PageError, RemoteError
+from colab_mcp.domain.shell import releases_the_machine
+from colab_mcp.domain.verdict import Account
+from colab_mcp.remote.history import digest
+
+IDLE_KERNEL_PATIENCE = 5.0
+RESTART_PATIENCE = 40.0
+"""Colab takes 10 to 15 s to replace a dead kernel."""
+
+
+def may_probe(run: CellRun) -> bool:
+    """False after a release, by a tool or by the cell itself: a cell would start a new machine."""
+    source = run.evidence.before.source if run.evidence else ""
+    return not run.tab.machine.released and not releases_the_machine(source)
+
+
+async def probe(run: CellRun, patience: float) -> Account:
+    """Raises `PageError` if the kernel doesn't answer."""
+    evidence, dispatch = run.evidence, run.dispatch
+    assert evidence
+    async with Operation(run.tab, run.notebook, patience) as operation:
+        try:
+            cell = digest(evidence.before.source)
+            said = await operation.peek("journal.account", cell=cell, count=evidence.count)
+        except NoSign:
+            raise
+        except (NoProof, RemoteError):
+            return Account(ran=False)  # It is idle, but can't run our code: R, perhaps.
+        answered = time.time()
+    # The kernel goes by the source, which may have run before. Its count or its age ties it to
+    # this run.
+    count, age = said.pop("count", None), said.pop("age", None)
+    is_recent = dispatch is not None and age is not None and age <= answered - dispatch.time
+    return Account(
+        ran=count is not None and (count == evidence.count or is_recent),
+        is_another=dispatch is not None and dispatch.kernel_changes != run.tab.kernel_changes,
+        **said,
+    )
+
+
+async def probe_patiently(run: CellRun) -> Account | None:
+    """Wait out a restart, during which the page may hold a probe or answer it with nothing."""
+    give_up, pause = time.monotonic() + RESTART_PATIENCE, 0.25
+    while True:
+        try:
+            return await probe(run, give_up - time.monotonic())
+        except PageError as error:
+            took_the_cell = run.evidence and (run.evidence.reply or run.evidence.count)
+            if not (isinstance(error, NoSign) and took_the_cell):
+                return None
+        if time.monotonic() + pause + 1 > give_up:
+            return None
+        await anyio.sleep(pause)
+        pause = min(pause * 2, 4)

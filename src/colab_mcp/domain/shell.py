@@ -1,0 +1,44 @@
+"""What a cell's text shows of shell commands and magics, which can fail with no exception."""
+
+import re
+from collections.abc import Collection
+
+# These magics hand their line to the shell. In a cell of one line they also work without the `%`.
+_COMMANDS = "pip|conda|ls|ll|cat|cp|mv|rm|rmdir|mkdir|system|sx|sc|shell"
+_SHELL = re.compile(
+    rf"""
+    ^[ \t]*(?:%\w+[ \t].*?|[\w,. \t]+=[ \t]*)?!(?!=)
+    | ^[ \t]*%%?(?:{_COMMANDS}|bash|sh|script|perl|ruby|python[23]?)\b
+    | \A\s*(?:{_COMMANDS})(?:[ \t]+[^=\s].*)?\s*\Z
+    | get_ipython\(\)\.(?:system|getoutput)
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_BODY_IS_TEXT = re.compile(r"\s*%%(?:writefile|file|html|markdown|latex|javascript|js|svg)\b")
+_DEFINITION = re.compile(r"(?m)^[ \t]*(?:async[ \t]+)?(?:def|class)[ \t]+(?!__)(\w+)")
+_RELEASE = re.compile(r"(?m)^[^#\n]*\bunassign[ \t]*\(")
+_QUESTION = re.compile(r"(?i)(?:[?:>]|[\[(]y(?:es)?/no?[^\])]*[\])])[ \t]*$")
+
+
+def uses_shell(source: str, shell_functions: Collection[str] = ()) -> bool:
+    """Whether the cell may run a shell command, itself or through one of `shell_functions`."""
+    if _BODY_IS_TEXT.match(source):
+        return False
+    calls_one = bool(shell_functions) and any(
+        name in shell_functions for name in re.findall(r"\w+", source)
+    )
+    return calls_one or _SHELL.search(source) is not None
+
+
+def defined_in(source: str) -> list[str]:
+    return _DEFINITION.findall(source)
+
+
+def releases_the_machine(source: str) -> bool:
+    return _RELEASE.search(source) is not None
+
+
+def unanswered_question(text: str) -> bool:
+    """Whether output ends in the middle of a line that reads like a prompt."""
+    line = text[-300:].rpartition("\n")[2]
+    return "\r" not in line and _QUESTION.search(line) is not None

@@ -1,0 +1,152 @@
+"""The process above a job's command: it records the exit code, keeps the time, and masks secrets.
+
+It runs as a script from the job's folder, so none of that needs the kernel, the tab or the bridge.
+Its arguments are the time limit (0 for none) and the names of the secrets in its environment.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+TAG = "COLAB_MCP_JOB"
+_MASK = b"***"
+_SHORTEST_LINE = 16
+
+
+def own_source() -> str:
+    return str(globals()["__source__"])
+
+
+def processes(job: str, known: frozenset[int] = frozenset()) -> frozenset[int]:
+    """The job's live processes: those that carry its tag or are `known`, and their kin.
+
+    The tag finds a daemon that left the session. Session and parentage find a process that
+    cleared its environment. A bare pid isn't trusted, since it may have been used again.
+    """
+    tag = f"{TAG}={job}".encode()
+    kin: dict[int, tuple[int, int]] = {}
+    found = set()
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            pid = int(entry.name)
+            stat = (entry / "stat").read_bytes().rpartition(b")")[2]
+            state, parent, _, session = stat.split()[:4]
+            if state != b"Z":
+                kin[pid] = int(parent), int(session)
+                if pid in known or tag in (entry / "environ").read_bytes().split(b"\0"):
+                    found.add(pid)
+    while more := {pid for pid, ties in kin.items() if not found.isdisjoint(ties)} - found:
+        found |= more
+    return frozenset(found)
+
+
+def end_processes(job: str) -> None:
+    """Ask the job's processes to end, then kill those that haven't. The caller is spared."""
+    doomed: frozenset[int] = frozenset()
+    for number, patience in ((signal.SIGTERM, 2.0), (signal.SIGKILL, 5.0)):
+        deadline, signalled = time.monotonic() + patience, set[int]()
+        while (doomed := processes(job, doomed) - {os.getpid()}) and time.monotonic() < deadline:
+            for pid in doomed - signalled:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            signalled |= doomed
+            time.sleep(0.02)
+
+
+class Masker:
+    """Hides values in a stream, also one that arrives in two writes."""
+
+    def __init__(self, values: list[bytes]) -> None:
+        # A key of several lines may be printed escaped, or a line at a time.
+        lines = [line for value in values for line in value.splitlines()]
+        long_lines = [line for line in lines if len(line) >= _SHORTEST_LINE]
+        forms = {*values, *(value.strip() for value in values), *long_lines} - {b""}
+        self._values = sorted(forms, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")
+        self._held = b""
+
+    def feed(self, data: bytes) -> bytes:
+        """What can be written now. An end that could be the start of a value is held back."""
+        text = self._held + data
+        longest = len(self._values[0]) if self._values else 0
+        starts = range(max(len(text) - longest + 1, 0), len(text))
+        cut = next((start for start in starts if self._begins_a_value(text[start:])), len(text))
+        for match in self._pattern.finditer(text):
+            cut = match.start() if match.start() < cut < match.end() else cut
+        self._held = text[cut:]
+        return self._pattern.sub(_MASK, text[:cut])
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return self._pattern.sub(_MASK, held)
+
+    def _begins_a_value(self, end: bytes) -> bool:
+        return any(len(value) > len(end) and value.startswith(end) for value in self._values)
+
+
+def _supervise(folder: Path, limit: float, secrets: list[str]) -> None:
+    deadline = time.monotonic() + limit if limit else None
+    masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
+    # Without secrets the command writes to the log itself, and what it leaves running can too.
+    pipe, output = os.pipe() if secrets else (None, sys.stdout.fileno())
+    command = subprocess.Popen(
+        ["bash", "-o", "pipefail", folder / "command.sh"], stdout=output, stderr=output
+    )
+    # A command may signal its whole process group, as `kill 0` does, and still has an exit code.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    if pipe is not None:
+        os.close(output)
+    while _is_running(command, pipe, masker):
+        if deadline and time.monotonic() > deadline:
+            with contextlib.suppress(OSError):
+                (folder / "stopped").write_text("timeout")
+            end_processes(folder.name)
+    if pipe is not None:
+        _copy(pipe, masker, 0)
+        _log(masker.flush() if _is_closed(pipe) else b"")
+    code = command.returncode if command.returncode >= 0 else 128 - command.returncode
+    with contextlib.suppress(OSError):
+        (folder / "exit").write_text(str(code))
+    while pipe is not None and _copy(pipe, masker, None):
+        pass
+    _log(masker.flush())
+
+
+def _is_running(command: "subprocess.Popen[bytes]", pipe: int | None, masker: Masker) -> bool:
+    """Spend a moment on the command's output, or else waiting for it."""
+    is_copying = pipe is not None and _copy(pipe, masker, 0.05)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        command.wait(0 if is_copying else 0.2)
+    return command.returncode is None
+
+
+def _copy(pipe: int, masker: Masker, patience: float | None) -> bool:
+    """Move what the pipe holds to the log. Returns False once nothing can write to it any more."""
+    if not select.select([pipe], [], [], patience)[0]:
+        return True
+    data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+    _log(masker.feed(data))
+    return bool(data)
+
+
+def _is_closed(pipe: int) -> bool:
+    poller = select.poll()
+    poller.register(pipe, select.POLLHUP)
+    return bool(poller.poll(0))
+
+
+def _log(data: bytes) -> None:
+    with contextlib.suppress(OSError):  # On a full disk the job goes on, as it would unmasked.
+        os.write(sys.stdout.fileno(), data)
+
+
+if __name__ == "__main__":
+    _supervise(Path(__file__).parent, float(sys.argv[1]), sys.argv[2:])

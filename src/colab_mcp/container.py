@@ -36,6 +36,7 @@ from colab_mcp.tools.render.reports import Reports
 from colab_mcp.tools.render.results import Results
 from colab_mcp.tools.running import running_tools
 from colab_mcp.tools.runtime import runtime_tools
+from colab_mcp.tools.variables import variables_tool
 
 
 class Container(containers.DeclarativeContainer):
@@ -87,5 +88,6 @@ class Container(containers.DeclarativeContainer):
         Singleton(running_tools, cell_runs, batches, lookup, calls),
         Singleton(file_tools, transfers, calls),
         Singleton(notebook_file_tools, copies, calls, results),
+        Singleton(variables_tool, results),
         Singleton(runtime_tools, jobs, calls, results),
     )

@@ -1,5 +1,6 @@
 """Calls that go to the page together, on each kind of page that Colab's may be."""
 
+import asyncio
 import json
 import random
 
@@ -48,7 +49,18 @@ def on_call(notebook, tool, number, action):
 
 async def trips(notebook, call):
     """The trips that a call takes. No reply leaves before the calls sent with it have arrived."""
-    notebook.switches.latency, before = 0.03, notebook.trips
+    gate, seen, before = asyncio.Lock(), 0, notebook.trips
+
+    async def wait_for_the_rest(*_):
+        # Both ends share one event loop, so counting its rounds holds under any load.
+        nonlocal seen
+        async with gate:
+            while seen != len(notebook.methods):
+                seen = len(notebook.methods)
+                for _ in range(50):
+                    await asyncio.sleep(0)
+
+    notebook.before_call = wait_for_the_rest
     await call
     return notebook.trips - before
 

@@ -284,3 +284,10 @@ async def test_a_refusal_that_cannot_show_every_edit_keeps_the_rest_guarded(
     assert first["cellsCut"].startswith(str(40 - len(first["cells"])))
     assert len(first["cells"]) + len(second["cells"]) == 40
     assert (await update(agent))["cellsDeleted"] == 40
+
+
+async def test_update_does_not_delete_a_running_cell(agent, notebook, workspace, exported):
+    notebook.hold("train()")
+    await agent.run("train()", waitSeconds=0.05)
+    assert "is running" in (await update(agent))["error"]
+    assert len(notebook.cells) == 7

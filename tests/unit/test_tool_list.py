@@ -27,6 +27,7 @@ CONTRACT = {
     "export_notebook": "localPath overwrite? includeOutputs?",
     "import_notebook": "localPath mode?",
     "start_job": "command secrets? timeoutSeconds? waitSeconds?",
+    "get_variables": "search?",
     "get_runtime_info": "",
     "restart_kernel": "",
     "release_runtime": "",

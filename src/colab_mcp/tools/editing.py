@@ -7,7 +7,7 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.cells import is_running
+from colab_mcp.application.notebook.running import refuse_to_delete_running
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.edit_guard import Guarded
 from colab_mcp.domain.errors import BridgeError
@@ -92,13 +92,7 @@ def editing_tools(results: Results) -> list[Tool]:
         async def edit(notebook: Notebook, asked: int) -> Json | None:
             if bool(cell_id) == bool(cell_ids):
                 raise BridgeError("Nothing was changed: give either cellId or cellIds.")
-            # What the page does when a running cell is deleted is unknown.
-            for each in cell_ids or [cell_id or ""]:
-                if is_running(tab, each):
-                    raise BridgeError(
-                        f"Nothing was changed: cell {each} is running, and deleting it wouldn't "
-                        "stop it. Call wait_for_run, or ask the user to press Stop in the tab."
-                    )
+            refuse_to_delete_running(tab, cell_ids or [cell_id or ""])
             if cell_id:
                 await notebook.delete(cell_id, asked)
                 return None

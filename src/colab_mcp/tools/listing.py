@@ -7,9 +7,9 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
+from colab_mcp.application.notebook.failures import Failure, failure_of
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import TEMPORARY_MARK, Cell
-from colab_mcp.domain.failures import Failure, failure_of
 from colab_mcp.domain.jsontext import Json, size
 from colab_mcp.domain.search import matching_lines
 from colab_mcp.tools.definition import Index, MaxBytes, tool
@@ -51,7 +51,8 @@ def listing_tool(results: Results) -> Tool:
         async with notebook.turns.join(), aclosing(cells):
             async for index, cell in cells:
                 before = len(attachments.pictures), attachments.not_shown
-                if (entry := await view.entry(index, cell, failure_of(cell))) is None:
+                failure = failure_of(cell, tab.runs.get(cell.id)) if view.names_failures else None
+                if (entry := await view.entry(index, cell, failure)) is None:
                     continue
                 left -= size(entry) + 1
                 if left < 0 and page:
@@ -83,6 +84,10 @@ class _View:
     """Whether the call asks for one cell, which may then take all the room."""
     attachments: Attachments
 
+    @property
+    def names_failures(self) -> bool:
+        return self.errors_only or (self.outline and self.include_outputs)
+
     async def entry(self, index: int, cell: Cell, failure: Failure | None) -> Json | None:
         """None for a cell that the call's filters leave out."""
         entry: Json = {"id": cell.id, "index": index, "cell_type": cell.kind}
@@ -100,7 +105,7 @@ class _View:
         if cell.is_code and self.include_outputs:
             entry["execution_count"] = cell.count
         shows_outputs = cell.is_code and self.include_outputs and not self.outline
-        if failure and (self.errors_only or self.outline):
+        if failure:
             entry["error"] = _short(failure.name, 60)
         if failure and self.errors_only and not shows_outputs and (message := _message(failure)):
             entry["message"] = message

@@ -97,7 +97,7 @@ def paging_tool(lookup: Lookup, results: Results) -> Tool:
         if end < total:
             result |= {"nextOffset": end, "total": total}
         elif reading.whole_source_of and tab.connection.current:
-            tab.connection.current.shown(reading.whole_source_of, reading.text)
+            tab.connection.current.guard.shown(reading.whole_source_of, reading.text)
         reading.next_offset = result.get("nextOffset")
         return results.of(tab, result)
 

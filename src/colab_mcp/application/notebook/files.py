@@ -4,6 +4,7 @@ from contextlib import aclosing, suppress
 from typing import Literal
 
 from colab_mcp.application.notebook.importing import Import, remarks_on
+from colab_mcp.application.notebook.running import refuse_to_delete_running
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError
@@ -50,6 +51,7 @@ class NotebookCopies:
             job = Import(notebook, file, self._origins, run.facts, lambda: run.stop_requested)
             if mode == "update":
                 await job.plan_update(path, asked)
+                refuse_to_delete_running(tab, job.surplus)
         except BaseException:
             turn.leave()
             raise

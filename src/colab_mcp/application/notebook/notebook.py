@@ -213,10 +213,6 @@ class Notebook:
         self._forget(set(cell_ids) - left)
         return [cell_id for cell_id in cell_ids if cell_id in left]
 
-    def shown(self, cell: Cell, text: str) -> None:
-        """Note that the agent got `text` as the cell's source."""
-        self.guard.shown(cell, text)
-
     def is_as_written(self, cell: Cell) -> bool:
         """Whether the cell's source is what the bridge last wrote there on this connection."""
         return self._written.get(cell.id) == fingerprint(cell.source)

@@ -57,7 +57,7 @@ lint:
     uv run mypy
     uv run lint-imports
 
-# The tables in docs/: task, calls, transfers, growth, outputs, or by default all.
+# The tables in docs/: those named in tests/benchmarks/__main__.py, or by default all.
 bench *tables:
     uv run -m tests.benchmarks {{ tables }}
 

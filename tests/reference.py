@@ -9,7 +9,9 @@ from colab_mcp import ColabSessionProxy
 FILE = Path(__file__).parents[1] / "docs/tools.md"
 _HEAD = """# Tools
 
-Generated from the server by `just reference`. [Results](results.md) describes what comes back.
+Generated from the server by `just reference`. [Results and runs](runs.md) describes what comes back.
+
+Every tool takes `notebook`, the [name of a tab](runs.md#several-notebooks).
 """
 
 
@@ -17,9 +19,14 @@ def _section(tool):
     hints, schema = tool.annotations, tool.parameters
     effect = "Read-only." if hints.read_only_hint else "Destructive." * hints.destructive_hint
     lines = [f"## `{tool.name}`", "", f"{tool.description} {effect}".strip(), ""]
-    if schema["properties"]:
+    arguments = {
+        n: rule
+        for n, rule in schema["properties"].items()
+        if n != "notebook" or "description" in rule
+    }
+    if arguments:
         lines += ["| Argument | Type | |", "|---|---|---|"]
-        for name, rule in schema["properties"].items():
+        for name, rule in arguments.items():
             kind = ", ".join(f"`{word}`" for word in rule.get("enum", ())) or rule["type"]
             remarks = [
                 "Required." * (name in schema.get("required", ())),

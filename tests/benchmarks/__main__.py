@@ -1,8 +1,10 @@
-"""`just bench [NAME...]` prints the tables in docs/: those of the modules named, or of all."""
+"""`just bench [TABLE]...`: prints the tables in docs/."""
 
 import asyncio
 import importlib
 import sys
 
-for name in sys.argv[1:] or ("task", "calls", "transfers", "growth", "outputs", "notebooks"):
+TABLES = ("task", "trips", "waits", "calls", "transfers", "growth", "outputs", "notebooks")
+
+for name in sys.argv[1:] or TABLES:
     asyncio.run(importlib.import_module(f"tests.benchmarks.{name}").main())

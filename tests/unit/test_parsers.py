@@ -16,6 +16,7 @@ from colab_mcp.adapters.tab.page import ColabPage
 from colab_mcp.domain import jsontext
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import NoProof, PageError
+from colab_mcp.domain.notebook_file import NotebookFile, Origins
 from colab_mcp.domain.remote_cell import read_reply
 from colab_mcp.domain.verdict import exception_in
 from colab_mcp.tools.render.budget import fit_outputs
@@ -59,7 +60,9 @@ def test_any_page_result_is_refused_or_can_be_shown_and_exported(tmp_path, resul
         for cell in found:
             assert isinstance(exception_in(cell.outputs), str | None)
             assert jsontext.size(fit_outputs(clean(cell.outputs), 500, "id")) <= 500
-        await IpynbFiles().write(str(tmp_path / "n.ipynb"), found, overwrite=True)
+        await IpynbFiles().write(
+            str(tmp_path / "n.ipynb"), Origins().restore(found, NotebookFile()), overwrite=True
+        )
         nbformat.validate(json.loads((tmp_path / "n.ipynb").read_bytes()))
 
     asyncio.run(read())

@@ -9,7 +9,7 @@ from colab_mcp import ColabSessionProxy
 FILE = Path(__file__).parents[1] / "docs/tools.md"
 _HEAD = """# Tools
 
-Generated from the server by `just reference`. [Results and runs](runs.md) describes what comes back.
+Generated from the server by `just reference`. [Runs](runs.md) describes what comes back.
 
 Every tool takes `notebook`, the [name of a tab](runs.md#several-notebooks).
 """

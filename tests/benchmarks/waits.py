@@ -8,7 +8,7 @@ from tests.standin import CannedKernel, Notebook
 
 
 class Printing(CannedKernel):
-    """Prints a log in `steps` even parts, `pause` seconds apart, and ends `pause` after the last."""
+    """Prints a log in `steps` even parts, with `pause` seconds after each."""
 
     def __init__(self, text, steps, pause):
         super().__init__()
@@ -21,6 +21,7 @@ class Printing(CannedKernel):
         if code != "train":
             return await super().execute(code, emit)
         async with self._lock:
+            emit("execute_input", {"execution_count": self.count + 1})
             for part in self._parts:
                 emit("stream", {"name": "stdout", "text": part})
                 await asyncio.sleep(self._pause)

@@ -122,6 +122,15 @@ async def test_the_users_stop_button_and_a_prompt_are_told_as_such(agent, colab)
     assert (await agent.wait(run))["status"] == "stopped"
 
 
+async def test_a_range_of_cells_takes_two_trips_for_each(unpaired, canned):
+    for n in range(10):
+        canned.append(str(n))
+    await unpaired.pair(canned)
+    canned.switches.latency, before = 0.01, canned.trips
+    assert (await unpaired.call("run_cells", cellIndexStart=1))["status"] == "ok"
+    assert canned.trips - before < 2.5 * 10 + 3
+
+
 @pytest.mark.parametrize("reaction", ["reply", "silence"])
 async def test_a_cell_that_the_user_deletes_mid_run_does_not_block_the_line(
     unpaired, canned, reaction

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.machine.temporary_cell import Operation
@@ -11,6 +12,7 @@ from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.cells import going, was_started_again
 from colab_mcp.application.runs.polling import Poller
+from colab_mcp.application.runs.read_ahead import ReadAhead
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.runs.sending import Sending
 from colab_mcp.application.runs.watching import look
@@ -130,6 +132,7 @@ class Batches:
         keep_going: bool,
     ) -> None:
         first_own, failed, state = next(iter(own), None), list[str](), None
+        following = dict(pairwise(own))
         for part in batch.parts:
             if part is first_own:
                 await place.wait()
@@ -143,7 +146,8 @@ class Batches:
             is_idle = batch.current is not None and batch.current.evidence is not None
             batch.current = part
             if part in own:
-                await part.supervise(partial(_send, part, own[part], place, is_idle))
+                after = own[following[part]] if part in following else None
+                await part.supervise(partial(_send, part, own[part], after, place, is_idle))
             await part.ended()
             if part.status != "ok" and not (keep_going and _is_a_failure(part.state)):
                 state = ended_at(part)
@@ -162,21 +166,25 @@ class _Asked:
 
     cell: Cell
     earlier: Run | None
+    read_ahead: ReadAhead
 
 
-async def _send(part: CellRun, asked: _Asked, place: Place, kernel_is_idle: bool) -> None:
+async def _send(
+    part: CellRun, asked: _Asked, after: _Asked | None, place: Place, kernel_is_idle: bool
+) -> None:
     # Whether it has lost its count isn't known yet, and `Sending` checks that.
     suspect = was_started_again(asked.earlier, asked.cell)
     sending = Sending(part, place, None, may_be_running=suspect)
     if kernel_is_idle:
         sending.know_kernel_is_idle()
-    cell = await sending.get_ready()
+    early = await asked.read_ahead.take()
+    cell = early if early and await sending.is_ready(early) else await sending.get_ready(early)
     if not isinstance(cell, Cell):
         part.end(cell)
     elif fingerprint(cell.source) == fingerprint(asked.cell.source) or (
         part.notebook.is_as_written(cell)
     ):
-        part.end(await sending.send(cell))
+        part.end(await sending.send(cell, after.read_ahead.start if after else lambda: None))
     else:
         part.end(NotRun(_EDITED))
 
@@ -227,7 +235,7 @@ def _share_out(
         if part is None or isinstance(part.state, Received):
             earlier = None if part else tab.runs.get(cell.id)
             part = part or CellRun(tab, notebook, cell.id, look, limit)
-            own[part] = _Asked(cell, earlier)
+            own[part] = _Asked(cell, earlier, ReadAhead(part))
             comes_first = comes_first or (None if cell.is_blank else cell.id)
         elif comes_first:
             raise _refusal(cell.id, f"it is running or queued, ahead of cell {comes_first}")

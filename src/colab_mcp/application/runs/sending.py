@@ -1,6 +1,7 @@
 """From a cell's place in the queue to its verdict: the steps that come first, then the request."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from colab_mcp.application.machine.project import Projects
@@ -84,7 +85,7 @@ class Sending:
             cell = None
         return run.state
 
-    async def send(self, cell: Cell) -> State:
+    async def send(self, cell: Cell, on_reply: Callable[[], None] = lambda: None) -> State:
         """The request leaves before any pause, so an edit that was called later comes after it."""
         run, tab = self._run, self._run.tab
         if run.over:
@@ -103,6 +104,7 @@ class Sending:
         except PageRefused:
             tab.sent_cells.remove(cell)
             raise
+        on_reply()
         await run.probes.stop()
         state = run.state if run.over else await conclude(run)
         if isinstance(state, Ended):

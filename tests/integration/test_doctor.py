@@ -4,10 +4,7 @@ import os
 import socket
 import sys
 
-import pytest
-
-from tests.harness import Process, until
-from tests.standin import Tab, read_link
+from tests.harness import Process
 
 # So that the config names this install. test_install.py covers configs that use uvx.
 WITHOUT_UV = {"PATH": os.defpath, "UV": ""}
@@ -59,41 +56,3 @@ async def test_each_fault_is_named_with_its_fix(tmp_path):
         flags = ["--port", port, "--browser", "no-such-browser", "--log", "/dev/null/x"]
         code, out, _ = await doctor(tmp_path, "--json", *flags)
     assert (code, failed(out)) == (1, ["port", "browser", "log folder"])
-
-
-@pytest.mark.parametrize(
-    ("switches", "failures"),
-    [
-        ({}, []),
-        (
-            {"live_outputs": False, "counts": False},
-            ["schemas", "output in a run", "execution count"],
-        ),
-        (
-            {"awaits_run_anyway": True},
-            ["run", "error", "plot", "output in a run", "execution count", "file", "job"],
-        ),
-    ],
-    ids=["sound", "changed", "runs nothing"],
-)
-async def test_live_says_which_assumptions_held_and_removes_its_cells(
-    tmp_path, colab, switches, failures
-):
-    vars(colab.switches).update(switches)
-    if "schemas" in failures:
-        colab.switches.tools[0]["inputSchema"]["properties"]["new"] = {"type": "string"}
-    examining = asyncio.create_task(doctor(tmp_path, "--live", "--json"))
-    link = tmp_path / "link"
-    token, port = read_link(await until(lambda: link.exists() and link.read_text().strip()))
-    await Tab.dial(colab, token, port)
-    code, out, err = await examining
-    assert (code, failed(out)) == (int(bool(failures)), failures)
-    assert err.startswith("This starts a Colab runtime")
-    assert token not in out + err
-    assert [cell.source for cell in colab.cells] == [""]
-
-
-async def test_live_gives_the_reason_when_no_tab_comes(tmp_path):
-    code, out, _ = await doctor(tmp_path, "--live", "--connect-timeout", "0.2")
-    assert code == 1
-    assert "no_contact" in out

@@ -1,0 +1,136 @@
+"""What the bridge assumes of the kernel. Each check returns True, False, or what it saw instead."""
+
+import re
+import secrets
+
+from colab_mcp.application.machine.jobs import JobRequest
+from colab_mcp.application.machine.remote_code import packed_source, version
+from colab_mcp.application.runs.run import Run
+from colab_mcp.doctor.live.rig import Rig, finished, printed, privately
+from colab_mcp.domain.cells import TEMPORARY_MARK
+from colab_mcp.domain.remote_cell import cell_source, read_reply
+from colab_mcp.domain.run_state import Ended
+from colab_mcp.remote.history import digest
+
+_VERSIONS = """
+import IPython, ipykernel, platform
+print(platform.python_version(), IPython.__version__, ipykernel.__version__)
+"""
+# A second connection sees only what a kernel that died now would leave behind.
+_ON_DISK = """
+import contextlib, sqlite3, time
+manager, found = shell.history_manager, False
+query = "SELECT 1 FROM history WHERE session = ? AND instr(source_raw, ?)"
+if manager.enabled and str(manager.hist_file) != ":memory:":
+    with contextlib.closing(sqlite3.connect(str(manager.hist_file))) as db:
+        for _ in range(100):
+            if found := bool(db.execute(query, (manager.session_number, NONCE)).fetchall()):
+                break
+            time.sleep(0.03)
+print(found)
+"""
+_IN_HISTORIES = """
+manager = shell.history_manager
+colabs = [entry["code"] for entry in getattr(manager, "_input_hist_cells", ())]
+on_disk = [row[0] for row in manager.db.execute("SELECT substr(source_raw, 1, 200) FROM history")]
+sources = manager.input_hist_raw + manager.input_hist_parsed + colabs + on_disk
+print(any(str(source).startswith(MARK) for source in sources))
+"""
+_MODULES = """
+from google.colab import drive, runtime, userdata
+print(all(map(callable, (drive.flush_and_unmount, runtime.unassign, userdata.get))))
+"""
+_REDIRECTED = """
+import contextlib, io
+with contextlib.redirect_stdout(io.StringIO()):
+    exec(CELL, {})
+"""
+
+
+async def versions(rig: Rig) -> str:
+    number = r"(\d+\.\d+\.\d+)\S*"
+    found = re.fullmatch(" ".join([number] * 3), await rig.ask(_VERSIONS))
+    return "Python {}, IPython {}, ipykernel {}".format(*found.groups()) if found else "unreadable"
+
+
+async def journal(rig: Rig) -> bool | str:
+    table = [("a silent cell", "pass", ""), ("a syntax error", "1 +", "SyntaxError")]
+    async with rig.operation() as operation:
+        await operation.hello()
+        for name, code, error in table:
+            async with rig.cell(code) as cell_id:
+                await rig.page.run(cell_id)
+                cell = digest((await rig.read(cell_id)).source)
+            said = await operation.peek("journal.account", cell=cell, count=None)
+            # Only an entry that the hooks wrote says whether the cell was interrupted.
+            if (said.get("error"), said.get("interrupted")) != (error, False):
+                return f"not {name}"
+            if not error and said.get("age") is None:
+                return "not when it began"
+    return True
+
+
+async def exit_code(rig: Rig) -> bool | str:
+    failed, skipped = await rig.verdict("!exit 3"), await rig.verdict("if False:\n    !exit 4")
+    return _as_expected([failed, skipped], "error shell 3, ok")
+
+
+async def usage_error(rig: Rig) -> bool | str:
+    return _as_expected([await rig.verdict("%colab_mcp_has_no_such_magic")], "error usage")
+
+
+async def time_limit(rig: Rig) -> bool | str:
+    """Both cells end by themselves if the limit fails."""
+    cells = [privately("import time; time.sleep(10)"), "!sleep 10"]
+    runs = [await rig.verdict(code, rig.pause / 2) for code in cells]
+    return _as_expected(runs, "stopped timeout, stopped timeout")
+
+
+async def redirected(rig: Rig) -> bool:
+    """All in one cell, so that stdout is put back whatever happens to the tab."""
+    nonce = secrets.token_hex(6)
+    # A request that needs a module which doesn't exist is answered, and does nothing.
+    request = {"nonce": nonce, "version": version(), "peek": True, "needs": ["none"]}
+    cell = cell_source(packed_source("core"), request, {}, b"")
+    return read_reply(await rig.outputs(privately(_REDIRECTED, CELL=cell)), nonce).stale
+
+
+async def file(rig: Rig) -> bool | str:
+    transfers, content = rig.container.transfers(), secrets.token_bytes(50_000)
+    remote, back = f"{rig.remote_folder()}/file", rig.workspace / "back"
+    (rig.workspace / "sent").write_bytes(content)
+    up = await finished(await transfers.upload(rig.tab, "sent", remote, overwrite=False))
+    down = await finished(await transfers.download(rig.tab, remote, "back", overwrite=False))
+    moved = _as_expected([up, down], "ok, ok")
+    return back.read_bytes() == content if moved is True else moved
+
+
+async def job(rig: Rig) -> bool | str:
+    """The start doesn't wait, so the job has to outlive its cell."""
+    request = JobRequest(f"sleep {rig.pause / 2:.2f}; echo $((6 * 7)); exit 5", linger=0)
+    run = await rig.container.jobs().start(rig.tab, request)
+    rig.folders.append(f".colab-mcp/jobs/{run.id}")
+    ended = _as_expected([await finished(run)], "error 5")
+    return printed(run.records) == "42\n" if ended is True else ended
+
+
+async def history_on_disk(rig: Rig) -> bool:
+    return await rig.ask(_ON_DISK, NONCE=secrets.token_hex(8)) == "True"
+
+
+async def clean_histories(rig: Rig) -> bool:
+    return await rig.ask(_IN_HISTORIES, MARK=TEMPORARY_MARK) == "False"
+
+
+async def modules(rig: Rig) -> bool:
+    return await rig.ask(_MODULES) == "True"
+
+
+def _as_expected(runs: list[Run], expected: str) -> bool | str:
+    found = ", ".join(map(_outcome, runs))
+    return found == expected or f"it gave {found}"
+
+
+def _outcome(run: Run) -> str:
+    details = (run.state.cause, run.state.exit_code) if isinstance(run.state, Ended) else ()
+    return " ".join(str(word) for word in (run.status, *details) if word)

@@ -9,6 +9,7 @@ from colab_mcp.adapters.local.browser import SystemBrowser
 from colab_mcp.adapters.local.images import PillowImages
 from colab_mcp.adapters.local.ipynb import IpynbFiles
 from colab_mcp.adapters.local.ledger import SqliteLedger
+from colab_mcp.adapters.local.project_links import LinkFiles
 from colab_mcp.adapters.local.sent_cells import SentCellFiles
 from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
@@ -16,6 +17,9 @@ from colab_mcp.adapters.tab.listener import ColabWebSocketServer
 from colab_mcp.adapters.tab.tokens import SecretTokens
 from colab_mcp.application.machine.jobs import Jobs
 from colab_mcp.application.machine.project import Projects
+from colab_mcp.application.machine.project_files import ProjectFiles
+from colab_mcp.application.machine.project_linking import Linking
+from colab_mcp.application.machine.project_links import TabLinks
 from colab_mcp.application.machine.transfer import Transfers
 from colab_mcp.application.notebook.files import NotebookCopies
 from colab_mcp.application.pairing import Pairing
@@ -32,6 +36,7 @@ from colab_mcp.tools.files import file_tools
 from colab_mcp.tools.listing import listing_tool
 from colab_mcp.tools.notebook_files import notebook_file_tools
 from colab_mcp.tools.paging import paging_tool
+from colab_mcp.tools.project import project_tool
 from colab_mcp.tools.render.reports import Reports
 from colab_mcp.tools.render.results import Results
 from colab_mcp.tools.running import running_tools
@@ -52,6 +57,7 @@ class Container(containers.DeclarativeContainer):
     state = Singleton(ColabProxyMiddleware)
     workspace = Singleton(LocalWorkspace, setting.workspace)
     ledger = Singleton(SqliteLedger)
+    links = Singleton(LinkFiles, workspace)
     notebook_files = Singleton(IpynbFiles)
     images = Singleton(PillowImages)
     sent_cells = Singleton(SentCellFiles, workspace.provided.root)
@@ -67,7 +73,10 @@ class Container(containers.DeclarativeContainer):
     )
     tabs = Singleton(Tabs, channel, state, sent_cells, pairing.provider, tasks)
     transfers = Singleton(Transfers, workspace, ledger)
-    projects = Singleton(Projects)
+    project_files = Singleton(ProjectFiles, workspace, ledger, links)
+    tab_links = Singleton(TabLinks, links)
+    projects = Singleton(Projects, project_files, tab_links)
+    linking = Singleton(Linking, projects, project_files, tab_links)
     cell_runs = Singleton(CellRuns, projects)
     batches = Singleton(Batches, projects)
     jobs = Singleton(Jobs, projects)
@@ -81,13 +90,14 @@ class Container(containers.DeclarativeContainer):
     notebook_tools = Singleton(
         in_tabs,
         tabs,
-        Singleton(status_tool, tabs, calls, setting.max_output),
+        Singleton(status_tool, tabs, projects, calls, setting.max_output),
         Singleton(listing_tool, results),
         Singleton(paging_tool, lookup, results),
         Singleton(editing_tools, results),
         Singleton(running_tools, cell_runs, batches, lookup, calls),
         Singleton(file_tools, transfers, calls),
+        Singleton(project_tool, linking, calls, results),
         Singleton(notebook_file_tools, copies, calls, results),
         Singleton(variables_tool, results),
-        Singleton(runtime_tools, jobs, calls, results),
+        Singleton(runtime_tools, jobs, projects, calls, results),
     )

@@ -4,7 +4,17 @@ import asyncio
 import importlib
 import sys
 
-TABLES = ("task", "trips", "waits", "calls", "transfers", "growth", "outputs", "notebooks")
+TABLES = (
+    "task",
+    "trips",
+    "waits",
+    "calls",
+    "transfers",
+    "project",
+    "growth",
+    "outputs",
+    "notebooks",
+)
 
 for name in sys.argv[1:] or TABLES:
     asyncio.run(importlib.import_module(f"tests.benchmarks.{name}").main())

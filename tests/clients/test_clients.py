@@ -139,7 +139,7 @@ async def test_codex_shows_its_model_a_plot_and_waits_for_a_run_with_no_approval
     await codex
 
     (offered,) = [tool for tool in model.requests[0]["tools"] if tool.get("name") == "mcp__colab"]
-    assert len(offered["tools"]) == 24
+    assert len(offered["tools"]) == 25
     outputs = {i["call_id"]: i["output"] for i in model.requests[-1]["input"] if "output" in i}
     assert "true" in json.dumps(outputs["open_colab_browser_connection"])
     assert any("42000" in part.get("text", "") for part in outputs["run_code"])

@@ -28,7 +28,7 @@ def command(*flags, **environment):
 
 
 async def test_the_main_job_and_nothing_secret_in_the_log(process, colab, tmp_path):
-    assert len((await process.request("tools/list"))["tools"]) == 24
+    assert len((await process.request("tools/list"))["tools"]) == 25
     connecting = asyncio.create_task(process.connect())
     token, port = read_link((await until(process.links))[0])
     await Tab.dial(colab, token, port)

@@ -1,6 +1,6 @@
 """What the use cases need from the world outside."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.notebook_file import NotebookFile
 from colab_mcp.domain.pairing import Sighting
+from colab_mcp.domain.project import Link
 from colab_mcp.domain.sync_plan import Ends, LastMoved
 
 CALL_DEADLINE = 20.0
@@ -155,6 +156,12 @@ class Workspace(Folders, Protocol):
     def name(self, path: str) -> str:
         """The last part of the path; for a link its own, and for `.` the folder's."""
 
+    def is_folder(self, path: str) -> bool:
+        """Whether the full path is a folder, and inside the workspace."""
+
+    async def files(self, root: str, names: Collection[str]) -> list[Any]:
+        """A piece for each name below `root` that is a plain file, whether left out or not."""
+
 
 class Ledger(Protocol):
     """Each file's version when it was last moved. It outlasts this process."""
@@ -166,6 +173,17 @@ class Ledger(Protocol):
         """By name below the ends. With no record for this machine, the latest for any other."""
 
     async def remember(self, ends: Ends, files: Mapping[str, LastMoved]) -> None: ...
+
+
+class Links(Protocol):
+    """This workspace's project links, one for each folder on each machine."""
+
+    async def stored(self) -> tuple[list[Link], list[str]]:
+        """The links, the newest first; and the paths of records that can't be read."""
+
+    async def save(self, link: Link) -> None: ...
+
+    async def forget(self, link: Link) -> None: ...
 
 
 class NotebookFiles(Protocol):

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
+from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.runs.batch import Batch
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab, Tabs
@@ -60,7 +61,7 @@ def connect_tool(tabs: Tabs) -> Tool:
     return open_colab_browser_connection
 
 
-def status_tool(tabs: Tabs, calls: RunCalls, limit: int) -> Tool:
+def status_tool(tabs: Tabs, projects: Projects, calls: RunCalls, limit: int) -> Tool:
     @tool("reads")
     async def get_status(notebook: str | None = None) -> ToolResult:
         """Whether a tab is connected and if not why, its notebook, linked project and runs, and
@@ -76,7 +77,7 @@ def status_tool(tabs: Tabs, calls: RunCalls, limit: int) -> Tool:
         tab = tabs.find(name)
         active, recent = _runs(tab)
         calls.tell_of([*active, *recent])
-        return content(_status(tab, active, recent) | states, limit)
+        return content(_status(tab, active, recent) | projects.status(tab) | states, limit)
 
     return get_status
 

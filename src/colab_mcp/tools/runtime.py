@@ -9,6 +9,7 @@ from pydantic import Field
 
 from colab_mcp.application.machine import runtime
 from colab_mcp.application.machine.jobs import JobRequest, Jobs
+from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.tools.calls import RunCalls
@@ -20,7 +21,7 @@ Secrets = Annotated[
 ]
 
 
-def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
+def runtime_tools(jobs: Jobs, projects: Projects, calls: RunCalls, results: Results) -> list[Tool]:
     @tool("runs code")
     async def start_job(
         tab: Tab,
@@ -63,6 +64,6 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         stops. Refused while a job runs. An account's scratch tabs all lose it. With none attached,
         it may start one only to release it.
         """
-        return results.of(tab, await runtime.release(tab))
+        return results.of(tab, await runtime.release(tab, projects))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -52,6 +52,21 @@ class LocalWorkspace:
 
     def name(self, path: str) -> str:
         return os.path.basename(os.path.abspath(self._meant(path)))
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(self._inside(Path(path)))
+
+    async def files(self, root: str, names: Collection[str]) -> list[Piece]:
+        def work() -> list[Piece]:
+            paths = {name: os.path.normpath(os.path.join(root, name)) for name in sorted(names)}
+            found = [
+                (name, path, os.stat(path))
+                for name, path in paths.items()
+                if os.path.isfile(path) and Path(path).resolve().is_relative_to(self.root)
+            ]
+            return sending.pieces_of(found, quick=True)
+
+        return await on_disk(work) if names else []
 
     async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
         def work() -> Json:

@@ -121,7 +121,7 @@ class Jobs:
                 job.move_to(Queued("Queued behind another run."))
             async with place, Operation(tab, notebook) as operation:
                 if not job.over:
-                    await self._projects.before_run(job, operation)
+                    await self._projects.before_run(job, operation, is_job=True)
                 if not job.over and operation.ticket is None:
                     await operation.hello()  # Until this is answered, nothing can have started.
                 if job.over:
@@ -168,7 +168,7 @@ class Jobs:
                 return
             left = (await operation.do("jobs.stop", job=job.id)).value
             states = await _read_logs(operation, [job])
-            await self._projects.while_waiting([job], operation, have_ended=True)
+            await self._projects.while_waiting([job], operation)
         job.take(states[job])
         job.leftovers = 0
         if left:
@@ -202,7 +202,7 @@ class Jobs:
             job.end(Watching())
             return None
         if state["state"] != "running":
-            await self._projects.while_waiting([job], operation, have_ended=True)
+            await self._projects.while_waiting([job], operation)
         return state
 
     async def _poll(self, tab: Tab) -> int:
@@ -231,9 +231,8 @@ class Jobs:
             if tab.machine.released or not jobs:  # A release may have been ahead in the queue.
                 return
             states = await _read_logs(operation, jobs)
-            have_ended = any(state["state"] != "running" for state in states.values())
             found = [job for job in jobs if states[job]["state"] != "missing"]
-            await self._projects.while_waiting(found, operation, have_ended=have_ended)
+            await self._projects.while_waiting(found, operation)
         for job in jobs:
             job.take(states[job])
 

@@ -1,30 +1,171 @@
 """A local folder that is linked to one on the Colab machine, as runs see it."""
 
+import time
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
+from colab_mcp.application.machine.project_files import ProjectFiles, Scan
+from colab_mcp.application.machine.project_links import Linked, TabLinks
+from colab_mcp.application.machine.project_pull import Pull
+from colab_mcp.application.machine.project_push import Push, Stopped
+from colab_mcp.application.machine.project_report import SyncReport
 from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.probe import may_probe
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
+from colab_mcp.domain.errors import BridgeError, MachineReplaced, TabLost
+from colab_mcp.domain.jsontext import Json
+
+_RAN_WITHOUT = (
+    "The kernel is a new one, and the project has not been restored to it, so this may have run "
+    "without the project. It was not run again; the next run restores the project first."
+)
 
 
 class Projects:
     """Each method is called with the kernel held. A `BridgeError` from one fails the run."""
 
+    def __init__(self, files: ProjectFiles, links: TabLinks) -> None:
+        self._files = files
+        self._links = links
+        self._reports: WeakKeyDictionary[Run, SyncReport] = WeakKeyDictionary()
+
     def folder(self, tab: Tab) -> str | None:
         """Where the tab's jobs start, if not in the kernel's working folder."""
-        return None
+        linked = self._links.get(tab)
+        return linked.link.remote if linked else None
+
+    def status(self, tab: Tab) -> Json:
+        if not (linked := self._links.get(tab)):
+            return {}
+        link = linked.link
+        pull = {"pull": link.pull} if link.pull else {}
+        return {"project": {"localPath": link.local, "remotePath": link.remote, **pull}}
+
+    def report(self, run: Run) -> SyncReport:
+        return self._reports.setdefault(run, SyncReport(run.facts))
 
     async def is_due(self, tab: Tab) -> bool:
         """Whether `before_run` has anything to do for a cell. It runs no cell itself."""
-        return False
+        if await self._links.is_open(tab):
+            return True
+        linked = self._links.get(tab)
+        return bool(
+            linked and (linked.is_in_doubt(tab) or await self._files.has_changed(linked.link))
+        )
 
-    async def before_run(self, run: Run, operation: Operation) -> None:
-        """Called before a cell, a batch or a job. The operation's first step adds its cell."""
+    async def before_run(self, run: Run, operation: Operation, *, is_job: bool = False) -> None:
+        """Called before a cell, a batch or a job. The operation's first step adds its cell.
 
-    async def after_run(self, tab: Tab, run: Run) -> None:
+        A job needs a first step anyway, so the machine's files are always checked for it.
+        """
+        if not (is_job or await self.is_due(operation.tab)):
+            return
+        try:
+            if linked := await self._links.settle(operation):
+                await self.push(linked, run, operation, move_in=False)
+        except Stopped:  # That has ended the run.
+            return
+        except (TabLost, MachineReplaced):
+            raise
+        except BridgeError as error:
+            raise BridgeError(
+                f"Not run, because the project couldn't be synced. {error} The next run tries "
+                "again; to run without the project, call sync_project with unlink."
+            ) from None
+
+    async def after_run(self, tab: Tab, run: Run, last: CellRun | None) -> None:
         """Called when a cell or a batch has ended, before that is reported."""
+        if not (linked := self._links.get(tab)):
+            return
+        report, linked.used_at = self.report(run), time.time()
+        if last and last.evidence:
+            linked.cells[last.cell_id] = hash(last.evidence.before.source)
+        if tab.kernel_changes == linked.kernel_changes:
+            _tell_of_failures(linked, report)
+        if linked.link.pull and last and may_probe(last) and tab.machine.id == linked.link.machine:
+            try:
+                async with Operation(tab, await tab.notebook()) as operation:
+                    await self.pull(linked, report, operation)
+            except TabLost as error:
+                _tell_of_no_pull(report, error)
+        if tab.machine.id != linked.link.machine or (tab.machine.kernel.id is None):
+            report.note(_RAN_WITHOUT)
 
-    async def while_waiting(
-        self, jobs: Sequence[Run], operation: Operation, *, have_ended: bool
-    ) -> None:
-        """Called after each poll of jobs, before it is reported. `have_ended` is true of any."""
+    async def while_waiting(self, jobs: Sequence[Run], operation: Operation) -> None:
+        """Called after each poll of jobs, before it is reported."""
+        if jobs and (linked := await self._links.settle(operation)):
+            linked.used_at = time.time()
+            await self.pull(linked, self.report(jobs[0]), operation)
+
+    async def before_release(self, operation: Operation) -> Json:
+        """A job may have ended while nobody waited, and its results would go with the machine."""
+        facts: Json = {}
+        linked = await self._links.settle(operation)
+        if linked and not await self.pull(linked, SyncReport(facts), operation):
+            raise BridgeError(
+                "Not released: some results couldn't be brought home. Call again; or, to give "
+                "them up, call sync_project with unlink first.",
+                **facts,
+            )
+        return facts
+
+    async def push(self, linked: Linked, run: Run, operation: Operation, *, move_in: bool) -> Scan:
+        tab, link, report = operation.tab, linked.link, self.report(run)
+        push = Push(self._files, link, operation, report, lambda: run.stop_requested or run.over)
+        if linked.kernel_changes == tab.kernel_changes:
+            push.listed = linked.listed
+        machine, linked.kernel_changes = link.machine, None
+        try:
+            scan = await push.run(move_in=move_in)
+        finally:
+            if operation.ticket:
+                linked.machine = tab.machine.id
+            await self._forget_if_unlinked(tab, linked)
+        linked.listed, linked.kernel_changes = push.listed, tab.kernel_changes
+        linked.used_at = time.time()
+        if push.failures is not None:
+            linked.reload_failures = push.failures
+            _tell_of_failures(linked, report)
+        if machine not in (None, link.machine):
+            report.note(f"Restored the project and its results on a new machine, in {link.remote}.")
+        elif not (push.was_entered or move_in):
+            report.note(f"Restored the project in a new kernel, in {link.remote}.")
+        if trouble := self._files.ledger.trouble:
+            report.note(trouble)
+        return scan
+
+    async def pull(self, linked: Linked, report: SyncReport, operation: Operation) -> bool:
+        """Returns whether all came home. A failure is reported, and doesn't change a run's end."""
+        tab = operation.tab
+        if not linked.link.pull or tab.machine.released or tab.machine.id != linked.link.machine:
+            return True
+        try:
+            await Pull(self._files, linked.link, operation, report).run()
+        except BridgeError as error:
+            _tell_of_no_pull(report, error)
+            return False
+        finally:
+            await self._forget_if_unlinked(tab, linked)
+        report.warn(None)
+        return True
+
+    async def _forget_if_unlinked(self, tab: Tab, linked: Linked) -> None:
+        """`unlink` doesn't wait for a sync, which may have stored the link again since."""
+        if self._links.get(tab) is not linked:
+            await self._files.links.forget(linked.link)
+
+
+def _tell_of_no_pull(report: SyncReport, error: BridgeError) -> None:
+    report.warn(f"Not all results were pulled; sync_project tries again. {error}")
+
+
+def _tell_of_failures(linked: Linked, report: SyncReport) -> None:
+    if failures := linked.reload_failures:
+        name, why = next(iter(failures.items()))
+        more = f", nor {len(failures) - 1} more" if len(failures) > 1 else ""
+        report.note(
+            f"The module {name} couldn't be reloaded ({why}){more}, so cells still use the old "
+            "code. Fix it, or call restart_kernel."
+        )

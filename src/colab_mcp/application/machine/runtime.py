@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
+from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
@@ -72,12 +73,12 @@ async def restart(tab: Tab) -> Json:
     }
 
 
-async def release(tab: Tab) -> Json:
+async def release(tab: Tab, projects: Projects) -> Json:
     if not tab.machine.released:
         async with quick_operation(tab) as operation:
             if not tab.machine.released:  # Another release may have been ahead in the queue.
-                await _prepare_release(operation)
-                return await _release(operation)
+                pulled = await _prepare_release(operation, projects)
+                return await _release(operation) | pulled
     return {
         "status": "already_requested",
         "note": "The release was already asked for, and the bridge has run no cell since. If "
@@ -85,14 +86,18 @@ async def release(tab: Tab) -> Json:
     }
 
 
-async def _prepare_release(operation: Operation) -> None:
-    """Refuse while the release would lose work: a job's, or what Drive hasn't received yet."""
+async def _prepare_release(operation: Operation, projects: Projects) -> Json:
+    """Refuse while the release would lose work: a job's, or what Drive hasn't received yet.
+
+    Returns the facts of a linked project's last pull.
+    """
     jobs = (await operation.ask("jobs.overview")).value
     if busy := [job["id"] for job in jobs if _has_processes(job)]:
         raise BridgeError(
             f"Not released: it would end running jobs, or what a finished job left running "
             f"({', '.join(busy)}). Call wait_for_run or stop_run first."
         )
+    pulled = await projects.before_release(operation)
     try:
         flushed = (await operation.do("runtime.flush_drive", seconds=_FLUSH_WAIT)).value
     except PageError as error:
@@ -107,6 +112,7 @@ async def _prepare_release(operation: Operation) -> None:
             f"Not released: the last writes couldn't be sent to Google Drive ({flushed}), and "
             "would be lost. Fetch them with download_files, or call again."
         )
+    return pulled
 
 
 async def _release(operation: Operation) -> Json:

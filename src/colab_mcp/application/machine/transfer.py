@@ -32,7 +32,8 @@ class Transfers:
         source = self._workspace.resolve(local)
         name = self._workspace.name(local)
 
-        async def work(run: Run, colab: RemoteFolders) -> bool:
+        async def work(run: Run, operation: Operation) -> bool:
+            colab = RemoteFolders(operation)
             listing = listed(await self._workspace.survey(source, MOST_UP, filters or {}), MOST_UP)
             there = await colab.compare(_target(remote, name, listing), listing["pieces"])
             ends = Ends(source, there["root"], colab.machine)
@@ -48,7 +49,8 @@ class Transfers:
         if local:
             self._workspace.destination(local)
 
-        async def work(run: Run, colab: RemoteFolders) -> bool:
+        async def work(run: Run, operation: Operation) -> bool:
+            colab = RemoteFolders(operation)
             listing = listed(await colab.survey(remote, MOST_DOWN, filters or {}), MOST_DOWN)
             name = PurePosixPath(listing["root"]).name
             target = self._workspace.destination(_target(local, name, listing))
@@ -99,7 +101,7 @@ class Transfers:
 
 
 async def start_transfer(
-    tab: Tab, kind: str, transfer: Callable[[Run, RemoteFolders], Awaitable[bool]]
+    tab: Tab, kind: str, transfer: Callable[[Run, Operation], Awaitable[bool]]
 ) -> Run:
     """`transfer` moves the run to `Sent` once it is accepted, and returns False if it stopped."""
     await tab.refuse_if_busy(may_queue=True)
@@ -113,7 +115,7 @@ async def start_transfer(
         async with place, Operation(tab, notebook) as operation:
             if run.over:
                 return
-            finished = await transfer(run, RemoteFolders(operation))
+            finished = await transfer(run, operation)
         run.end(Ended("ok") if finished else Ended("stopped", _AGAIN))
 
     tab.runs.launch(run, work)

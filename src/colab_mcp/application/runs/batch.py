@@ -156,7 +156,7 @@ class Batches:
         if state is None and failed:
             state = Ended("error", f"It went on past {len(failed)} that failed, from {failed[0]}.")
         if own and not isinstance(state, Lost | Unconfirmed):
-            await self._projects.after_run(tab, batch)
+            await self._projects.after_run(tab, batch, batch.current)
         batch.end(state or Ended("ok"))
 
 

@@ -130,7 +130,7 @@ class CellRuns:
             return cell
         state = await sending.send(cell)
         if isinstance(state, Ended) and run.evidence:
-            await self._projects.after_run(run.tab, run)
+            await self._projects.after_run(run.tab, run, run)
         return _noted(state, _EDITED) if cell.source != asked.source else state
 
 

@@ -1,0 +1,39 @@
+"""The tool that links a local project to the Colab machine."""
+
+from typing import Annotated
+
+from fastmcp.tools import Tool, ToolResult
+from pydantic import Field
+
+from colab_mcp.application.machine.project_linking import Linking
+from colab_mcp.application.tabs import Tab
+from colab_mcp.tools.calls import RunCalls
+from colab_mcp.tools.definition import Wait, tool
+from colab_mcp.tools.render.results import Results
+
+
+def project_tool(linking: Linking, calls: RunCalls, results: Results) -> Tool:
+    @tool("may destroy")
+    async def sync_project(
+        tab: Tab,
+        local_path: Annotated[
+            str | None, Field(description="Default: as before, or the workspace.")
+        ] = None,
+        remote_path: str | None = None,
+        pull: Annotated[
+            list[str] | None, Field(description="Gitignore patterns of results to bring home.")
+        ] = None,
+        unlink: bool = False,
+        wait_seconds: Wait = None,
+    ) -> ToolResult:
+        """Sends a local folder and links it as Colab's working folder. Call once: each later
+        cell or job first gets your edits, with modules reloaded, and a new machine gets the
+        project and its results back. May start a billed machine.
+        """
+        if unlink:
+            return results.of(tab, await linking.unlink(tab))
+        return await calls.start(
+            tab, linking.link(tab, local_path, remote_path, pull), wait_seconds
+        )
+
+    return sync_project

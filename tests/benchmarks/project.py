@@ -1,0 +1,80 @@
+"""What a linked project costs: calls, bytes, trips, and the check for changes."""
+
+import asyncio
+import json
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from tests.benchmarks.rig import paired, seconds, sound, table
+from tests.harness import printed, write
+from tests.standin import Notebook, RealKernel
+
+# As long as the usual template for Python, and with its mix of patterns.
+GITIGNORE = "\n".join(
+    ["data/", *(f"*.ext{n}" for n in range(30)), *(f"tool{n}/" for n in range(60)), "/site"]
+).encode()
+
+
+async def _loop(agent, notebook):
+    here = agent.folder / "workspace"
+    write(here, {"model.py": b"def f(): return 0"})
+    await sound(agent, "sync_project", pull=["out/"])
+    sizes = []
+    for number in range(1, 5):
+        write(here, {"model.py": b"def f(): return %d" % number})
+        result = await sound(agent, "run_code", code="from model import f; print(f())")
+        assert printed(result) == f"{number}\n"
+        sizes.append(len(json.dumps(result, separators=(",", ":"))))
+    yield ["Link, then four rounds of edit and run", f"{1 + len(sizes)} calls; {max(sizes)} bytes"]
+
+    train = {"command": "mkdir -p out; echo epoch >> out/done; cat out/done"}
+    await sound(agent, "start_job", **train)
+    await notebook.kernel.replace_machine()
+    assert printed(await sound(agent, "start_job", **train)) == "epoch\n" * 2
+    yield ["Resume on a replaced machine", "1 call"]
+
+    for what, pull in (("", []), (", with a result pulled", ["out/"])):
+        await sound(agent, "sync_project", pull=pull)
+        write(here, {"model.py": b"# %d" % len(pull)})
+        notebook.switches.latency, before = 0.1, notebook.trips
+        await sound(agent, "start_job", **train)
+        notebook.switches.latency = 0
+        yield [
+            f"Edit, then a short job{what}, on a 100 ms page",
+            f"{notebook.trips - before} trips",
+        ]
+
+
+async def _check(files):
+    """The time that a link adds to a cell when nothing has changed."""
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = Notebook(RealKernel(folder))
+        async with paired("ours", notebook) as agent:
+            here = agent.folder / "workspace"
+            write(here, {f"src/{n // 50}/{n}.py": b"x = %d\n" % n for n in range(files - 1000)})
+            write(here, {f"config/{n // 50}/{n}.json": b"%d" % n for n in range(1000)})
+            write(here, {".gitignore": GITIGNORE, "data/0/0": b""})
+            for number in range(1, 20 * files):
+                if number % 1000 == 0:
+                    Path(here, f"data/{number // 1000}").mkdir()
+                os.mknod(f"{here}/data/{number // 1000}/{number}")
+            await asyncio.sleep(0.1)
+            cell = partial(sound, agent, "run_code", code="x = 1", keep=False)
+            await cell()
+            unlinked = await seconds(cell, 9)
+            await sound(agent, "sync_project", waitSeconds=600)
+            linked = await seconds(cell, 9)
+        await notebook.kernel.close()
+    what = f"The check for changes: {files:,} files, beside {20 * files:,} ignored"
+    return [what, f"{(linked - unlinked) * 1000:.0f} ms"]
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = Notebook(RealKernel(folder))
+        async with paired("ours", notebook) as agent:
+            rows = [row async for row in _loop(agent, notebook)]
+        await notebook.kernel.close()
+    table(["Project", "Cost"], [*rows, await _check(5000), await _check(50_000)])

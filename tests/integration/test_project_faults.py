@@ -1,0 +1,195 @@
+"""A linked project through dropped tabs, full disks, restarts and new machines."""
+
+import asyncio
+import json
+import subprocess
+
+import pytest
+
+from tests.harness import contents, printed, write
+from tests.integration.test_project import here, job, there  # noqa: F401
+from tests.integration.test_transfers import BLOB, drop, on_run
+from tests.standin import Notebook, RealKernel
+
+# ruff: noqa: F811 (The fixtures are imported.)
+
+TRAIN = (
+    "mkdir -p out; n=$(ls out | tail -1); n=$((n + 1)); rm -f out/*; touch out/$n; echo $n; "
+    "python -c 'import m'"
+)
+
+
+@pytest.fixture
+async def elsewhere(tmp_path):
+    """An unrelated notebook, on a machine of its own."""
+    notebook = Notebook(RealKernel(tmp_path / "elsewhere"), seed=1)
+    yield notebook
+    await notebook.close()
+    await notebook.kernel.close()
+
+
+async def test_the_same_job_resumes_on_a_replaced_machine_in_one_call(agent, colab, here, there):
+    write(here, {"out/0": b"never pulled, so it stays home"})
+    await agent.call("sync_project", pull=["out/"])
+    assert [printed(await job(agent, TRAIN)) for _ in range(3)] == ["1\n", "2\n", "3\n"]
+    await colab.kernel.replace_machine()
+    resumed = await job(agent, f"ls out; {TRAIN}")
+    assert (resumed["status"], printed(resumed)) == ("ok", "3\n4\n")
+    assert "new machine" in resumed["sync"]["note"]
+    assert printed(await agent.run("import m, os; print(os.getcwd())")) == f"{there}\n"
+
+
+async def test_a_cell_that_ran_on_a_new_machine_says_so_and_is_not_run_again(agent, colab, there):
+    await colab.kernel.replace_machine()
+    result = await agent.run("import m")
+    assert (result["status"], "not run again" in result["sync"]["note"]) == ("error", True)
+    assert colab.executed.count("import m") == 1
+    again = await agent.run("import m")
+    assert (again["status"], again["sync"]["sent"]) == ("ok", ["m.py"])
+
+
+async def test_a_run_after_a_release_restores_the_project_first(agent, there):
+    await agent.call("release_runtime")
+    assert printed(await agent.run("import m; print(m.N)")) == "1\n"
+
+
+async def test_the_link_survives_a_restart_whether_seen_or_not(agent, colab, here, there):
+    code = "import m, os; print(m.N, os.getcwd())"
+    await colab.kernel.restart()
+    assert printed(await agent.run(code)) == f"1 {there}\n"
+    write(here, {"m.py": b"N = 2"})
+    assert printed(await agent.run(code)) == f"2 {there}\n"
+    await agent.call("restart_kernel")
+    result = await agent.run(code)
+    assert (printed(result), "Restored" in result["sync"]["note"]) == (f"2 {there}\n", True)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 4])
+async def test_a_tab_that_drops_mid_sync_runs_nothing_and_the_next_run_gets_all(
+    agent, colab, here, there, step
+):
+    await agent.run("import m")
+    original = (here / "m.py").read_bytes()
+    write(here, {"a.py": b"", "m.py": b"N = 2", "z": BLOB})
+    on_run(colab, step, drop)
+    assert (await agent.run("ran = True"))["status"] == "lost"
+    assert "ran = True" not in colab.executed
+    await agent.pair(colab)
+    # Going back to what was last synced must undo whatever arrived.
+    write(here, {"m.py": original})
+    (here / "a.py").unlink()
+    result = await agent.run("print(m.N)")
+    assert (printed(result), "conflicts" in result["sync"]) == ("1\n", False)
+    assert contents(there) == {"m.py": original, "z": BLOB}
+
+
+async def test_a_chunk_whose_answer_was_lost_is_no_conflict(agent, colab, tab, here, there):
+    write(here, {"m.py": b"N = 2", "new.py": b""})
+    execute = colab.kernel.execute
+
+    async def drop_once_stored(code, emit):
+        count = await execute(code, emit)
+        if (there / "new.py").exists():
+            colab.kernel.execute = execute
+            await tab.close()
+        return count
+
+    colab.kernel.execute = drop_once_stored
+    assert (await agent.run("pass"))["status"] == "lost"
+    await agent.pair(colab)
+    write(here, {"m.py": b"N = 3"})
+    (here / "new.py").unlink()
+    assert (await agent.run("pass"))["sync"] == {"deleted": ["new.py"], "sent": ["m.py"]}
+
+
+async def test_a_full_disk_starts_no_run_on_old_code(agent, colab, here):
+    await agent.run("pass")
+    disk = colab.kernel.content / "p"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", str(disk)]
+    if (await asyncio.to_thread(subprocess.run, mount, capture_output=True)).returncode:
+        pytest.skip("mounting a small disk takes root")
+    try:
+        await agent.call("sync_project", localPath="p")
+        write(here, {"big": BLOB, "m.py": b"N = 2"})
+        assert "disk is full" in await agent.refused("run_code", code="open('ran', 'w')")
+        assert "disk is full" in await agent.refused("start_job", command="touch ran")
+        assert set(contents(disk)) == {"m.py"}
+        (here / "big").unlink()
+        assert printed(await agent.run("import m; print(m.N)")) == "2\n"
+    finally:
+        await asyncio.to_thread(subprocess.run, ["umount", "-l", str(disk)], check=True)
+
+
+async def test_a_file_that_is_being_written_starts_no_run(agent, here, there):
+    with (here / "m.py").open("w"):
+        assert "being written" in await agent.refused("run_code", code="import m")
+
+
+async def test_a_new_process_picks_the_link_up_on_the_same_machine(
+    agent, bridge, colab, tab, here, there, state_home
+):
+    await agent.run("from m import f")
+    await tab.close()
+    (record,) = state_home.glob("colab-mcp/links/*/*")
+    assert (json.loads(record.read_text())["version"], record.stat().st_mode & 0o077) == (1, 0)
+    write(here, {"m.py": b"def f(): return 2"})
+    async with bridge() as restarted:
+        await restarted.pair(colab)
+        result = await restarted.run("f()")
+    assert (printed(result), "still linked" in result["notice"]) == ("2", True)
+
+
+async def test_a_new_process_on_another_machine_says_once_how_to_resume(
+    agent, bridge, elsewhere, here, there
+):
+    await agent.call("sync_project", pull=["out/"])
+    await job(agent, TRAIN)
+    async with bridge() as restarted:
+        await restarted.pair(elsewhere)
+        assert "sync_project would resume" in (await restarted.run("pass"))["notice"]
+        assert "notice" not in await restarted.run("pass")
+        assert contents(elsewhere.kernel.content) == {}
+        await restarted.call("sync_project", remotePath="p")
+        assert printed(await job(restarted, TRAIN)) == "2\n"
+
+
+async def test_a_record_of_another_version_is_not_passed_over_in_silence(
+    bridge, colab, tab, there, state_home
+):
+    await tab.close()
+    (record,) = state_home.glob("colab-mcp/links/*/*")
+    record.write_text('{"version": 2}')
+    async with bridge() as restarted:
+        await restarted.pair(colab)
+        assert str(record) in (await restarted.run("pass"))["notice"]
+
+
+async def test_a_tab_that_is_re_paired_to_another_notebook_does_not_get_the_project(
+    agent, tab, elsewhere, there
+):
+    await agent.run("x = 1")
+    await tab.close()
+    await agent.pair(elsewhere)
+    assert "sync_project would resume" in (await job(agent, "true"))["notice"]
+    assert contents(elsewhere.kernel.content) == {}
+
+
+async def test_the_same_notebook_gets_it_back_after_losing_both_tab_and_machine(
+    agent, colab, tab, there
+):
+    await agent.run("x = 1")
+    await tab.close()
+    await colab.kernel.replace_machine()
+    await agent.pair(colab)
+    assert printed(await agent.run("import m; print(m.N)")) == "1\n"
+
+
+async def test_a_large_project_syncs_through_a_page_that_limits_sizes(agent, colab, here):
+    vars(colab.switches).update(largest_source=100_000, largest_output=100_000)
+    write(here, {f"many/{n}.py": b"%d" % n for n in range(2000)})
+    linked = await agent.call("sync_project", localPath="p", waitSeconds=99)
+    assert linked["sync"]["sent"][-1] == "[... 1993 more]"
+    (here / "many").rename(here / "moved")
+    await agent.run("pass", waitSeconds=99)
+    assert contents(colab.kernel.content / "p") | {".gitignore": b"out/\n"} == contents(here)

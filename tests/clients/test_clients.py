@@ -18,6 +18,7 @@ import pytest
 from colab_mcp import __version__
 from tests.harness import Process, until
 from tests.standin import Tab, read_link
+from tests.unit.test_tool_list import CONTRACT
 
 pytestmark = pytest.mark.clients
 
@@ -113,7 +114,11 @@ async def test_codex_shows_its_model_a_plot_and_waits_for_a_run_with_no_approval
 ):
     code = "import matplotlib.pyplot as plt\nprint(6 * 7000)\nplt.plot([1, 4, 9]);"
     model.calls = [("open_colab_browser_connection", {}), ("run_code", {"code": code})]
-    model.calls.append(("wait_for_run", {}))
+    model.calls += [
+        ("wait_for_run", {"runId": "absent"}),
+        ("get_cells", {}),
+        ("release_runtime", {}),
+    ]
     link = tmp_path / "link"
     browser = shlex.quote(f"sh -c 'echo \"$0\" > {link}'")
     await shell(f"{readme_command('codex')} --browser {browser}")
@@ -139,13 +144,15 @@ async def test_codex_shows_its_model_a_plot_and_waits_for_a_run_with_no_approval
     await codex
 
     (offered,) = [tool for tool in model.requests[0]["tools"] if tool.get("name") == "mcp__colab"]
-    assert len(offered["tools"]) == 25
+    assert {tool["name"] for tool in offered["tools"]} == set(CONTRACT)
     outputs = {i["call_id"]: i["output"] for i in model.requests[-1]["input"] if "output" in i}
     assert "true" in json.dumps(outputs["open_colab_browser_connection"])
     assert any("42000" in part.get("text", "") for part in outputs["run_code"])
     assert any(
         part.get("image_url", "").startswith("data:image/png") for part in outputs["run_code"]
     )
+    assert "absent" in json.dumps(outputs["wait_for_run"])
+    assert [name for name in outputs if "approval" in str(outputs[name])] == ["release_runtime"]
 
 
 async def test_gemini_cli_connects_with_the_readmes_command(shell):
@@ -200,4 +207,5 @@ async def test_the_claude_desktop_bundle_is_valid_and_starts(shell, canned, tmp_
 
 
 async def test_the_typescript_sdk_works_as_the_client_and_as_the_tab(shell):
-    assert await shell(f"node {HERE}/client.js {sys.executable} -m colab_mcp") == "all held\n"
+    output = await shell(f"node {HERE}/client.js {sys.executable} -m colab_mcp")
+    assert output == f"{len(CONTRACT)} tools\nall held\n"

@@ -37,7 +37,7 @@ platforms:
             aarch64-apple-darwin "x86_64-apple-darwin dependency-injector" x86_64-pc-windows-msvc
     done | xargs -L 1 -P 12 bash -o pipefail -ec 'resolve "$@"' -
 
-# The main job on Windows' Python under Wine. Needs Debian, micromamba, and root the first time.
+# The main job and the project loop on Windows' Python under Wine. Needs Debian and micromamba.
 windows *arguments:
     tests/windows/prepare
     uv run pytest -m windows tests/windows {{ arguments }}

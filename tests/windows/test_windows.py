@@ -134,6 +134,28 @@ async def test_files_follow_windows_rules_for_names_and_for_what_is_ignored(agen
     assert all(json.dumps(name) in json.dumps(result) for name in set(names) - set(arrived))
 
 
+async def test_the_project_loop(agent, workspace):
+    (workspace / "pkg").mkdir()
+    (workspace / "pkg/model.py").write_bytes(b"RATE = 1\r\n")
+    await agent.call("sync_project", pull=["out/"], waitSeconds=60)
+    code = """
+import os, pkg.model
+os.makedirs('out', exist_ok=True)
+print(pkg.model.RATE, file=open('out/rate.txt', 'w'), flush=True)
+"""
+    await agent.run(code, waitSeconds=60)
+    assert (workspace / "out/rate.txt").read_bytes() == b"1\n"
+
+    (workspace / "pkg/model.py").write_bytes(b"RATE = 22\r\n")
+    again = await agent.run(code, waitSeconds=60)
+    assert again["sync"]["sent"] == ["pkg/model.py"]
+    assert (workspace / "out/rate.txt").read_bytes() == b"22\n"
+
+    (workspace / "pkg/model.py").unlink()
+    job = await agent.call("start_job", command="ls pkg", waitSeconds=60)
+    assert "model.py" not in printed(job)
+
+
 async def test_the_browser_outlives_a_clients_job_object(start, canned, tmp_path):
     async with start(HERE / "in_job.py", "open") as agent:
         await pair_in_browser(agent, canned)

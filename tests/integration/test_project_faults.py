@@ -9,7 +9,7 @@ import pytest
 from tests.harness import contents, printed, write
 from tests.integration.test_project import here, job, there  # noqa: F401
 from tests.integration.test_transfers import BLOB, drop, on_run
-from tests.standin import Notebook, RealKernel
+from tests.standin import Notebook, RealKernel, Tab, read_link
 
 # ruff: noqa: F811 (The fixtures are imported.)
 
@@ -121,6 +121,45 @@ async def test_a_full_disk_starts_no_run_on_old_code(agent, colab, here):
         await asyncio.to_thread(subprocess.run, ["umount", "-l", str(disk)], check=True)
 
 
+@pytest.mark.parametrize("tool", ["start_job", "run_code"])
+async def test_a_run_that_is_stopped_mid_sync_never_starts(agent, colab, here, there, tool):
+    write(here, {"z": BLOB})
+    held, go = asyncio.Event(), asyncio.Event()
+
+    async def hold():
+        held.set()
+        await go.wait()
+
+    on_run(colab, 2, hold)
+    work = {"command": "touch ran"} if tool == "start_job" else {"code": "open('ran', 'w')"}
+    starting = asyncio.create_task(agent.call(tool, **work))
+    await held.wait()
+    (run,) = (await agent.call("get_status"))["activeRuns"]
+    stopping = asyncio.create_task(agent.call("stop_run", runId=run["runId"]))
+    asyncio.get_running_loop().call_later(0.2, go.set)
+    assert [each["status"] for each in await asyncio.gather(starting, stopping)] == ["stopped"] * 2
+    await agent.run("pass")
+    assert set(contents(there)) == {"m.py", "z"}
+
+
+async def test_a_job_that_a_sync_stops_still_says_where_a_conflict_went(agent, here, there):
+    write(there, {"m.py": b"remote", "z/made": b""})
+    write(here, {"m.py": b"local", "z": b""})
+    refused = await agent.checked("start_job", command="touch ran")
+    assert (refused["isError"], (there / "ran").exists()) == (True, False)
+    assert refused["structuredContent"]["sync"]["conflicts"] == ["m.py"]
+
+
+async def test_a_link_belongs_to_its_tab(agent, elsewhere, there):
+    link = (await agent.connect(openBrowser=False, notebook="other"))["link"]
+    await Tab.dial(elsewhere, *read_link(link))
+    await agent.status_until(lambda status: all(n["connected"] for n in status["notebooks"]))
+    result = await agent.run("x = 1", notebook="other")
+    assert ("project" in str(result), elsewhere.executed) == (False, ["x = 1"])
+    await agent.call("sync_project", unlink=True, notebook="other")
+    assert (await agent.call("get_status"))["project"]["remotePath"] == str(there)
+
+
 async def test_a_file_that_is_being_written_starts_no_run(agent, here, there):
     with (here / "m.py").open("w"):
         assert "being written" in await agent.refused("run_code", code="import m")
@@ -136,6 +175,7 @@ async def test_a_new_process_picks_the_link_up_on_the_same_machine(
     write(here, {"m.py": b"def f(): return 2"})
     async with bridge() as restarted:
         await restarted.pair(colab)
+        assert (await restarted.call("get_status"))["earlierProject"]["remotePath"] == str(there)
         result = await restarted.run("f()")
     assert (printed(result), "still linked" in result["notice"]) == ("2", True)
 

@@ -77,7 +77,7 @@ def status_tool(tabs: Tabs, projects: Projects, calls: RunCalls, limit: int) -> 
         tab = tabs.find(name)
         active, recent = _runs(tab)
         calls.tell_of([*active, *recent])
-        return content(_status(tab, active, recent) | projects.status(tab) | states, limit)
+        return content(_status(tab, active, recent) | await projects.status(tab) | states, limit)
 
     return get_status
 

@@ -40,7 +40,8 @@ class LinkFiles:
         await on_disk(write)
 
     async def forget(self, link: Link) -> None:
-        await on_disk(lambda: self._file(link).unlink(missing_ok=True))
+        if os.path.exists(file := self._file(link)):  # noqa: ASYNC240
+            await on_disk(lambda: file.unlink(missing_ok=True))
 
     def _read(self) -> tuple[list[Link], list[str]]:
         links, unreadable, dated = [], [], []
@@ -49,7 +50,8 @@ class LinkFiles:
                 dated.append((file.stat().st_mtime, file))
         for number, (modified, file) in enumerate(sorted(dated, reverse=True)):
             if number >= _KEPT or time.time() - modified > _KEPT_SECONDS:
-                file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    file.unlink()
                 continue
             try:
                 fields = json.loads(file.read_bytes())

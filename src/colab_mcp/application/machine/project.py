@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+import anyio
+
 from colab_mcp.application.machine.project_files import ProjectFiles, Scan
 from colab_mcp.application.machine.project_links import Linked, TabLinks
 from colab_mcp.application.machine.project_pull import Pull
@@ -16,7 +18,11 @@ from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError, MachineReplaced, TabLost
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.project import Link
+from colab_mcp.domain.run_state import NotRun, Received
 
+# A release isn't a run, so all of it must fit into the time that a client allows a call.
+_RELEASE_PULL_SECONDS = 8.0
 _RAN_WITHOUT = (
     "The kernel is a new one, and the project has not been restored to it, so this may have run "
     "without the project. It was not run again; the next run restores the project first."
@@ -36,12 +42,13 @@ class Projects:
         linked = self._links.get(tab)
         return linked.link.remote if linked else None
 
-    def status(self, tab: Tab) -> Json:
-        if not (linked := self._links.get(tab)):
-            return {}
-        link = linked.link
-        pull = {"pull": link.pull} if link.pull else {}
-        return {"project": {"localPath": link.local, "remotePath": link.remote, **pull}}
+    async def status(self, tab: Tab) -> Json:
+        """Without a cell, a stored link can't be known to be this machine's."""
+        if linked := self._links.get(tab):
+            return {"project": _summary(linked.link)}
+        stored = (await self._links.unclaimed(tab))[0] if await self._links.is_open(tab) else []
+        note = "It is picked up by the next run, if this is the machine that it was linked to."
+        return {"earlierProject": _summary(stored[0]) | {"note": note}} if stored else {}
 
     def report(self, run: Run) -> SyncReport:
         return self._reports.setdefault(run, SyncReport(run.facts))
@@ -65,15 +72,20 @@ class Projects:
         try:
             if linked := await self._links.settle(operation):
                 await self.push(linked, run, operation, move_in=False)
-        except Stopped:  # That has ended the run.
-            return
+        except Stopped:
+            pass
         except (TabLost, MachineReplaced):
             raise
         except BridgeError as error:
+            # A call that is refused reports no run, so the error must say what the sync did.
+            facts = run.facts if isinstance(run.state, Received) else {}
             raise BridgeError(
                 f"Not run, because the project couldn't be synced. {error} The next run tries "
-                "again; to run without the project, call sync_project with unlink."
+                "again; to run without the project, call sync_project with unlink.",
+                **facts,
             ) from None
+        if run.stop_requested:
+            run.end(NotRun("It was stopped while the project was being synced, and didn't start."))
 
     async def after_run(self, tab: Tab, run: Run, last: CellRun | None) -> None:
         """Called when a cell or a batch has ended, before that is reported."""
@@ -102,14 +114,16 @@ class Projects:
     async def before_release(self, operation: Operation) -> Json:
         """A job may have ended while nobody waited, and its results would go with the machine."""
         facts: Json = {}
-        linked = await self._links.settle(operation)
-        if linked and not await self.pull(linked, SyncReport(facts), operation):
-            raise BridgeError(
-                "Not released: some results couldn't be brought home. Call again; or, to give "
-                "them up, call sync_project with unlink first.",
-                **facts,
-            )
-        return facts
+        if not (linked := await self._links.settle(operation)):
+            return facts
+        with anyio.move_on_after(_RELEASE_PULL_SECONDS):
+            if await self.pull(linked, SyncReport(facts), operation):
+                return facts
+        raise BridgeError(
+            "Not released: some of the project's results aren't home yet. Call sync_project to "
+            "fetch them, or with unlink to give them up, and then release again.",
+            **facts,
+        )
 
     async def push(self, linked: Linked, run: Run, operation: Operation, *, move_in: bool) -> Scan:
         tab, link, report = operation.tab, linked.link, self.report(run)
@@ -155,6 +169,11 @@ class Projects:
         """`unlink` doesn't wait for a sync, which may have stored the link again since."""
         if self._links.get(tab) is not linked:
             await self._files.links.forget(linked.link)
+
+
+def _summary(link: Link) -> Json:
+    pull = {"pull": link.pull} if link.pull else {}
+    return {"localPath": link.local, "remotePath": link.remote, **pull}
 
 
 def _tell_of_no_pull(report: SyncReport, error: BridgeError) -> None:

@@ -73,7 +73,7 @@ class TabLinks:
             return False
         if tab in self._linked or any(await self.unclaimed(tab)):
             return True
-        self.put(tab, None)
+        self._settled[tab] = tab.connection.pairings
         return False
 
     async def settle(self, operation: Operation) -> Linked | None:

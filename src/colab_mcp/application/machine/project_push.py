@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from colab_mcp.application.machine.move import Move
-from colab_mcp.application.machine.project_files import ProjectFiles, Scan
+from colab_mcp.application.machine.project_files import ProjectFiles, Scan, version
 from colab_mcp.application.machine.project_report import SyncReport
 from colab_mcp.application.machine.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
 from colab_mcp.application.machine.temporary_cell import Operation
@@ -28,9 +28,8 @@ _CHANGED_THERE = (
 )
 
 
-class Stopped(BridgeError):
-    def __init__(self) -> None:
-        super().__init__("The sync was stopped. The next run continues it.")
+class Stopped(Exception):
+    """The run was stopped between two chunks. The next sync continues from there."""
 
 
 class Push:
@@ -182,6 +181,8 @@ class Push:
             step = push_step(
                 piece.digest, there, last.get(name), is_result=is_result, is_new=is_new
             )
+            if state == "mode" and not is_new and link.files.get(name) == version(piece):
+                continue  # It was sent already. Some disks, such as Drive, keep no permissions.
             if step == "send" or state == "mode" or piece.size == FOLDER:
                 pieces.append(piece._replace(replaces=there))
             elif step == "conflict":

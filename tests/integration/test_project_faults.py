@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import subprocess
 
 import pytest
 
 from tests.harness import contents, printed, write
 from tests.integration.test_project import here, job, there  # noqa: F401
-from tests.integration.test_transfers import BLOB, drop, on_run
+from tests.integration.test_transfers import BLOB, drop, on_run, small_disk
 from tests.standin import Notebook, RealKernel, Tab, read_link
 
 # ruff: noqa: F811 (The fixtures are imported.)
@@ -105,11 +104,7 @@ async def test_a_chunk_whose_answer_was_lost_is_no_conflict(agent, colab, tab, h
 async def test_a_full_disk_starts_no_run_on_old_code(agent, colab, here):
     await agent.run("pass")
     disk = colab.kernel.content / "p"
-    disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", str(disk)]
-    if (await asyncio.to_thread(subprocess.run, mount, capture_output=True)).returncode:
-        pytest.skip("mounting a small disk takes root")
-    try:
+    with small_disk(disk):
         await agent.call("sync_project", localPath="p")
         write(here, {"big": BLOB, "m.py": b"N = 2"})
         assert "disk is full" in await agent.refused("run_code", code="open('ran', 'w')")
@@ -117,8 +112,6 @@ async def test_a_full_disk_starts_no_run_on_old_code(agent, colab, here):
         assert set(contents(disk)) == {"m.py"}
         (here / "big").unlink()
         assert printed(await agent.run("import m; print(m.N)")) == "2\n"
-    finally:
-        await asyncio.to_thread(subprocess.run, ["umount", "-l", str(disk)], check=True)
 
 
 @pytest.mark.parametrize("tool", ["start_job", "run_code"])

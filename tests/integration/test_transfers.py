@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import random
 import subprocess
@@ -41,6 +42,18 @@ def on_run(colab, number, action):
 
 async def drop():
     raise DropSocket
+
+
+@contextlib.contextmanager
+def small_disk(folder):
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", str(folder)]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk takes root")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "-l", str(folder)], check=True)
 
 
 def assert_no_debris(colab, workspace):
@@ -214,11 +227,7 @@ async def test_a_machine_that_is_replaced_midway_loses_the_transfer(agent, colab
 async def test_a_full_disk_is_named_and_leaves_no_partial_file(agent, colab, workspace):
     await agent.run("pass")
     disk = colab.kernel.home / ".colab-mcp"
-    disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", str(disk)]
-    if (await asyncio.to_thread(subprocess.run, mount, capture_output=True)).returncode:
-        pytest.skip("mounting a small disk takes root")
-    try:
+    with small_disk(disk):
         write(workspace, {"blob": BLOB})
         assert "disk is full" in await agent.refused("upload_files", localPath="blob")
         assert os.listdir(colab.kernel.content) == []
@@ -228,8 +237,6 @@ async def test_a_full_disk_is_named_and_leaves_no_partial_file(agent, colab, wor
         await until(lambda: os.statvfs(disk).f_bavail == 0)
         assert (await agent.call("get_runtime_info"))["jobs"][0]["status"] == "running"
         assert (await agent.call("stop_run", runId=job["runId"]))["status"] == "stopped"
-    finally:
-        await asyncio.to_thread(subprocess.run, ["umount", "-l", str(disk)], check=True)
 
 
 async def test_a_cell_sent_right_after_an_upload_finds_the_file(agent, workspace):

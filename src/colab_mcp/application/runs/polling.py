@@ -114,7 +114,7 @@ async def _catch_up(runs: list[Run], changed: Signal) -> None:
         while time.monotonic() < give_up and not all(run.over for run in runs):
             if not any(p.is_busy for p in pollers) and not any(run.is_starting for run in runs):
                 break
-            await changed.wait(give_up - time.monotonic())
+            await changed.wait(min(give_up - time.monotonic(), 0.05))
     finally:
         for poller in pollers:
             poller.waiters.remove(changed)

@@ -4,19 +4,25 @@ import asyncio
 import contextlib
 import json
 import tempfile
+from pathlib import Path
 
 from tests.harness import Process, until
 from tests.standin import Notebook, RealKernel, Tab, read_link
 from tests.standin.browser import NoChromium, chromium, click_connect, open_page
 
-CALLS = [
-    ("run_code", {"code": "import math\nprint(math.factorial(10))"}),
-    ("run_code", {"code": "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]);"}),
-    ("run_code", {"code": "import time\nprint('epoch 1')\ntime.sleep(2)", "waitSeconds": 1}),
-    ("wait_for_run", None),
-    ("start_job", {"command": "echo trained > model.txt; cat model.txt"}),
-    ("download_files", {"remotePath": "model.txt"}),
-]
+TRAIN = """\
+import pathlib, time
+from model import loss
+
+checkpoint = pathlib.Path("out/epoch")
+checkpoint.parent.mkdir(exist_ok=True)
+done = int(checkpoint.read_text()) if checkpoint.exists() else 0
+for epoch in range(done + 1, done + 4):
+    time.sleep(0.2)
+    print(f"epoch {epoch} loss {loss(epoch):.2f}")
+    checkpoint.write_text(str(epoch))
+"""
+PLOT = "import matplotlib.pyplot as plt\nfrom model import loss\nplt.plot([loss(n) for n in range(1, 7)]);"
 
 
 async def play_the_user(stack, notebook, link):
@@ -30,6 +36,30 @@ async def play_the_user(stack, notebook, link):
         await click_connect(await open_page(browser, notebook, link))
 
 
+async def work(agent, notebook, project):
+    async def call(tool, **arguments):
+        print(f"\n> {tool} {json.dumps(arguments)}")
+        text, *images = (await agent.checked(tool, **arguments))["content"]
+        print(text["text"], *(f"\n(and an {image['mimeType']} block)" for image in images))
+        return json.loads(text["text"])
+
+    (project / "train.py").write_text(TRAIN)
+    (project / "model.py").write_text("def loss(epoch): return 1 / epoc\n")
+    await call("sync_project", pull=["out/"])
+    await call("start_job", command="python train.py")
+    print("\n(the agent fixes model.py on this computer)")
+    (project / "model.py").write_text("def loss(epoch): return 1 / epoch\n")
+    job = await call("start_job", command="python train.py", waitSeconds=0)
+    await call("wait_for_run", runId=job["runId"])
+    print("\n(Colab takes the machine back)")
+    await notebook.kernel.replace_machine()
+    await call("start_job", command="python train.py")
+    await call("run_code", code=PLOT)
+    await call("run_code", code="!exit 3")
+    await call("run_code", code="while True: pass", timeoutSeconds=0.5)
+    print(f"\n(out/epoch on this computer now reads {(project / 'out/epoch').read_text()})")
+
+
 async def main():
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -40,13 +70,7 @@ async def main():
         connecting = asyncio.create_task(agent.connect())
         await play_the_user(stack, notebook, (await until(agent.links))[0])
         print(json.dumps(await connecting))
-        last = {}
-        for tool, arguments in CALLS:
-            arguments = arguments or {"runId": last["runId"]}
-            print(f"\n> {tool} {json.dumps(arguments)}")
-            text, *images = (await agent.checked(tool, **arguments))["content"]
-            print(text["text"], *(f"\n(and an {image['mimeType']} block)" for image in images))
-            last = json.loads(text["text"])
+        await work(agent, notebook, Path(folder, "workspace"))
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ async def _serve(arguments: list[str]) -> NoReturn:
 
     from fastmcp import FastMCP
 
+    from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
     from colab_mcp.session import ColabSessionProxy
 
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -66,7 +67,7 @@ async def _serve(arguments: list[str]) -> NoReturn:
             server = proxy.server
             log.info("version %s, listening on port %d", __version__, proxy.wss.port)
         else:
-            server = FastMCP("colab-mcp", version=__version__)
+            server = FastMCP("colab-mcp", version=__version__, middleware=[RefuseUnknownTools()])
         gc.freeze()
         gc.enable()
         serving = asyncio.create_task(server.run_async("stdio", show_banner=False))

@@ -22,7 +22,7 @@ for epoch in range(done + 1, done + 4):
     print(f"epoch {epoch} loss {loss(epoch):.2f}")
     checkpoint.write_text(str(epoch))
 """
-PLOT = "import matplotlib.pyplot as plt\nfrom model import loss\nplt.plot([loss(n) for n in range(1, 7)]);"
+PLOT = "import matplotlib.pyplot as p, model\np.plot([model.loss(n) for n in range(1, 7)]);"
 
 
 async def play_the_user(stack, notebook, link):

@@ -60,7 +60,7 @@ class Container(containers.DeclarativeContainer):
     links = Singleton(LinkFiles, workspace)
     notebook_files = Singleton(IpynbFiles)
     images = Singleton(PillowImages)
-    sent_cells = Singleton(SentCellFiles, workspace.provided.root)
+    sent_cells = Factory(SentCellFiles, workspace.provided.root)
 
     # Use cases.
     pairing = Factory(
@@ -71,7 +71,7 @@ class Container(containers.DeclarativeContainer):
         notebook=setting.notebook,
         account=setting.account,
     )
-    tabs = Singleton(Tabs, channel, state, sent_cells, pairing.provider, tasks)
+    tabs = Singleton(Tabs, channel, state, sent_cells.provider, pairing.provider, tasks)
     transfers = Singleton(Transfers, workspace, ledger)
     project_files = Singleton(ProjectFiles, workspace, ledger, links)
     tab_links = Singleton(TabLinks, links)

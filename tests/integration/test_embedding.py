@@ -67,7 +67,7 @@ async def test_it_has_the_parts_that_the_docs_name(proxy):
 async def test_mounted_in_a_server_of_ones_own_it_does_the_main_job(host, canned, mode):
     async with Client(host, mode=mode) as client:
         agent = ClientAgent(client)
-        assert len(await client.list_tools()) == 25
+        assert len(await client.list_tools()) == 26
         assert (await client.call_tool("colab_is_ready")).data is False
         await agent.pair(canned)
         assert (await client.call_tool("colab_is_ready")).data is True

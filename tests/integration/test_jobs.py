@@ -6,6 +6,7 @@ import json
 import random
 import time
 
+import psutil
 import pytest
 
 from colab_mcp.remote.supervisor import Masker
@@ -186,3 +187,38 @@ async def test_transfers_and_runs_sent_together_go_in_the_order_sent(process, co
     )
     assert [result["status"] for result in results] == ["ok"] * 5
     assert (workspace / "c").read_text() == printed(results[-1]) == "ab"
+
+
+async def test_a_job_that_writes_to_dev_stderr_keeps_its_log(agent):
+    job = await agent.call(
+        "start_job", command="echo first epoch; echo warn > /dev/stderr; echo end"
+    )
+    assert printed(job) == "first epoch\nwarn\nend\n"
+
+
+@pytest.mark.parametrize(
+    "command", ["python -c 'import os; print(os.environ)'", "export -p", "set -x; true $PW"]
+)
+async def test_an_escaped_secret_is_masked(agent, colab, command):
+    colab.kernel.set_secret("PW", "hunter2\\x$y'Zq9Zq9Zq9")
+    job = await agent.call("start_job", command=command, secrets=["PW"])
+    leaked = "Zq9Zq9Zq9" in await agent.read_all(job["runId"], "outputs")
+    assert not leaked
+
+
+async def test_a_jobs_limit_also_ends_what_it_left_in_the_background(agent):
+    job = await agent.call(
+        "start_job", command="sleep 99 >/dev/null 2>&1 & echo $!", timeoutSeconds=0.3
+    )
+    process = psutil.Process(pid) if psutil.pid_exists(pid := int(printed(job))) else None
+    await until(lambda: not (process and process.is_running() and process.status() != "zombie"))
+
+
+async def test_a_job_that_is_stopped_before_it_starts_never_does(agent, colab):
+    theirs = colab.spawn(colab.execute(colab.append(f"!echo begun; {until_file('go')}")))
+    await until(lambda: colab.cells[-1].outputs)
+    job = await agent.call("start_job", command="touch ran", waitSeconds=0)
+    assert outcome(await agent.call("stop_run", runId=job["runId"])) == "stopped"
+    (colab.kernel.content / "go").touch()
+    await theirs
+    assert (await agent.call("get_runtime_info"))["jobs"] == []

@@ -1,15 +1,13 @@
 """Every status is true, on Colab's kind of kernel and on a plain one."""
 
 import asyncio
-import json
-import random
 
 import pytest
 
 from colab_mcp.application.runs import sending, watching
-from colab_mcp.domain.cells import stream
 from tests.harness import Process, outcome, printed, until, users_cells
 from tests.standin import Notebook, both_kernels
+from tests.standin.notebook import DropSocket
 
 UNTIL_GO = "import os, time\nprint('begun')\nwhile not os.path.exists('go'): time.sleep(0.02)"
 DIES = "import os, time\nprint('a', flush=True); time.sleep(0.05); os._exit(1)"
@@ -35,7 +33,14 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("fetch()", "error shell 7"),
         ("%%bash\necho Process is interrupted.", "ok"),
         ("%%bash\nexit 1", "error"),
+        ("import sys; sys.stderr.write('50%|#  |\\r')\n%nonsense", "error usage"),
+        ("%%capture\n%nonsense", "error usage"),
+        ("files = !exit 3", "error shell 3"),
+        ("!exit 3\nfiles = !true", "ok"),
+        ("files = !exit 3\n!true", "ok"),
+        ("def f(word):\n    said = !echo {word}\n    return said\nassert f('a') == ['a']", "ok"),
         ("%cd nowhere", "error usage"),
+        ("cd nowhere", "error usage"),
         ("%%script no-such-program\n1", "error usage"),
         (DIES, "error kernel_died"),
         ("import os; os._exit(1)", "error kernel_died"),
@@ -162,92 +167,6 @@ async def test_a_wait_gives_the_users_later_run_of_the_cell(agent, colab, failur
     assert (run["status"], (await agent.wait(run))["status"]) == ("ok", "error")
 
 
-@both_kernels
-@pytest.mark.parametrize("when_busy", ["block", "empty", "empty_then_run"])
-async def test_running_a_cell_that_the_user_started_joins_that_run(agent, colab, when_busy):
-    await agent.run("pass")
-    colab.switches.when_busy = when_busy
-    colab.spawn(colab.execute(cell := colab.append(UNTIL_GO)))
-    await until(lambda: cell.outputs)
-    joined = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
-    assert (joined["status"], printed(joined)) == ("running", "begun\n")
-    (colab.kernel.content / "go").touch()
-    ended = await agent.wait(joined)
-    assert (outcome(ended), "not run again" in ended["note"]) == ("ok", True)
-    assert colab.executed.count(UNTIL_GO) == 1
-
-
-async def test_a_cell_that_was_edited_under_the_users_run_runs_its_new_source(agent, colab):
-    colab.spawn(colab.execute(cell := colab.append(UNTIL_GO)))
-    await until(lambda: cell.outputs)
-    await agent.call("get_cells")
-    await agent.call("update_cell", cellId=cell.id, content="print('new')")
-    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
-    (colab.kernel.content / "go").touch()
-    await agent.wait(run)
-    assert users_cells(colab) == [UNTIL_GO, "print('new')"]
-
-
-@pytest.mark.parametrize("clears_count", [True, False])
-async def test_a_new_process_joins_a_silent_cell_that_the_last_one_started(
-    tmp_path, colab, clears_count
-):
-    silent = UNTIL_GO.replace("print('begun')", "open('begun', 'w').close()")
-    colab.switches.rerun_clears_count = clears_count
-    cell = colab.append(silent, count=7)
-    async with Process.start(tmp_path) as first:
-        await first.pair(colab)
-        await first.call("run_code_cell", cellId=cell.id, waitSeconds=0)
-        await until((colab.kernel.root / "machine1/content/begun").exists)
-    async with Process.start(tmp_path) as second:
-        await second.pair(colab)
-        joined = await second.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
-        (colab.kernel.content / "go").touch()
-        assert (joined["status"], outcome(await second.wait(joined))) == ("running", "ok")
-    assert users_cells(colab) == [silent]
-
-
-async def test_saved_outputs_with_no_count_are_idle(agent, colab):
-    cells = [colab.append(f"print({n})", outputs=[stream("saved\n")]) for n in range(4)]
-    idle = await agent.call("wait_for_run", runId=cells[0].id)
-    assert (idle["status"], "not running" in idle["note"]) == ("unconfirmed", True)
-    assert (await agent.call("get_status"))["activeRuns"] == []
-    assert printed(await agent.call("run_code_cell", cellId=cells[0].id)) == "0\n"
-    colab.executed.clear()
-    assert outcome(await agent.call("run_cells", fromCellId=cells[1].id)) == "ok"
-    assert colab.executed[1:] == ["print(1)", "print(2)", "print(3)"]
-
-
-async def test_saved_outputs_behind_run_anyway_are_not_called_running(agent, colab):
-    colab.switches.awaits_run_anyway = True
-    cell = colab.append("print(1)", outputs=[stream("saved\n")])
-    for tool, argument in (("wait_for_run", "runId"), ("run_code_cell", "cellId")):
-        run = await agent.call(tool, **{argument: cell.id}, waitSeconds=0.2)
-        assert (run["status"], "Run anyway" in run["note"]) == ("unconfirmed", True)
-
-
-@pytest.mark.parametrize(
-    ("tool", "arguments"),
-    [
-        ("run_code", {"code": "!echo ran >> marks; until [ -e go ]; do sleep .02; done"}),
-        ("start_job", {"command": "echo ran >> marks; until [ -e go ]; do sleep .02; done"}),
-    ],
-)
-async def test_a_cancelled_call_that_is_sent_again_joins_the_first(process, colab, tool, arguments):
-    await process.pair(colab)
-    marks = colab.kernel.root / "machine1/content/marks"
-    cancelled = asyncio.create_task(process.call(tool, **arguments))
-    await until(marks.exists)
-    cancelled.cancel()
-    await asyncio.wait([cancelled])
-    again = await process.call(tool, **arguments, waitSeconds=0)
-    (colab.kernel.content / "go").touch()
-    assert "not started again" in again["note"]
-    assert (outcome(await process.wait(again))[:2], marks.read_text()) == ("ok", "ran\n")
-    await process.call(tool, **arguments)
-    assert marks.read_text() == "ran\nran\n"
-
-
 @pytest.mark.parametrize(
     ("failure", "expected"),
     [("!exit 3", "error shell 3"), ("%nonsense", "error usage"), (DIES, "error kernel_died")],
@@ -268,65 +187,6 @@ async def test_a_cell_that_releases_the_machine_starts_no_other(agent, colab):
     assert colab.kernel.machines == 1
 
 
-@both_kernels
-async def test_our_code_survives_what_users_do_to_a_kernel(agent, colab, workspace):
-    job = await agent.call("start_job", command="echo before")
-    await colab.kernel.restart()
-    for name in ("secrets", "json", "select", "fcntl", "signal", "platform", "sqlite3"):
-        (colab.kernel.content / f"{name}.py").write_text("raise SystemExit('the users file')")
-    await agent.run(
-        "import os, sys\nexec = print = open_ = None\nos.environ['HOME'] = os.getcwd()\n"
-        "sys.stdout = sys.stderr = open('their.log', 'w', buffering=1)"
-    )
-    info = await agent.call("get_runtime_info")
-    assert ("notice" in info, info["jobs"][0]["runId"]) == (False, job["runId"])
-    assert printed(await agent.call("start_job", command="echo ${MPLBACKEND:-none}")) == "none\n"
-    assert outcome(await agent.run("while True: pass", timeoutSeconds=0.1)) == "stopped timeout"
-    await agent.run("os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')")
-    (workspace / "a").write_text("a")
-    assert "made again" in (await agent.call("upload_files", localPath="a"))["notice"]
-    assert printed(await agent.call("start_job", command="cat a")) == "a"
-    assert (await agent.call("release_runtime"))["status"] == "requested"
-
-
-async def test_our_code_writes_nothing_to_a_redirected_stdout(agent, colab):
-    await agent.run("import sys\nsys.stdout = sys.stderr = open('their.log', 'w', buffering=1)")
-    await agent.call("start_job", command="echo a")
-    await agent.run("!exit 1")
-    assert (colab.kernel.content / "their.log").read_text() == ""
-
-
-async def test_our_code_imports_nothing_that_a_users_file_could_stand_in_for(agent, workspace):
-    await agent.run("import sys\nbefore = set(sys.modules)")
-    (workspace / "a").write_text("a")
-    await agent.call("upload_files", localPath="a")
-    await agent.call("download_files", remotePath="a", localPath="b")
-    await agent.call("get_runtime_info")
-    new = await agent.run("print({name.split('.')[0] for name in set(sys.modules) - before})")
-    assert printed(new) == "{'_colab_mcp'}\n"
-
-
-@both_kernels
-async def test_an_upload_stays_out_of_the_histories_and_the_users_cells_stay_in(
-    agent, colab, workspace
-):
-    await agent.run("first = 1")
-    (workspace / "blob").write_bytes(random.Random(0).randbytes(2 * 2**20))
-    await agent.call("upload_files", localPath="blob")
-    measure = """
-import json, linecache
-manager = get_ipython().history_manager
-manager.writeout_cache()
-kept = [In, manager.input_hist_raw, getattr(manager, '_input_hist_cells', In), _i, _ii, _iii]
-kept += [v for n, v in globals().items() if n[:2] == '_i'] + [*linecache._ipython_cache.values()]
-on_disk = [row[2] for row in manager.get_range_by_str('~1/1-99')] + [*manager.search('*')]
-print(json.dumps([len(repr(kept)), 'temporary ' + 'cell' in repr(kept + on_disk), In[1]]))"""
-    size, has_ours, first = json.loads(printed(await agent.run(measure)))
-    database = sum(file.stat().st_size for file in colab.kernel.home.rglob("history.sqlite*"))
-    assert (has_ours, first) == (False, "first = 1")
-    assert 0 < database < size + database < 2 * 2**20 / 10
-
-
 async def test_releasing_one_notebooks_machine_says_nothing_of_anothers_job(
     unpaired, colab, tmp_path
 ):
@@ -345,3 +205,84 @@ async def test_releasing_one_notebooks_machine_says_nothing_of_anothers_job(
     finally:
         await other.close()
         await other.kernel.close()
+
+
+async def test_a_shell_function_that_the_user_defined_is_judged(agent, colab):
+    await colab.execute(colab.append("def train():\n    !exit 9"))
+    await agent.call("get_cells")
+    assert outcome(await agent.run("train()")) == "error shell 9"
+
+
+async def test_a_function_that_releases_the_machine_starts_no_other(agent, colab):
+    await agent.run(
+        "from google.colab import runtime\ndef finish():\n    !true\n    runtime.unassign()"
+    )
+    await agent.run("finish()")
+    assert colab.kernel.machines == 1
+
+
+async def test_a_shell_cell_ends_on_a_page_that_never_answers(agent, colab):
+    colab.switches.answers_runs = False
+    run = await agent.run("!exit 3", waitSeconds=20)
+    assert outcome(run) == "error shell 3"
+
+
+async def test_a_cell_held_by_run_anyway_did_not_kill_the_kernel(agent, colab):
+    await agent.run("x = 1")
+    await agent.call("restart_kernel")
+    colab.switches.awaits_run_anyway = True
+    run = await agent.run("y = 1")
+    colab.switches.awaits_run_anyway = False
+    after = await agent.wait(run)
+    assert "kernel_died" not in outcome(after)
+
+
+async def test_an_old_traceback_is_not_the_running_cells(agent, tab, colab):
+    source = "import os, time\nassert os.path.exists('fixed')\ntime.sleep(99)"
+    run = await agent.run(source)
+    (colab.kernel.content / "fixed").touch()
+    colab.switches.live_outputs = False
+    first = await agent.call("run_code_cell", cellId=run["cellId"], waitSeconds=0.6)
+    await tab.close()
+    await agent.pair(colab)
+    waited = await agent.wait(run, waitSeconds=0.5)
+    assert (waited["status"], first["outputs"]) == ("running", [])
+
+
+async def test_a_cell_that_may_have_released_the_machine_is_judged_once_a_call_has_used_it(agent):
+    run = await agent.run("!true\nif False:\n    runtime.unassign()")
+    assert (outcome(run), "may have been released" in run["note"]) == ("unconfirmed", True)
+    await agent.call("get_runtime_info")
+    assert outcome(await agent.wait(run)) == "ok"
+
+
+async def test_a_cell_that_cannot_be_probed_is_not_running_for_ever(agent, tab, colab):
+    run = await agent.run(f"{UNTIL_GO}\nos._exit(1)\nruntime.unassign()", waitSeconds=0)
+    cell = colab.cell(run["cellId"])
+    await until(lambda: cell.outputs)
+    await tab.close()
+    (colab.kernel.content / "go").touch()
+    await until(lambda: not cell.running)
+    await agent.pair(colab)
+    assert outcome(await agent.wait(run, waitSeconds=0.1)) == "unconfirmed"
+
+
+async def test_a_death_that_the_page_gives_a_count_is_told_by_the_next_cell(agent, colab):
+    colab.switches.count_when_killed = True
+    await agent.run(DIES)
+    assert "variables" in (await agent.run("pass"))["notice"]
+
+
+@pytest.mark.parametrize("call", range(1, 17))
+async def test_a_drop_at_any_call_leaves_no_false_ok_and_no_second_run(agent, colab, call):
+    async def drop_when_due(*_):
+        if len(colab.calls) == call:
+            raise DropSocket
+
+    colab.before_call = drop_when_due
+    first = (await agent.raw("run_code", code="!exit 3", timeoutSeconds=20))["structuredContent"]
+    if len(colab.calls) >= call:
+        colab.before_call = None
+        await agent.pair(colab)
+    assert outcome(await agent.wait(first)) in ("lost", "unconfirmed", "error shell 3")
+    assert len(users_cells(colab)) <= 1

@@ -112,3 +112,20 @@ async def test_tabs_on_one_machine_share_its_queue_its_jobs_and_its_release(unpa
     assert (await unpaired.call("release_runtime", notebook="b"))["status"] == "already_requested"
     assert (await states(unpaired), colab.kernel.machines) == (dict.fromkeys("ab", "released"), 1)
     await twin.close()
+
+
+async def test_the_same_cell_in_a_copy_of_the_notebook_is_its_own(unpaired, colab, second):
+    for name, notebook in (("a", colab), ("b", second)):
+        notebook.cell(FIRST_CELL).source = "import time; time.sleep(99)"
+        await unpaired.pair(notebook, name)
+    await unpaired.call("run_code_cell", cellId=FIRST_CELL, notebook="a", waitSeconds=0.1)
+    seen = await unpaired.call("wait_for_run", runId=FIRST_CELL, notebook="b", waitSeconds=0.1)
+    assert (seen["status"], second.called("run_code_cell")) == ("unconfirmed", [])
+
+
+async def test_a_job_of_a_dropped_tab_is_not_looked_for_in_another(unpaired, colab, second):
+    await unpaired.pair(second)
+    tab = await unpaired.pair(colab, "train")
+    job = await unpaired.call("start_job", command="sleep 99", notebook="train", waitSeconds=0.1)
+    await tab.close()
+    assert (outcome(await unpaired.wait(job)), second.kernel.machines) == ("lost", 0)

@@ -6,6 +6,7 @@ from colab_mcp.domain.run_state import (
     Ended,
     Failed,
     IllegalMove,
+    Joining,
     Lost,
     NotRun,
     Queued,
@@ -17,20 +18,21 @@ from colab_mcp.domain.run_state import (
 )
 
 STATES = [
-    *(Received(), Queued(), Sent(), Watching(), Unconfirmed("")),
+    *(Received(), Queued(), Joining(), Sent(), Watching(), Unconfirmed("")),
     *(Lost(""), Ended("ok"), NotRun(""), Failed("")),
 ]
 # A row for each state that a run is in, and a column for each that it goes to, in that order.
 TABLE = """
-    . x x x . . . x x
-    . x x x . . x x x
-    . . . x x x x . x
-    . . . x x x x . x
-    . . . x . . . . .
-    . . . x . . . . .
-    . . . . . . . . .
-    . . . . . . . . .
-    . . . . . . . . .
+    . x . x x . . . x x
+    . . x x . . . x x x
+    . x x . x x x x . x
+    . . . . x x x x . x
+    . . . . x x x x . x
+    . . . . x . . . . .
+    . . . . x . . . . .
+    . . . . . . . . . .
+    . . . . . . . . . .
+    . . . . . . . . . .
 """
 
 
@@ -45,6 +47,6 @@ def test_exactly_the_moves_in_the_table_are_legal():
 
 def test_each_state_has_one_status():
     assert [state.status for state in STATES] == [
-        *["running"] * 4,
+        *["running"] * 5,
         *("unconfirmed", "lost", "ok", "stopped", "error"),
     ]

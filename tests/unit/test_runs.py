@@ -312,7 +312,10 @@ class TestRunCells:
             agent.call("run_cells", waitSeconds=0.2),
             agent.call("run_code_cell", cellId=ids[0], waitSeconds=0.2),
         )
-        assert all("not run again" in result["note"] for result in await both)
+        for result in await both:
+            while "note" not in result:
+                result = await agent.wait(result, waitSeconds=0.05)
+            assert "not run again" in result["note"]
         assert notebook.executed == ["train"]
 
     async def test_a_range_may_be_given_by_ids(self, agent, notebook):

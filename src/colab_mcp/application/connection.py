@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
+from colab_mcp.domain.cell_memory import CellMemory
 from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
@@ -29,6 +30,7 @@ class Connection:
         self.last_disconnect: tuple[str, float] | None = None
         self.pairings = 0
         self._guard = EditGuard()
+        self._memory = CellMemory()
         self._on_change = on_change
         self._handshakes = 0
 
@@ -62,7 +64,7 @@ class Connection:
 
     async def paired(self, page: Page) -> None:
         log.info("a tab paired")
-        self.current = Notebook(page, self._guard)
+        self.current = Notebook(page, self._guard, self._memory)
         self._handshakes -= 1
         self.pairings += 1
         self.sightings.clear()

@@ -34,7 +34,7 @@ class Tab:
         """How often its kernel was found to be another: restarted, or on another machine."""
         self.notices: list[str] = []
         """News that the next result will carry."""
-        self.sent_cells = tabs.sent_cells
+        self.sent_cells = tabs.sent_cells_of(name)
         # Nobody has published the largest cell source that works; 4 MiB of output is known to.
         self.up, self.down = ChunkSize(largest=2**20), ChunkSize(largest=4 * 2**20)
         self._publish = tabs.publish
@@ -106,12 +106,12 @@ class Tabs:
         self,
         channel: FrontendChannel,
         state: ConnectionState,
-        sent_cells: SentCells,
+        sent_cells_of: Callable[[str | None], SentCells],
         make_pairing: MakePairing,
         tasks: TaskGroup,
     ) -> None:
         self.channel = channel
-        self.sent_cells = sent_cells
+        self.sent_cells_of = sent_cells_of
         self.make_pairing = make_pairing
         self.tasks = tasks
         self.machines = Machines(tasks)

@@ -1,6 +1,6 @@
 """Small ways to wait: in a queue, and for a change."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import anyio
@@ -62,13 +62,6 @@ class Place:
             self.release()
             self.queue.advance()
 
-    async def held_during(self, work: Callable[[], Awaitable[None]]) -> None:
-        """For work that waits for its turn later, if at all."""
-        try:
-            await work()
-        finally:
-            self.leave()
-
     def release(self) -> None:
         if self._turn:
             self._turn.set()
@@ -83,6 +76,15 @@ class Place:
 
     async def __aexit__(self, *_: object) -> None:
         self.leave()
+
+
+async def holding(places: Iterable[Place], work: Callable[[], Awaitable[None]]) -> None:
+    """Do work that waits for its turns when it needs them, and leave the queues however it ends."""
+    try:
+        await work()
+    finally:
+        for place in places:
+            place.leave()
 
 
 class Signal:

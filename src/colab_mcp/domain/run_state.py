@@ -29,6 +29,16 @@ class Queued:
 
 
 @dataclass(frozen=True)
+class Joining:
+    """Its cell may be running already, and will be sent only if the kernel shows that it isn't."""
+
+    status: ClassVar[Status] = "running"
+    note: str = ""
+    doubt: str = ""
+    """As for `Watching`."""
+
+
+@dataclass(frozen=True)
 class Sent:
     """The bridge has set it going, and will hear how it ends."""
 
@@ -89,12 +99,12 @@ class Failed:
     """Whether it failed while `Received`, so that there never was a run to speak of."""
 
 
-State = Received | Queued | Sent | Watching | Unconfirmed | Lost | Ended | NotRun | Failed
+State = Received | Queued | Joining | Sent | Watching | Unconfirmed | Lost | Ended | NotRun | Failed
 
 MOVES: dict[type[State], set[type[State]]] = {
     Received: {Queued, Sent, Watching, NotRun, Failed},
-    # A queued cell is `Watching` or `Ended` if it turns out that someone else had started it.
-    Queued: {Queued, Sent, Watching, Ended, NotRun, Failed},
+    Queued: {Joining, Sent, Ended, NotRun, Failed},
+    Joining: {Queued, Joining, Watching, Unconfirmed, Lost, Ended, Failed},
     Sent: {Watching, Unconfirmed, Lost, Ended, Failed},
     Watching: {Watching, Unconfirmed, Lost, Ended, Failed},
     Unconfirmed: {Watching},

@@ -10,6 +10,7 @@ _SHELL = re.compile(
     ^[ \t]*(?:%\w+[ \t].*?|[\w,. \t]+=[ \t]*)?!(?!=)
     | ^[ \t]*%%?(?:{_COMMANDS}|bash|sh|script|perl|ruby|python[23]?)\b
     | \A\s*(?:{_COMMANDS})(?:[ \t]+[^=\s].*)?\s*\Z
+    | \A\s*%%capture\b(?s:.*?)^[ \t]*%  # This would hide a refused magic's message.
     | get_ipython\(\)\.(?:system|getoutput)
     """,
     re.MULTILINE | re.VERBOSE,
@@ -24,18 +25,19 @@ def uses_shell(source: str, shell_functions: Collection[str] = ()) -> bool:
     """Whether the cell may run a shell command, itself or through one of `shell_functions`."""
     if _BODY_IS_TEXT.match(source):
         return False
-    calls_one = bool(shell_functions) and any(
-        name in shell_functions for name in re.findall(r"\w+", source)
-    )
-    return calls_one or _SHELL.search(source) is not None
+    return _mentions(source, shell_functions) or _SHELL.search(source) is not None
 
 
 def defined_in(source: str) -> list[str]:
     return _DEFINITION.findall(source)
 
 
-def releases_the_machine(source: str) -> bool:
-    return _RELEASE.search(source) is not None
+def releases_the_machine(source: str, releasing_functions: Collection[str] = ()) -> bool:
+    return _mentions(source, releasing_functions) or _RELEASE.search(source) is not None
+
+
+def _mentions(source: str, names: Collection[str]) -> bool:
+    return bool(names) and any(word in names for word in re.findall(r"\w+", source))
 
 
 def unanswered_question(text: str) -> bool:

@@ -5,6 +5,7 @@ refused, a shell command fails, the kernel dies. `judge` says when the page's ev
 and what the kernel's account adds when it isn't.
 """
 
+import math
 import re
 import signal
 from collections.abc import Sequence
@@ -28,6 +29,10 @@ _IDLE = (
     "The cell is not running: the kernel is idle. Its outputs are saved ones with no execution "
     "count, so how that run ended is unknown. run_code_cell runs it."
 )
+NOT_ASKED = (
+    "The kernel was not asked, since the machine may have been released, and that would start a "
+    "new one. After any call that uses the machine, wait_for_run asks."
+)
 _NO_ACCOUNT = "The cell ended, but {} may have failed, and the kernel couldn't say."
 _DIED = (
     "The kernel died under this cell, as when memory runs out, and Colab started a new one. "
@@ -46,11 +51,14 @@ _JOB_ENDS = {
     "dead": Ended("error", "The job is dead: it was killed from outside, and left no exit code."),
 }
 
-_USAGE = re.compile(r"(?m)^UsageError: ")
+_USAGE = re.compile(r"UsageError: ")
 _INTERRUPTED = re.compile(r"(?m)\^C\r?$|^Process is (?:interrupted|terminated|killed)\.$")
 # Two magics print their failure and raise nothing, so not even the kernel knows of it.
 _QUIET_FAILURES = [
-    (re.compile(r"(?m)^[ \t]*%cd\b"), re.compile(r"(?m)^\[Errno \d+\] [^\n]*: '[^\n]*\n/")),
+    (
+        re.compile(r"(?m)^[ \t]*%cd\b|\A\s*cd\b"),
+        re.compile(r"(?m)^\[Errno \d+\] [^\n]*: '[^\n]*\n/"),
+    ),
     (re.compile(r"\A\s*%%"), re.compile(r"\ACouldn't find program: '")),
 ]
 # Each of those marks is near the end of a stream, so a huge one needn't be searched whole.
@@ -85,7 +93,7 @@ class Evidence:
     def outputs(self) -> Sequence[Json]:
         if self.reply or self.after is None:
             return self.reply
-        is_new = self.count or self.was_cleared or self.after.outputs != self.before.outputs
+        is_new = self.count or self.after.outputs != self.before.outputs
         return self.after.outputs if is_new else ()
 
     @property
@@ -98,7 +106,11 @@ class Evidence:
 
     def with_read(self, cell: Cell) -> "Evidence":
         cleared = cell.count is None and self.before.count is not None
-        return replace(self, after=cell, was_cleared=self.was_cleared or cleared)
+        # Once the earlier outputs have been seen to go, the same ones again are this run's.
+        before = (
+            self.before if cell.outputs == self.before.outputs else replace(self.before, outputs=())
+        )
+        return replace(self, before=before, after=cell, was_cleared=self.was_cleared or cleared)
 
     def compacted(self) -> "Evidence":
         """The same, holding one copy of this run's outputs and none of the earlier run's."""
@@ -117,6 +129,7 @@ class Account:
     """Whether it is known to have taken another's place since the cell was sent."""
     follows_another: bool = False
     """Whether any kernel ran on this machine before it."""
+    kernel_age: float = math.inf
     error: str | None = ""
     """The name of the exception that ended the cell."""
     exit_code: int | None = 0

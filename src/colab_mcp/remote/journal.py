@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import time
 from typing import Any
@@ -26,6 +27,8 @@ class _Journal:
         self._shell = shell
         self._running: Any = None
         self._count = 0
+        self._captured_code = 0
+        self._inner_error: BaseException | None = None
         # Python writes each signal's number here, so Stop shows even if a `!` command swallows it.
         self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
@@ -33,15 +36,17 @@ class _Journal:
         if not info.store_history:  # A magic such as %%capture runs its body as an inner cell.
             return
         self._running, self._count = info, self._shell.execution_count
-        names = self._shell.user_ns
-        if type(names.get("_exit_code")) is int:
-            names["_exit_code"] = _Earlier(names["_exit_code"])
+        self._inner_error = None
+        self._note_exit_code(0)
         self._swap_wakeup(-1, self._wakeup)
         self.limit.start(info.raw_cell)
 
     def after_cell(self, result: Any) -> None:
+        error = result and (result.error_before_exec or result.error_in_exec)
         if self._running is None or (result and result.info not in (self._running, None)):
+            self._inner_error = self._running and (error or self._inner_error)
             return
+        error, self._inner_error = error or self._inner_error, None
         self._running = None
         timed_out = self.limit.finish()
         self._swap_wakeup(self._wakeup, -1)
@@ -51,16 +56,38 @@ class _Journal:
         code = self._shell.user_ns.get("_exit_code")
         if isinstance(code, _Earlier):
             self._shell.user_ns["_exit_code"] = int(code)
-        error = result and (result.error_before_exec or result.error_in_exec)
         self.entries.append(
             {
                 "count": self._count,
                 "error": type(error).__name__ if error else "",
-                "exit_code": code if type(code) is int else 0,
+                "exit_code": code if type(code) is int else self._captured_code,
                 "interrupted": signal.SIGINT in signals,
                 "timed_out": timed_out,
             }
         )
+
+    def getoutput(self, *arguments: Any, depth: int = 0, **options: Any) -> Any:
+        """Stands in for the shell's own, since `x = !command` keeps no exit code anywhere."""
+        started, start = [], subprocess.Popen.__init__
+
+        def record(process: Any, *arguments: Any, **options: Any) -> None:
+            started.append(process)
+            start(process, *arguments, **options)
+
+        subprocess.Popen.__init__ = record  # type: ignore[method-assign, assignment]
+        try:
+            # `depth` counts the frames up to the code whose variables the command may name.
+            return type(self._shell).getoutput(self._shell, *arguments, depth=depth + 1, **options)
+        finally:
+            subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+            if started:
+                self._note_exit_code(getattr(started[0], "returncode", 0) or 0)
+
+    def _note_exit_code(self, code: int) -> None:
+        """It stands for the cell unless a later `!` command sets `_exit_code`."""
+        names, self._captured_code = self._shell.user_ns, code
+        if type(names.get("_exit_code")) is int:
+            names["_exit_code"] = _Earlier(names["_exit_code"])
 
     def _swap_wakeup(self, expected: int, new: int) -> None:
         """Leave the descriptor alone if the user's code has set its own."""
@@ -70,6 +97,7 @@ class _Journal:
 
 def install(shell: Any, memory: Json) -> None:
     journal = memory["journal"] = _Journal(shell)
+    shell.getoutput = journal.getoutput
     hook(shell, memory, "pre_run_cell", journal.before_cell)
     hook(shell, memory, "post_run_cell", journal.after_cell)
 
@@ -84,6 +112,7 @@ def account(shell: Any, memory: Json, cell: str, count: int | None) -> Json:
     sources = shell.history_manager.input_hist_raw
     result: Json = {
         "is_fresh": not any(sources),
+        "kernel_age": _kernel_age(),
         "follows_another": has_earlier_session(shell),
     }
     places = range(len(sources) - 1, 0, -1)
@@ -95,6 +124,12 @@ def account(shell: Any, memory: Json, cell: str, count: int | None) -> Json:
     entry = next((e for e in memory["journal"].entries if e["count"] == found), None)
     entry = entry or {"count": found, "error": _error(found), "exit_code": _exit_code(shell, found)}
     return result | entry | {"age": started and time.time() - started}
+
+
+def _kernel_age() -> float:
+    with open("/proc/self/stat", "rb") as file:
+        started = int(file.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started
 
 
 def _error(count: int) -> str | None:

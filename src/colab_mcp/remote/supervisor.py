@@ -6,12 +6,14 @@ Its arguments are the time limit (0 for none) and the names of the secrets in it
 
 import contextlib
 import fcntl
+import json
 import os
 import re
 import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -67,7 +69,8 @@ class Masker:
         # A key of several lines may be printed escaped, or a line at a time.
         lines = [line for value in values for line in value.splitlines()]
         long_lines = [line for line in lines if len(line) >= _SHORTEST_LINE]
-        forms = {*values, *(value.strip() for value in values), *long_lines} - {b""}
+        plain = {*values, *(value.strip() for value in values), *long_lines} - {b""}
+        forms = {form for value in plain for form in _as_printed(value)}
         self._values = sorted(forms, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")
         self._held = b""
@@ -91,44 +94,60 @@ class Masker:
         return any(len(value) > len(end) and value.startswith(end) for value in self._values)
 
 
+def _as_printed(value: bytes) -> list[bytes]:
+    """The value itself, and as Python, JSON, `export -p` and `set -x` write it between quotes."""
+    text = os.fsdecode(value)
+    escaped = [repr(text)[1:-1], repr(f'"{text}')[2:-1], json.dumps(text)[1:-1]]
+    escaped += [re.sub(r'([\\$`"])', r"\\\1", text), text.replace("'", "'\\''")]
+    return [value, *map(os.fsencode, escaped)]
+
+
 def _supervise(folder: Path, limit: float, secrets: list[str]) -> None:
-    deadline = time.monotonic() + limit if limit else None
+    deadline = time.monotonic() + (limit or float("inf"))
     masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
-    # Without secrets the command writes to the log itself, and what it leaves running can too.
-    pipe, output = os.pipe() if secrets else (None, sys.stdout.fileno())
+    # Given the log file itself, a command would wipe it with `> /dev/stderr`.
+    pipe, output = os.pipe()
     command = subprocess.Popen(
         ["bash", "-o", "pipefail", folder / "command.sh"], stdout=output, stderr=output
     )
+    os.close(output)
     # A command may signal its whole process group, as `kill 0` does, and still has an exit code.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    if pipe is not None:
-        os.close(output)
-    while _is_running(command, pipe, masker):
-        if deadline and time.monotonic() > deadline:
+    while command.poll() is None:
+        if not _copy(pipe, masker, 0.05):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                command.wait(0.2)
+        if time.monotonic() > deadline:
             with contextlib.suppress(OSError):
                 (folder / "stopped").write_text("timeout")
-            end_processes(folder.name)
-    if pipe is not None:
-        _copy(pipe, masker, 0)
-        _log(masker.flush() if _is_closed(pipe) else b"")
+            _end_while_copying(folder.name, pipe, masker)
+    _copy(pipe, masker, 0)
+    _log(masker.flush() if _is_closed(pipe) else b"")
     code = command.returncode if command.returncode >= 0 else 128 - command.returncode
     with contextlib.suppress(OSError):
         (folder / "exit").write_text(str(code))
-    while pipe is not None and _copy(pipe, masker, None):
-        pass
+    # What the command left running goes on writing to the log, and the limit holds for it too.
+    while (is_open := _copy(pipe, masker, 0.2)) or (
+        limit and processes(folder.name) - {os.getpid()}
+    ):
+        time.sleep(0 if is_open else 0.5)
+        if time.monotonic() > deadline:
+            _end_while_copying(folder.name, pipe, masker)
+            break
     _log(masker.flush())
 
 
-def _is_running(command: "subprocess.Popen[bytes]", pipe: int | None, masker: Masker) -> bool:
-    """Spend a moment on the command's output, or else waiting for it."""
-    is_copying = pipe is not None and _copy(pipe, masker, 0.05)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        command.wait(0 if is_copying else 0.2)
-    return command.returncode is None
+def _end_while_copying(job: str, pipe: int, masker: Masker) -> None:
+    """A process that saves its work on SIGTERM mustn't block on a full pipe."""
+    ending = threading.Thread(target=end_processes, args=(job,))
+    ending.start()
+    while ending.is_alive() and _copy(pipe, masker, 0.05):
+        pass
+    ending.join()
 
 
-def _copy(pipe: int, masker: Masker, patience: float | None) -> bool:
+def _copy(pipe: int, masker: Masker, patience: float) -> bool:
     """Move what the pipe holds to the log. Returns False once nothing can write to it any more."""
     if not select.select([pipe], [], [], patience)[0]:
         return True

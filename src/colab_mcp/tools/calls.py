@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fastmcp.tools import ToolResult
 
+from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.polling import wait
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
@@ -27,7 +28,15 @@ class _Untold:
     """A run whose id hasn't reached the agent."""
 
     run: Run
+    kernel_changes: int
     joinable_from: float = field(default_factory=lambda: time.monotonic() + _TOGETHER)
+
+    async def can_be_joined(self, tab: Tab) -> bool:
+        """What an ended run left in a kernel that has since gone is no answer to a new call."""
+        run, is_gone = self.run, tab.machine.released or tab.kernel_changes != self.kernel_changes
+        if time.monotonic() < self.joinable_from or isinstance(run.state, Failed | NotRun):
+            return False
+        return not (run.status == "ok" and is_gone) and await run.is_as_asked()
 
 
 class RunCalls:
@@ -44,20 +53,24 @@ class RunCalls:
         return await self._report(tab, run, deadline)
 
     async def start_once(
-        self, tab: Tab, call: Hashable, start: Callable[[], Awaitable[Run]], seconds: float | None
+        self,
+        tab: Tab,
+        call: Hashable,
+        start: Callable[[], Awaitable[Run]],
+        seconds: float | None,
+        limit: float | None = None,
     ) -> ToolResult:
         """As `start`; but a client that gave up on this `call`, and sends it again, joins it."""
         deadline, earlier = self._deadline(seconds), self._untold.get((tab, call))
-        is_repeat = earlier is not None and time.monotonic() >= earlier.joinable_from
-        if earlier and is_repeat and not isinstance(earlier.run.state, Failed | NotRun):
-            return await self._report(tab, earlier.run, deadline, _JOINED)
+        if earlier and await earlier.can_be_joined(tab):
+            return await self._report(tab, earlier.run, deadline, _JOINED, limit)
         run = await start()
         self._drop_ended(tab)
-        untold = self._untold[tab, call] = _Untold(run)
+        untold = self._untold[tab, call] = _Untold(run, tab.kernel_changes)
         try:
-            return await self._report(tab, run, deadline)
+            return await self._report(tab, run, deadline, "", limit)
         finally:
-            untold.joinable_from = 0
+            untold.joinable_from, untold.kernel_changes = 0, tab.kernel_changes
 
     async def wait_for(
         self,
@@ -84,8 +97,12 @@ class RunCalls:
     def tell_of(self, runs: Sequence[Run]) -> None:
         self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}
 
-    async def _report(self, tab: Tab, run: Run, deadline: float, remark: str = "") -> ToolResult:
+    async def _report(
+        self, tab: Tab, run: Run, deadline: float, remark: str = "", limit: float | None = None
+    ) -> ToolResult:
         await wait([run], deadline - time.monotonic(), progress)
+        if limit and isinstance(run, CellRun) and (run.origin != "sent" or run.limit != limit):
+            remark = f"{remark} This time limit doesn't hold for a run that had begun.".strip()
         result = await self._reports.one(tab, run, {}, remark)
         self.tell_of([run])
         return result

@@ -14,7 +14,7 @@ from colab_mcp.domain import jsontext
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.links import parse_link
-from colab_mcp.domain.run_state import Failed, Sent, Watching
+from colab_mcp.domain.run_state import Failed, Watching
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import progress, tool
 from colab_mcp.tools.render.results import content, text_block
@@ -127,11 +127,10 @@ def _runs(tab: Tab) -> tuple[list[Run], list[Run]]:
 
 
 def _summary(run: Run) -> Json:
-    is_doubted = isinstance(run.state, Watching) and run.state.doubt
-    status = "unconfirmed" if is_doubted else run.status
+    status = "unconfirmed" if run.doubt else run.status
     summary = {"runId": run.id, "status": status, "elapsedSeconds": round(run.seconds, 1)}
     # Nothing is polled while nobody waits, so `running` is only what was true at the last look.
-    if isinstance(run.state, Sent | Watching) and (run.is_code or isinstance(run.state, Watching)):
+    if not run.over and run.has_begun and (run.is_code or isinstance(run.state, Watching)):
         summary["lastCheckedSecondsAgo"] = round(time.monotonic() - run.looked_at, 1)
     return summary
 

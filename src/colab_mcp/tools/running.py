@@ -38,7 +38,9 @@ def running_tools(
         timeoutSeconds interrupts it. May start a billed machine.
         """
         start = partial(cell_runs.run_code, tab, code, cell_index, keep, timeout_seconds)
-        return await calls.start_once(tab, ("run_code", code, cell_index), start, wait_seconds)
+        return await calls.start_once(
+            tab, ("run_code", code, cell_index), start, wait_seconds, timeout_seconds
+        )
 
     @tool("runs code")
     async def run_code_cell(
@@ -48,8 +50,10 @@ def running_tools(
         May start a billed machine.
         """
         try:
-            starting = cell_runs.run_cell(tab, cell_id, timeout_seconds)
-            return await calls.start(tab, starting, wait_seconds)
+            start = partial(cell_runs.run_cell, tab, cell_id, timeout_seconds)
+            return await calls.start_once(
+                tab, ("run_code_cell", cell_id), start, wait_seconds, timeout_seconds
+            )
         except NotJoined as refusal:
             return await calls.report_now(tab, refusal.run, str(refusal))
 
@@ -69,8 +73,8 @@ def running_tools(
         machine.
         """
         span = Span(_end(cell_index_start, from_cell_id), _end(cell_index_end, to_cell_id))
-        starting = batches.start(tab, span, keep_going, timeout_seconds)
-        return await calls.start(tab, starting, wait_seconds)
+        start = partial(batches.start, tab, span, keep_going, timeout_seconds)
+        return await calls.start_once(tab, ("run_cells", span), start, wait_seconds)
 
     @tool("adds")
     async def wait_for_run(

@@ -14,13 +14,13 @@ _KEPT_SECONDS = 2 * 24 * 3600
 
 
 class SentCellFiles:
-    """A file is named by a hash of the workspace and the cell, and holds the old count and a time.
+    """A file's name is a hash of the workspace, the tab and the cell. It holds a count and a time.
 
     It is only a reason to ask the kernel, so a disk that fails costs nothing else.
     """
 
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Path, tab: str | None) -> None:
+        self._scope = str(workspace), tab
 
     def add(self, cell: Cell, sent: SentCell) -> None:
         with suppress(OSError):
@@ -37,7 +37,7 @@ class SentCellFiles:
             self._file(cell).unlink()
 
     def _file(self, cell: Cell) -> Path:
-        key = repr((str(self._workspace), cell.id, normalized(cell.source)))
+        key = repr((self._scope, cell.id, normalized(cell.source)))
         return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]
 
     @cached_property

@@ -140,9 +140,7 @@ class Jobs:
         if not isinstance(job, Job):
             job = Job(job_id, tab, self)
             job.move_to(Watching(doubt=_UNCHECKED))
-        # A job is polled through a tab of its own machine, if one is connected.
-        home = (each for each in (tab, *job.machine.tabs) if each.machine is job.machine)
-        job.tab = next((each for each in home if each.connection.current), tab)
+        job.tab = _tab_to_poll(job, tab)
         if job.machine.released or job.tab.machine.released:
             job.end(Lost(JOBS_LOST if job.machine.released else _MISSING))
         elif isinstance(job.state, Lost | Unconfirmed) and not _is_known_missing(job):
@@ -271,6 +269,15 @@ def _remark(jobs: list[Job], note: str) -> None:
         if isinstance(job.state, Watching):
             doubt = job.state.doubt and f"{_UNCHECKED} {note}"
             job.move_to(replace(job.state, note=note, doubt=doubt))
+
+
+def _tab_to_poll(job: Job, asked: Tab) -> Tab:
+    """A tab of the job's own machine: a poll through any other could start that tab's machine.
+
+    A tab that the agent named is taken at its word, unless one of the job's own is connected.
+    """
+    own = sorted(job.machine.tabs, key=lambda tab: (not tab.connection.current, tab is not asked))
+    return own[0] if own and (own[0].connection.current or not asked.name) else asked
 
 
 def _is_known_missing(job: Job) -> bool:

@@ -1,6 +1,6 @@
 """A machine's kernel: the queue for it, and what tells it from the next one."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.run import Run
@@ -13,14 +13,18 @@ if TYPE_CHECKING:
 _TOGETHER = 1.0
 
 
+class _Holder(NamedTuple):
+    tab: "Tab"
+    run: Run | None
+    """None for a short operation of the bridge's own."""
+
+
 class Kernel:
     """It stands for whichever kernel the machine has now, so its queue outlasts a restart."""
 
     def __init__(self) -> None:
         self.queue = Queue()
         """The page gets one cell at a time, in the order of the calls."""
-        self.shell_functions: set[str] = set()
-        """Names defined in cells that use the shell. A cell that calls one may use it too."""
         self.forget()
 
     def forget(self) -> None:
@@ -45,7 +49,7 @@ class Kernel:
     @property
     def runs(self) -> list[Run]:
         """Those that have the kernel or are queued for it, in order."""
-        runs = (place.holder[1] for place in self.queue.places)
+        runs = (place.holder.run for place in self.queue.places)
         return [run for run in runs if run and not run.over]
 
     @property
@@ -62,13 +66,13 @@ class Kernel:
         return None
 
     def join(self, tab: "Tab", run: Run | None = None) -> Place:
-        place = self.queue.join((tab, run))
+        place = self.queue.join(_Holder(tab, run))
         if run:
             run.place = place
         return place
 
     def places_of(self, tab: "Tab") -> list[Place]:
-        return [place for place in self.queue.places if place.holder[0] is tab]
+        return [place for place in self.queue.places if place.holder.tab is tab]
 
     def ran(self, digest: str, count: int) -> None:
         self.highest_count = max(self.highest_count, count)

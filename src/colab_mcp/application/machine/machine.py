@@ -39,10 +39,12 @@ class Machine:
         self.jobs = Runs(tasks)
         self.released = False
         """Whether it was released with no cell run since: a cell would start a new, billed one."""
+        self.may_be_released = False
+        """Whether the last cell that ran there may have released it by itself."""
         self.tabs: set[Tab] = set()
 
-    def will_run_cell(self) -> None:
-        self.released = False
+    def will_run_cell(self, *, may_release: bool = False) -> None:
+        self.released, self.may_be_released = False, may_release
 
     def release(self) -> None:
         self.released = True
@@ -134,4 +136,3 @@ class Machines:
         old.tabs.discard(tab)
         machine.tabs.add(tab)
         machine.kernel.queue.take_over(old.kernel.places_of(tab))
-        machine.kernel.shell_functions |= old.kernel.shell_functions

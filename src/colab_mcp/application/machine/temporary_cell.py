@@ -1,5 +1,6 @@
 """The one way to run the bridge's own code on the Colab machine."""
 
+import asyncio
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from colab_mcp.domain.errors import (
     NoAnswer,
     NoProof,
     NoSuchCell,
+    PageError,
     PageRefused,
     RemoteError,
 )
@@ -26,6 +28,7 @@ from colab_mcp.domain.remote_cell import Reply, answers, cell_source, read_reply
 RUN_PATIENCE = 180.0
 """How long a step of a run may take: the first may have to wait for a machine."""
 _TICKET_SECONDS = 5.0
+_LATE = 2.0
 
 
 class Operation:
@@ -43,6 +46,7 @@ class Operation:
         self._notebook = notebook
         self._patience = patience
         self._within = _TICKET_SECONDS
+        self._nonce = ""
         self._has_added = False
         self._cell_id: str | None = None
         self._answered: str | None = None
@@ -91,7 +95,7 @@ class Operation:
 
     async def _step(self, request: Json, data: bytes) -> Reply:
         tab, nonce = self.tab, secrets.token_hex(6)
-        self.may_have_run = False
+        self.may_have_run, self._nonce = False, nonce
         records = await self._run(self._source(request | {"nonce": nonce}, data))
         reply = read_reply(records, nonce)
         self._answered = nonce
@@ -141,12 +145,39 @@ class Operation:
         assert self._cell_id
         self.tab.machine.will_run_cell()
         self.may_have_run = True
-        with anyio.move_on_after(self._patience):
-            return await self._notebook.page.run(self._cell_id)
+        request = asyncio.ensure_future(self._notebook.page.run(self._cell_id))
+        try:
+            with anyio.move_on_after(self._patience):
+                return await self._reply_or_output(request, self._cell_id)
+        finally:
+            if not request.cancel() and not request.cancelled():
+                request.exception()  # Otherwise asyncio would log it as never retrieved.
         raise NoAnswer(
             f"The kernel didn't answer within {self._patience:.0f} s, so the outcome is unknown. "
             "It may be starting, or busy with a cell that the user ran: Stop in the tab frees it."
         )
+
+    async def _reply_or_output(
+        self, request: "asyncio.Future[list[Json]]", cell_id: str
+    ) -> Sequence[Json]:
+        """The page may never answer a run, so a late reply is looked for in the cell.
+
+        Past the first step the cell may hold megabytes, and is read only on a page known for that.
+        """
+        notebook = self._notebook
+        pause = _LATE if notebook.answers_runs else 0.05
+        while not (notebook.answers_runs and self.ticket):
+            if (await asyncio.wait([request], timeout=pause))[0]:
+                break
+            pause = min(pause * 2, 60)
+            with suppress(PageError, NoSuchCell):
+                outputs = (await notebook.find(cell_id, outputs=True)).outputs
+                if answers(outputs, self._nonce):
+                    if (await asyncio.wait([request], timeout=0.5 * notebook.answers_runs))[0]:
+                        break
+                    notebook.answers_runs = False
+                    return outputs
+        return await request
 
     async def _write(self, source: str) -> None:
         notebook, self.may_have_run = self._notebook, False

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from colab_mcp.application.waiting import Queue
+from colab_mcp.domain.cell_memory import CellMemory
 from colab_mcp.domain.cells import Cell, fingerprint
 from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, PageRefused
@@ -41,14 +42,17 @@ class Notebook:
     Where a method takes `asked`, that is `guard.now` as it was when the agent's call arrived.
     """
 
-    def __init__(self, page: Page, guard: EditGuard) -> None:
+    def __init__(self, page: Page, guard: EditGuard, memory: CellMemory) -> None:
         self.page = page
         self.guard = guard
+        self.memory = memory
         self.turns = Queue()
         self.swept = False
         """Whether the notebook is known to hold no stranded temporary cell."""
         self.keeps_order = True
         """False once the page has been seen to serve two calls in another order than they came."""
+        self.answers_runs = True
+        """False once a cell has been seen to end with no reply to its run."""
         # The page has no look-up by id. These are the ids as last seen: hints, since a person
         # can rearrange cells at any time.
         self._ids: list[str] = []
@@ -59,6 +63,7 @@ class Notebook:
         cells = await self.page.cells(deadline=deadline)
         self._ids = [cell.id for cell in cells]
         self.guard.read(cells, to_the_end=True)
+        self.memory.learn(cells)
         return cells
 
     async def find(
@@ -232,6 +237,7 @@ class Notebook:
         if joins_up:
             self._ids[start : None if to_the_end else end + 1] = [cell.id for cell in cells]
         self.guard.read(cells, to_the_end=joins_up and to_the_end)
+        self.memory.learn(cells)
         return cells
 
     async def _index_of(self, cell_id: str) -> int:
@@ -254,6 +260,7 @@ class Notebook:
         for cell_id in cell_ids:
             self._written.pop(cell_id, None)
             self.guard.forget(cell_id)
+            self.memory.forget(cell_id)
 
 
 def _past_the_end(index: int, length: int, advice: str) -> BridgeError:

@@ -7,21 +7,21 @@ from functools import partial
 from itertools import pairwise
 
 from colab_mcp.application.machine.project import Projects
-from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.cell import CellRun
-from colab_mcp.application.runs.cells import going, was_started_again
+from colab_mcp.application.runs.cells import going
 from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.read_ahead import ReadAhead
 from colab_mcp.application.runs.run import Run, new_id
-from colab_mcp.application.runs.sending import Sending
+from colab_mcp.application.runs.sending import Sending, Sync
 from colab_mcp.application.runs.watching import look
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.waiting import Place
+from colab_mcp.application.waiting import Place, holding
 from colab_mcp.domain.cells import Cell, fingerprint
 from colab_mcp.domain.errors import BridgeError, NoSuchCell
 from colab_mcp.domain.run_state import (
     Ended,
+    Failed,
     Lost,
     NotRun,
     Queued,
@@ -77,8 +77,16 @@ class Batch(Run):
             part.cancel()
         if not self.has_begun:
             self.end(NotRun("No cell was run."))
-        elif all(part.over for part in self.parts):
-            await self.ended()
+        elif not any(isinstance(part.state, Sent) for part in self.parts):
+            await super().stop()
+
+    async def is_as_asked(self) -> bool:
+        sent = [part for part in self.parts if part.evidence]
+        cells = await (await sent[0].tab.notebook()).all_cells() if sent else []
+        now = {cell.id: cell.source for cell in cells}
+        return all(
+            part.evidence and now.get(part.cell_id) == part.evidence.before.source for part in sent
+        )
 
 
 def status_in_batch(part: CellRun) -> str:
@@ -95,9 +103,11 @@ def ended_at(part: CellRun) -> State:
         return replace(state, note=note)
     if isinstance(state, Unconfirmed):
         return Unconfirmed(f"{note} Give it that cell's id.")
+    if isinstance(state, Failed):
+        return Failed(note, state.facts)
     if state.status == "lost":
         return Lost(note)
-    return Ended("stopped" if state.status == "stopped" else "error", note)
+    return Ended("stopped", note)
 
 
 class Batches:
@@ -115,47 +125,40 @@ class Batches:
                     return
                 own = _share_out(batch, tab, notebook, cells, limit)
             try:
-                await self._run(batch, tab, notebook, own, place, keep_going)
+                await self._run(batch, tab, own, place, keep_going)
             finally:
                 _withdraw_unsent(tab, own)
 
-        tab.runs.launch(batch, partial(place.held_during, work))
+        tab.runs.launch(batch, partial(holding, [place], work))
         return batch
 
     async def _run(
-        self,
-        batch: Batch,
-        tab: Tab,
-        notebook: Notebook,
-        own: dict[CellRun, "_Asked"],
-        place: Place,
-        keep_going: bool,
+        self, batch: Batch, tab: Tab, own: dict[CellRun, "_Asked"], place: Place, keep_going: bool
     ) -> None:
-        first_own, failed, state = next(iter(own), None), list[str](), None
-        following = dict(pairwise(own))
+        batch.move_to(Sent())
+        following, failed = dict(pairwise(own)), list[str]()
+        state: State | None = None
+        sync: Sync | None = Sync(self._projects, batch)
+        has_run = False
         for part in batch.parts:
-            if part is first_own:
-                await place.wait()
-                if not batch.over and not part.over:
-                    async with Operation(tab, notebook) as operation:
-                        await self._projects.before_run(batch, operation)
-            if batch.over:
-                return
-            if not batch.has_begun:
-                batch.move_to(Sent())
-            is_idle = batch.current is not None and batch.current.evidence is not None
             batch.current = part
             if part in own:
+                sending = Sending(part, place, sync, kernel_is_idle=has_run)
                 after = own[following[part]] if part in following else None
-                await part.supervise(partial(_send, part, own[part], after, place, is_idle))
+                await part.supervise(partial(_send, part, sending, own[part], after))
+                sync = None if part.dispatch and part.origin == "sent" else sync
+                if not part.over:  # A stop came while it was joining a run of someone else's.
+                    state = Ended("stopped", f"Cell {part.id} seems to run; no later one was sent.")
+                    break
             await part.ended()
+            has_run = has_run or part.evidence is not None
             if part.status != "ok" and not (keep_going and _is_a_failure(part.state)):
                 state = ended_at(part)
                 break
             failed += [part.id] * (part.status != "ok")
         if state is None and failed:
             state = Ended("error", f"It went on past {len(failed)} that failed, from {failed[0]}.")
-        if own and not isinstance(state, Lost | Unconfirmed):
+        if sync is None and not isinstance(state, Lost | Unconfirmed):
             await self._projects.after_run(tab, batch, batch.current)
         batch.end(state or Ended("ok"))
 
@@ -169,16 +172,8 @@ class _Asked:
     read_ahead: ReadAhead
 
 
-async def _send(
-    part: CellRun, asked: _Asked, after: _Asked | None, place: Place, kernel_is_idle: bool
-) -> None:
-    # Whether it has lost its count isn't known yet, and `Sending` checks that.
-    suspect = was_started_again(asked.earlier, asked.cell)
-    sending = Sending(part, place, None, may_be_running=suspect)
-    if kernel_is_idle:
-        sending.know_kernel_is_idle()
-    early = await asked.read_ahead.take()
-    cell = early if early and await sending.is_ready(early) else await sending.get_ready(early)
+async def _send(part: CellRun, sending: Sending, asked: _Asked, after: _Asked | None) -> None:
+    cell = await sending.get_ready(await asked.read_ahead.take())
     if not isinstance(cell, Cell):
         part.end(cell)
     elif fingerprint(cell.source) == fingerprint(asked.cell.source) or (
@@ -244,7 +239,6 @@ def _share_out(
         part.move_to(Queued())
         tab.runs.put(part)
     batch.parts = parts
-    batch.move_to(Queued())
     return own
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -16,13 +16,16 @@ from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.cells import Cell
-from colab_mcp.domain.errors import NotConnected
+from colab_mcp.domain.errors import NoSuchCell, NotConnected
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run_state import NotRun, Queued, Received, Watching
-from colab_mcp.domain.shell import defined_in, uses_shell
+from colab_mcp.domain.run_state import Joining, NotRun, Queued, Received, Watching
 from colab_mcp.domain.verdict import Evidence
 
 NOT_SENT = "The cell was not run."
+SEEMS_TO_RUN = (
+    "The cell has not ended, so it seems to be running; the bridge can only watch it. The outputs "
+    "may be from an earlier run."
+)
 _IF_LOST = "The cell may still be running: once re-paired, wait_for_run on its id picks it up."
 # A throttled tab can take minutes over a large output, and a second read would only queue behind.
 _READ_DEADLINE = 120.0
@@ -44,6 +47,7 @@ class Dispatch:
     """By the wall clock, which goes on while this computer sleeps, as the kernel's does."""
     kernel_changes: int
     highest_count: int = 0
+    knew_kernel: bool = False
 
 
 class ProbeSchedule:
@@ -59,10 +63,13 @@ class ProbeSchedule:
     def is_due(self) -> bool:
         return self.began is None and time.monotonic() >= self._due
 
-    def back_off(self) -> None:
+    def begin(self) -> None:
+        self.began = time.monotonic()
+
+    def back_off(self, longest: float = _LONGEST_QUIET) -> None:
         self.began = None
         self._returned.give()
-        self.after(min(max(self._pause * 2, 1), _LONGEST_QUIET))
+        self.after(min(max(self._pause * 2, 1), longest))
 
     async def stop(self) -> None:
         """Wait for the probe that is out, which could make the page drop the next cell."""
@@ -135,10 +142,8 @@ class CellRun(Run):
 
     def begin(self, before: Cell, origin: Origin, dispatch: Dispatch | None) -> Evidence:
         """Start gathering evidence. The outputs and count of `before` are an earlier run's."""
-        functions = self.tab.machine.kernel.shell_functions
-        has_shell = uses_shell(before.source, functions)
-        if has_shell:
-            functions.update(defined_in(before.source))
+        self.notebook.memory.learn([before])
+        has_shell = self.notebook.memory.uses_shell(before.source)
         self.evidence = Evidence(before, uses_shell=has_shell, was_started=dispatch is not None)
         self.origin, self.dispatch, self.records = origin, dispatch, ()
         self.own_poller.rest()
@@ -162,6 +167,23 @@ class CellRun(Run):
         assert self.evidence
         self._take(replace(self.evidence, reply=reply))
 
+    def saw_it_running(self) -> None:
+        if self.evidence:
+            self.evidence = replace(self.evidence, was_started=True)
+        if isinstance(self.state, Joining | Watching):
+            self.move_to(replace(self.state, doubt=""))
+
+    def move_to_notebook(self, notebook: Notebook) -> None:
+        """After a new pairing, nothing says yet that the cell with this id is the same one."""
+        self.notebook, self.origin = notebook, "found"
+        self.evidence = self.evidence and replace(self.evidence, after=None)
+
+    def compact_evidence(self) -> None:
+        self.evidence = self.evidence and self.evidence.compacted()
+
+    def forget_evidence(self) -> None:
+        self.evidence, self.dispatch, self.records = None, None, ()
+
     def _take(self, evidence: Evidence) -> None:
         if self.limit and self.dispatch and not (self.evidence and self.evidence.has_ended):
             evidence = replace(evidence, is_overdue=time.time() >= self.dispatch.time + self.limit)
@@ -179,18 +201,35 @@ class CellRun(Run):
             self._blocked.deadline = min(self._blocked.deadline, anyio.current_time() + after)
 
     def cancel(self) -> None:
-        """End the run if its cell hasn't been sent."""
+        """Make sure that the cell isn't sent, if it hasn't been."""
         if isinstance(self.state, Received | Queued):
             self.move_to(NotRun(NOT_SENT))
             self.unblock()
+        elif isinstance(self.state, Joining):
+            self.move_to(Watching(SEEMS_TO_RUN, self.doubt))
+            self.unblock()
+
+    def settle(self) -> None:
+        was_joining = isinstance(self.state, Joining)
+        super().settle()
+        if was_joining and self.over:
+            self.unblock()
+
+    async def is_as_asked(self) -> bool:
+        with suppress(NoSuchCell):
+            if self.evidence:
+                cell = await (await self.tab.notebook()).find(self.cell_id)
+                return cell.source == self.evidence.before.source
+        return True
 
     async def stop(self) -> None:
         self.cancel()
         await wait([self], 0)
 
     def tab_dropped(self) -> None:
-        if isinstance(self.state, Watching):
+        if isinstance(self.state, Joining | Watching):
             self.fail(NotConnected())
+            self.unblock()
 
     def _advice_if_lost(self) -> str:
         return _IF_LOST if self.has_begun else NOT_SENT

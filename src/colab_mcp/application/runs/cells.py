@@ -8,15 +8,15 @@ import anyio
 from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run, kind_of
-from colab_mcp.application.runs.sending import Sending, read_code_cell
+from colab_mcp.application.runs.sending import Sending, Sync, read_code_cell
 from colab_mcp.application.runs.watching import look
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.waiting import Place
+from colab_mcp.application.waiting import Place, holding
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import BridgeError, NoSuchCell
 from colab_mcp.domain.run_state import (
     Ended,
-    Lost,
+    Joining,
     NotRun,
     Queued,
     Received,
@@ -51,20 +51,15 @@ class NotJoined(BridgeError):
 def going(tab: Tab, cell_id: str) -> CellRun | None:
     """The cell's run, if the bridge has sent or queued one that hasn't ended."""
     run = tab.runs.get(cell_id)
-    is_going = isinstance(run, CellRun) and isinstance(run.state, Received | Queued | Sent)
+    is_going = isinstance(run, CellRun) and isinstance(
+        run.state, Received | Queued | Joining | Sent
+    )
     return run if isinstance(run, CellRun) and is_going else None
 
 
 def is_running(tab: Tab, cell_id: str) -> bool:
     run = going(tab, cell_id)
     return run is not None and run.evidence is not None
-
-
-def was_started_again(earlier: Run | None, cell: Cell) -> bool:
-    """Whether a cell that the bridge saw end has since lost its count, with its source the same."""
-    evidence = earlier.evidence if isinstance(earlier, CellRun) else None
-    is_same = evidence is not None and evidence.before.source == cell.source
-    return bool(evidence and is_same and evidence.count and cell.count is None)
 
 
 class CellRuns:
@@ -82,21 +77,18 @@ class CellRuns:
         turn, place = notebook.turns.join(), tab.machine.kernel.join(tab, run)
 
         async def work() -> None:
-            async with turn:
-                if not isinstance(run.state, Received):  # An earlier `run_cells` has taken it on.
-                    return
-                try:
-                    cell = await read_code_cell(run)
-                except BridgeError:
-                    if earlier:  # Such as that of a deleted cell, whose output can still be read.
-                        tab.runs.put(earlier)
-                    raise
-                suspect = was_started_again(earlier, cell) or _is_unsettled(earlier)
-                sending = Sending(run, place, self._projects, may_be_running=suspect)
-                is_ready = await _queue(run, place, sending, cell)
-            run.end(await self._through(run, sending, cell, is_ready))
+            await turn.wait()
+            if not isinstance(run.state, Received):  # An earlier `run_cells` has taken it on.
+                return
+            try:
+                cell = await read_code_cell(run)
+            except BridgeError:
+                if earlier:  # Such as that of a deleted cell, whose output can still be read.
+                    tab.runs.put(earlier)
+                raise
+            run.end(await self._through(run, cell, turn, place))
 
-        tab.runs.launch(run, partial(place.held_during, work))
+        tab.runs.launch(run, partial(holding, (turn, place), work))
         return run
 
     async def run_code(
@@ -107,39 +99,32 @@ class CellRuns:
         turn, place = notebook.turns.join(), tab.machine.kernel.join(tab, run)
 
         async def work() -> None:
-            async with turn:
-                run.facts["cellId"] = await notebook.add(code, "python", index)
-                tab.runs.put(run)
-                cell = Cell(run.cell_id, "code", code)
-                sending = Sending(run, place, self._projects, may_be_running=False)
-                is_ready = await _queue(run, place, sending, cell)
+            await turn.wait()
+            run.facts["cellId"] = await notebook.add(code, "python", index)
+            tab.runs.put(run)
             try:
-                state = await self._through(run, sending, cell, is_ready)
+                state = await self._through(run, Cell(run.cell_id, "code", code), turn, place)
             except BridgeError:
                 if not keep and not run.has_begun:
                     await _remove(run, NotRun(""))
                 raise
             run.end(state if keep else await _remove(run, state))
 
-        tab.runs.launch(run, partial(place.held_during, work))
+        tab.runs.launch(run, partial(holding, (turn, place), work))
         return run
 
-    async def _through(self, run: CellRun, sending: Sending, asked: Cell, is_ready: bool) -> State:
-        cell = asked if is_ready else await sending.get_ready(asked)
+    async def _through(self, run: CellRun, asked: Cell, turn: Place, place: Place) -> State:
+        sending = Sending(run, place, Sync(self._projects, run))
+        try:
+            cell = await sending.get_ready(asked, turn)
+        finally:
+            turn.leave()
         if not isinstance(cell, Cell):
             return cell
         state = await sending.send(cell)
         if isinstance(state, Ended) and run.evidence:
             await self._projects.after_run(run.tab, run, run)
         return _noted(state, _EDITED) if cell.source != asked.source else state
-
-
-async def _queue(run: CellRun, place: Place, sending: Sending, cell: Cell) -> bool:
-    """Accept the run, and return whether its cell can be sent at once."""
-    run.count_when_queued = cell.count
-    is_ready = await sending.is_ready(cell)
-    run.end(Queued("" if place.has_turn else "Queued behind another run."))
-    return is_ready
 
 
 async def _join(run: CellRun) -> Run | None:
@@ -153,11 +138,6 @@ async def _join(run: CellRun) -> Run | None:
                 raise NotJoined(each, _OLD_CODE)
         return None
     raise NotJoined(run, _UNCOMPARED)
-
-
-def _is_unsettled(earlier: Run | None) -> bool:
-    is_open = earlier and isinstance(earlier.state, Watching | Lost | Unconfirmed)
-    return bool(is_open and isinstance(earlier, CellRun) and earlier.dispatch)
 
 
 async def _remove(run: CellRun, state: State) -> State:

@@ -11,7 +11,7 @@ from colab_mcp.domain.cells import size_of
 from colab_mcp.domain.errors import NoSuchCell, PageError, TabLost
 from colab_mcp.domain.ports import CALL_DEADLINE
 from colab_mcp.domain.run_state import Ended, Sent, Unconfirmed
-from colab_mcp.domain.verdict import Account, exception_in, judge, needs_account
+from colab_mcp.domain.verdict import NOT_ASKED, Account, exception_in, judge, needs_account
 from colab_mcp.remote.history import digest
 
 # The notebook may show a cell's count a little later than the page replies. Reading again costs
@@ -57,8 +57,8 @@ def verdict(run: CellRun, account: Account | None) -> Ended | Unconfirmed:
     if isinstance(state, Ended) or account:
         run.tab.sent_cells.remove(evidence.before)
     if isinstance(state, Unconfirmed):
-        return state
-    run.evidence = evidence.compacted()
+        return state if account or may_probe(run) else Unconfirmed(f"{state.note} {NOT_ASKED}")
+    run.compact_evidence()
     return replace(state, note=f"{state.note} {_CAVEATS.get(run.origin, '')}".strip())
 
 

@@ -10,7 +10,6 @@ import anyio
 from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.domain.errors import NoProof, NoSign, PageError, RemoteError
-from colab_mcp.domain.shell import releases_the_machine
 from colab_mcp.domain.verdict import Account
 from colab_mcp.remote.history import digest
 
@@ -21,8 +20,7 @@ RESTART_PATIENCE = 40.0
 
 def may_probe(run: CellRun) -> bool:
     """False after a release, by a tool or by the cell itself: a cell would start a new machine."""
-    source = run.evidence.before.source if run.evidence else ""
-    return not run.tab.machine.released and not releases_the_machine(source)
+    return not (run.tab.machine.released or run.tab.machine.may_be_released)
 
 
 async def probe(run: CellRun, patience: float) -> Account:
@@ -42,6 +40,8 @@ async def probe(run: CellRun, patience: float) -> Account:
     # this run.
     count, age = said.pop("count", None), said.pop("age", None)
     is_recent = dispatch is not None and age is not None and age <= answered - dispatch.time
+    if dispatch and dispatch.knew_kernel:  # Then any change of kernel shows in `is_another`.
+        said["follows_another"] = False
     return Account(
         ran=count is not None and (count == evidence.count or is_recent),
         is_another=dispatch is not None and dispatch.kernel_changes != run.tab.kernel_changes,

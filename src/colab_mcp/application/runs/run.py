@@ -15,6 +15,7 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
 from colab_mcp.domain.run_state import (
     Failed,
+    Joining,
     Lost,
     NotRun,
     Queued,
@@ -98,6 +99,11 @@ class Run:
         return isinstance(self._state, Received)
 
     @property
+    def doubt(self) -> str:
+        """Why there is no evidence that it is running, if there is none."""
+        return self._state.doubt if isinstance(self._state, Joining | Watching) else ""
+
+    @property
     def seconds(self) -> float:
         return (self._ended_at if self.over else time.monotonic()) - self.started
 
@@ -108,7 +114,7 @@ class Run:
         While it is queued that is the cell ahead, whose end the page may never announce.
         """
         places = self.place.queue.places if self.place and not self.place.has_turn else []
-        ahead: Run | None = places[0].holder[1] if places else None
+        ahead: Run | None = places[0].holder.run if places else None
         return ahead.blocker if ahead else None
 
     @property
@@ -133,8 +139,8 @@ class Run:
 
     def settle(self) -> None:
         """Called at the end of a wait: a run that only may be running isn't called `running`."""
-        if isinstance(self._state, Watching) and self._state.doubt:
-            self.move_to(Unconfirmed(self._state.doubt))
+        if self.doubt:
+            self.move_to(Unconfirmed(self.doubt))
 
     def tab_dropped(self) -> None:
         """Called when its tab goes. Work that is using the tab finds that out by itself."""
@@ -147,10 +153,14 @@ class Run:
         finally:
             self.waiters.remove(changed)
 
+    async def is_as_asked(self) -> bool:
+        """Whether the call that started it would start the same work now."""
+        return True
+
     async def stop(self) -> None:
         self.stop_requested = True
-        if isinstance(self._state, Queued):
-            self.move_to(NotRun("It was still queued, and nothing of it was done."))
+        if isinstance(self._state, Received | Queued):
+            self.move_to(NotRun("It had not begun, and nothing of it was done."))
         with anyio.move_on_after(_STOP_WAIT):
             await self.ended()
 

@@ -1,12 +1,11 @@
 """Polling a cell that is running, or that may be."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.cell import QUIET_SECONDS, CellRun, Dispatch, Origin
+from colab_mcp.application.runs.cell import QUIET_SECONDS, SEEMS_TO_RUN, CellRun, Dispatch, Origin
 from colab_mcp.application.runs.ending import conclude, read_the_end, verdict
 from colab_mcp.application.runs.probe import (
     IDLE_KERNEL_PATIENCE,
@@ -18,16 +17,12 @@ from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import Cell, size_of
 from colab_mcp.domain.errors import NoSign, NoSuchCell, PageError, TabLost
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
-from colab_mcp.domain.run_state import Ended, Failed, Lost, Sent, Unconfirmed, Watching
-from colab_mcp.domain.verdict import NO_SIGN, judge, needs_account
+from colab_mcp.domain.run_state import Ended, Failed, Joining, Lost, Sent, Unconfirmed, Watching
+from colab_mcp.domain.verdict import NO_SIGN, NOT_ASKED, exception_in, judge, needs_account
 
 # When a poll sees the end first, the page's reply gets this long to follow.
 _REPLY_GRACE = 1.0
 
-SEEMS_TO_RUN = (
-    "The cell has not ended, so it seems to be running; the bridge can only watch it. The outputs "
-    "may be from an earlier run."
-)
 KERNEL_IS_SILENT = (
     "The cell has no execution count, and the kernel takes no other cell. It may be running this "
     'one, or the tab may be waiting for a click on "Run anyway". wait_for_run looks again.'
@@ -48,9 +43,8 @@ def pick_up(tab: Tab, notebook: Notebook, cell_id: str) -> CellRun:
 def resume(run: CellRun, notebook: Notebook) -> None:
     """Look again at a run that is lost or unconfirmed."""
     doubt = run.state.note if isinstance(run.state, Unconfirmed) else ""
-    if notebook is not run.notebook and run.evidence:
-        run.notebook, run.origin = notebook, "found"
-        run.evidence = replace(run.evidence, after=None)
+    if notebook is not run.notebook:
+        run.move_to_notebook(notebook)
     run.move_to(Watching(SEEMS_TO_RUN, doubt))
     run.probes.after(0)
     run.own_poller.hurry()
@@ -59,7 +53,11 @@ def resume(run: CellRun, notebook: Notebook) -> None:
 def adopt(run: CellRun, cell: Cell, origin: Origin) -> None:
     """Take what the cell shows for this run's own, unless it is from before the bridge sent it."""
     sent = run.tab.sent_cells.find(cell)
-    before = Cell(cell.id, cell.kind, cell.source, count=sent.old_count if sent else None)
+    # A page that lags may still show the traceback of the run before.
+    stale = cell.outputs if sent and exception_in(cell.outputs[-1:]) else ()
+    before = Cell(cell.id, cell.kind, cell.source, stale, sent.old_count if sent else None)
+    if run.notebook.memory.may_release(cell.source) and origin == "found":
+        run.tab.machine.may_be_released = True
     run.begin(before, origin, Dispatch(sent.time, run.tab.kernel_changes) if sent else None)
     run.observe(cell)
 
@@ -77,7 +75,8 @@ async def look(run: CellRun) -> int:
     if run.evidence is None and isinstance(run.state, Watching):
         _first_look(run, cell)
     elif earlier and cell.outputs != earlier.outputs:
-        _saw_progress(run)
+        run.probes.after(QUIET_SECONDS)
+        run.saw_it_running()
     if isinstance(run.state, Watching):
         await _watch(run, cell)
     elif run.evidence and run.evidence.count:
@@ -94,17 +93,10 @@ def _first_look(run: CellRun, cell: Cell) -> None:
         run.end(Unconfirmed(f"This cell is blank, and has nothing to run. {SAME_TAB_STEPS}"))
     else:
         adopt(run, cell, "found")
-        if run.dispatch or cell.outputs:
+        if run.dispatch or cell.outputs or run.notebook.memory.may_be_running(cell):
             run.probes.after(0)
         else:  # As far as anything shows it never ran, and a probe could start a machine.
             run.move_to(Watching(SEEMS_TO_RUN, NO_SIGN))
-
-
-def _saw_progress(run: CellRun) -> None:
-    run.probes.after(QUIET_SECONDS)
-    if isinstance(run.state, Watching) and run.evidence:
-        run.evidence = replace(run.evidence, was_started=True)
-        run.move_to(replace(run.state, doubt=""))
 
 
 async def _watch(run: CellRun, cell: Cell) -> None:
@@ -127,7 +119,7 @@ async def _watch(run: CellRun, cell: Cell) -> None:
 
 
 def _lose_cell(run: CellRun, error: NoSuchCell) -> None:
-    if isinstance(run.state, Sent):
+    if isinstance(run.state, Sent | Joining):
         # The page may never answer for a deleted cell, which mustn't hold up the queue.
         run.end(Unconfirmed(_DELETED))
         run.unblock()
@@ -143,8 +135,12 @@ def _lose_cell(run: CellRun, error: NoSuchCell) -> None:
 def _probe_if_due(run: CellRun) -> None:
     is_sent = isinstance(run.state, Sent)
     may_use_kernel = is_sent or not run.tab.machine.kernel.queue.places
-    if run.probes.is_due() and may_use_kernel and may_probe(run):
-        run.probes.began = time.monotonic()
+    if run.probes.is_due() and not may_probe(run):
+        _replace_doubt(
+            run, ("", _UNCHECKED), f"Nothing shows that it is still running. {NOT_ASKED}"
+        )
+    elif run.probes.is_due() and may_use_kernel:
+        run.probes.begin()
         # In the background, since polls must go on while a busy kernel holds the probe.
         run.tab.runs.start(run, partial(_probe_sent if is_sent else _probe_watched, run))
 

@@ -1,0 +1,236 @@
+"""Nothing runs twice: a call joins a run that is going, whoever started it."""
+
+import asyncio
+
+import pytest
+
+from colab_mcp.domain.cells import stream
+from tests.harness import Process, outcome, printed, until, users_cells
+from tests.standin import both_kernels
+
+UNTIL_GO = "import os, time\nprint('begun')\nwhile not os.path.exists('go'): time.sleep(0.02)"
+
+
+def go(colab):
+    (colab.kernel.content / "go").touch()
+
+
+async def user_starts(colab, source=UNTIL_GO):
+    colab.spawn(colab.execute(cell := colab.append(source)))
+    await until(lambda: cell.outputs)
+    return cell
+
+
+@both_kernels
+@pytest.mark.parametrize("when_busy", ["block", "empty", "empty_then_run"])
+async def test_running_a_cell_that_the_user_started_joins_that_run(agent, colab, when_busy):
+    await agent.run("pass")
+    colab.switches.when_busy = when_busy
+    colab.spawn(colab.execute(cell := colab.append(UNTIL_GO)))
+    await until(lambda: cell.outputs)
+    joined = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    assert (joined["status"], printed(joined)) == ("running", "begun\n")
+    (colab.kernel.content / "go").touch()
+    ended = await agent.wait(joined)
+    assert (outcome(ended), "not run again" in ended["note"]) == ("ok", True)
+    assert colab.executed.count(UNTIL_GO) == 1
+
+
+async def test_a_cell_that_was_edited_under_the_users_run_runs_its_new_source(agent, colab):
+    colab.spawn(colab.execute(cell := colab.append(UNTIL_GO)))
+    await until(lambda: cell.outputs)
+    await agent.call("get_cells")
+    await agent.call("update_cell", cellId=cell.id, content="print('new')")
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    (colab.kernel.content / "go").touch()
+    await agent.wait(run)
+    assert users_cells(colab) == [UNTIL_GO, "print('new')"]
+
+
+@pytest.mark.parametrize("clears_count", [True, False])
+async def test_a_new_process_joins_a_silent_cell_that_the_last_one_started(
+    tmp_path, colab, clears_count
+):
+    silent = UNTIL_GO.replace("print('begun')", "open('begun', 'w').close()")
+    colab.switches.rerun_clears_count = clears_count
+    cell = colab.append(silent, count=7)
+    async with Process.start(tmp_path) as first:
+        await first.pair(colab)
+        await first.call("run_code_cell", cellId=cell.id, waitSeconds=0)
+        await until((colab.kernel.root / "machine1/content/begun").exists)
+    async with Process.start(tmp_path) as second:
+        await second.pair(colab)
+        joined = await second.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+        (colab.kernel.content / "go").touch()
+        assert (joined["status"], outcome(await second.wait(joined))) == ("running", "ok")
+    assert users_cells(colab) == [silent]
+
+
+async def test_saved_outputs_with_no_count_are_idle(agent, colab):
+    cells = [colab.append(f"print({n})", outputs=[stream("saved\n")]) for n in range(4)]
+    idle = await agent.call("wait_for_run", runId=cells[0].id)
+    assert (idle["status"], "not running" in idle["note"]) == ("unconfirmed", True)
+    assert (await agent.call("get_status"))["activeRuns"] == []
+    assert printed(await agent.call("run_code_cell", cellId=cells[0].id)) == "0\n"
+    colab.executed.clear()
+    assert outcome(await agent.call("run_cells", fromCellId=cells[1].id)) == "ok"
+    assert colab.executed[1:] == ["print(1)", "print(2)", "print(3)"]
+
+
+async def test_saved_outputs_behind_run_anyway_are_not_called_running(agent, colab):
+    colab.switches.awaits_run_anyway = True
+    cell = colab.append("print(1)", outputs=[stream("saved\n")])
+    for tool, argument in (("wait_for_run", "runId"), ("run_code_cell", "cellId")):
+        run = await agent.call(tool, **{argument: cell.id}, waitSeconds=0.2)
+        assert (run["status"], "Run anyway" in run["note"]) == ("unconfirmed", True)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("run_code", {"code": "!echo ran >> marks; until [ -e go ]; do sleep .02; done"}),
+        ("start_job", {"command": "echo ran >> marks; until [ -e go ]; do sleep .02; done"}),
+    ],
+)
+async def test_a_cancelled_call_that_is_sent_again_joins_the_first(process, colab, tool, arguments):
+    await process.pair(colab)
+    marks = colab.kernel.root / "machine1/content/marks"
+    cancelled = asyncio.create_task(process.call(tool, **arguments))
+    await until(marks.exists)
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    again = await process.call(tool, **arguments, waitSeconds=0)
+    (colab.kernel.content / "go").touch()
+    assert "not started again" in again["note"]
+    assert (outcome(await process.wait(again))[:2], marks.read_text()) == ("ok", "ran\n")
+    await process.call(tool, **arguments)
+    assert marks.read_text() == "ran\nran\n"
+
+
+@pytest.mark.parametrize("ahead", ["wait", "run_code"])
+async def test_a_users_run_is_joined_though_something_is_ahead_in_the_queue(agent, colab, ahead):
+    await agent.run("pass")
+    cell = await user_starts(colab)
+    if ahead == "wait":
+        await agent.call("wait_for_run", runId=cell.id, waitSeconds=0.3)
+    else:
+        await agent.run("1", waitSeconds=0.2)
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    go(colab)
+    await agent.wait(run)
+    assert colab.executed.count(UNTIL_GO) == 1
+
+
+async def test_our_own_run_is_joined_after_a_drop_and_a_wait(agent, tab, colab):
+    run = await agent.run(UNTIL_GO, waitSeconds=0)
+    await until(lambda: colab.cell(run["cellId"]).outputs)
+    await tab.close()
+    await agent.pair(colab)
+    await agent.wait(run, waitSeconds=0.3)
+    again = await agent.call("run_code_cell", cellId=run["cellId"], waitSeconds=0.3)
+    go(colab)
+    await agent.wait(again)
+    assert colab.executed.count(UNTIL_GO) == 1
+
+
+async def test_a_batch_joins_the_users_run_after_a_wait(agent, colab):
+    cell = await user_starts(colab)
+    await agent.call("wait_for_run", runId=cell.id, waitSeconds=0.3)
+    batch = await agent.call("run_cells", fromCellId=cell.id, waitSeconds=0.3)
+    go(colab)
+    await agent.wait(batch)
+    assert colab.executed.count(UNTIL_GO) == 1
+
+
+async def test_stop_run_on_a_joined_cell_does_not_say_stopped(agent, colab):
+    cell = await user_starts(colab)
+    await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    stopped = await agent.call("stop_run", runId=cell.id)
+    assert (stopped["status"], cell.running) == ("running", True)
+
+
+async def test_a_joined_cell_whose_kernel_dies_is_not_run_again(agent, colab):
+    await agent.run("pass")
+    source = UNTIL_GO + "\nos._exit(1)"
+    cell = await user_starts(colab, source)
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    go(colab)
+    assert (outcome(await agent.wait(run)), colab.executed.count(source)) == (
+        "error kernel_died",
+        1,
+    )
+
+
+async def test_a_joined_shell_cell_whose_exit_code_was_overwritten_is_unconfirmed(agent, colab):
+    cell = await user_starts(colab, "!echo begun; until [ -e go ]; do sleep .02; done")
+    colab.spawn(colab.execute(colab.append("!true")))
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    go(colab)
+    assert (await agent.wait(run))["status"] == "unconfirmed"
+
+
+async def test_a_silent_cell_that_the_user_started_is_joined(agent, colab):
+    source = UNTIL_GO.replace("print('begun')", "open('begun', 'w').close()")
+    cell = colab.append(source, count=3)
+    await agent.call("get_cells", includeOutputs=True)
+    colab.spawn(colab.execute(cell))
+    await until((colab.kernel.root / "machine1/content/begun").exists)
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    go(colab)
+    await agent.wait(run)
+    assert colab.executed.count(source) == 1
+
+
+async def test_a_limit_that_a_joined_run_lacks_is_mentioned(agent, colab):
+    cell = colab.append(UNTIL_GO)
+    await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0)
+    run = await agent.call("run_code_cell", cellId=cell.id, timeoutSeconds=0.1, waitSeconds=0)
+    assert "limit doesn't hold" in run["note"]
+
+
+@pytest.mark.parametrize("tool", ["run_code_cell", "run_cells"])
+async def test_a_cancelled_cell_call_sent_again_joins(process, colab, tool):
+    await process.pair(colab)
+    cell = colab.append(UNTIL_GO)
+    arguments = {"cellId": cell.id} if tool == "run_code_cell" else {}
+    cancelled = asyncio.create_task(process.call(tool, **arguments))
+    await until(lambda: cell.outputs)
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    go(colab)
+    await until(lambda: cell.count)
+    await process.call("get_cells")
+    await process.call(tool, **arguments)
+    assert colab.executed.count(UNTIL_GO) == 1
+
+
+@pytest.mark.parametrize("between", ["restart_kernel", "release_runtime"])
+async def test_a_cancelled_call_is_not_joined_in_another_kernel(process, colab, between):
+    await process.pair(colab)
+    code = "import time; model = 1; print('x', flush=True); time.sleep(0.3)"
+    cancelled = asyncio.create_task(process.run(code))
+    await until(lambda: colab.cells[-1].outputs)
+    cancelled.cancel()
+    await until(lambda: colab.cells[-1].count)
+    await asyncio.sleep(0.1)
+    await process.call(between)
+    await process.run(code)
+    assert outcome(await process.run("model")) == "ok"
+
+
+@pytest.mark.parametrize("when_busy", ["empty", "empty_then_run"])
+async def test_a_batch_over_saved_outputs_runs_once_the_kernel_is_free(agent, colab, when_busy):
+    await agent.run("pass")
+    colab.switches.when_busy = when_busy
+    await user_starts(colab)
+    saved = colab.append("print(1)", outputs=[stream("saved\n")])
+    batch = await agent.call("run_cells", fromCellId=saved.id, waitSeconds=0.1)
+    go(colab)
+    assert (outcome(await agent.wait(batch)), users_cells(colab).count("print(1)")) == ("ok", 1)
+
+
+async def test_stop_run_on_a_batch_returns_behind_an_unrelated_run(agent, colab):
+    await agent.run(UNTIL_GO, waitSeconds=0)
+    later = colab.append("2")
+    batch = await agent.call("run_cells", fromCellId=later.id, waitSeconds=0)
+    assert outcome(await agent.call("stop_run", runId=batch["runId"])) == "stopped"

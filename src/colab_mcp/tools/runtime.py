@@ -9,7 +9,7 @@ from pydantic import Field
 
 from colab_mcp.application.machine import runtime
 from colab_mcp.application.machine.jobs import JobRequest, Jobs
-from colab_mcp.application.machine.project import Projects
+from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.tools.calls import RunCalls

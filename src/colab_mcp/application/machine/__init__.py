@@ -1,1 +1,1 @@
-"""The Colab machine: its kernel, jobs and files."""
+"""The Colab machine: its kernel, the temporary cell, and jobs."""

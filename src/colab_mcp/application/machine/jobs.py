@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from colab_mcp.application.machine.machine import JOBS_LOST, Machine
-from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab

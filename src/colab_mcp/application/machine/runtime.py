@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json

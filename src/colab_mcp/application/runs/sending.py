@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from colab_mcp.application.machine.project import Projects
 from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.runs.cell import QUIET_SECONDS, CellRun, Dispatch
 from colab_mcp.application.runs.ending import conclude
 from colab_mcp.application.runs.joining import begin_to_join, join

@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from colab_mcp.application.machine.project import Projects
-from colab_mcp.application.machine.project_files import ProjectFiles
-from colab_mcp.application.machine.project_links import Linked, TabLinks, learn_notebook
-from colab_mcp.application.machine.project_push import Stopped
 from colab_mcp.application.machine.runtime import quick_operation
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.machine.transfer import start_transfer
+from colab_mcp.application.project.files import ProjectFiles
+from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.project.links import Linked, TabLinks, learn_notebook
+from colab_mcp.application.project.push import Stopped
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.transfer.transfers import start_transfer
 from colab_mcp.domain import patterns
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import BridgeError, RemoteError

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from colab_mcp.application.machine.move import Move, Tally
-from colab_mcp.application.machine.project_files import ANY_SIZE, ProjectFiles, version
-from colab_mcp.application.machine.project_report import SyncReport
-from colab_mcp.application.machine.remote_folders import RemoteFolders
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.machine.transfer_plan import MOST_DOWN, listed
+from colab_mcp.application.project.files import ANY_SIZE, ProjectFiles, version
+from colab_mcp.application.project.report import SyncReport
+from colab_mcp.application.transfer.move import Move, Tally
+from colab_mcp.application.transfer.plan import MOST_DOWN, listed
+from colab_mcp.application.transfer.remote_folders import RemoteFolders
 from colab_mcp.domain import patterns
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.project import CONFLICT_MARK, Link

@@ -7,11 +7,11 @@ from typing import Any
 
 import anyio
 
-from colab_mcp.application.machine.move import Move
-from colab_mcp.application.machine.project_files import ProjectFiles, Scan, version
-from colab_mcp.application.machine.project_report import SyncReport
-from colab_mcp.application.machine.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
 from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.project.files import ProjectFiles, Scan, version
+from colab_mcp.application.project.report import SyncReport
+from colab_mcp.application.transfer.move import Move
+from colab_mcp.application.transfer.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import CONFLICT_MARK, Link

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from colab_mcp.application.machine.project_report import SyncReport
-from colab_mcp.application.machine.transfer_plan import MOST_UP, listed
+from colab_mcp.application.project.report import SyncReport
+from colab_mcp.application.transfer.plan import MOST_UP, listed
 from colab_mcp.domain import patterns
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import Ledger, Links, Workspace

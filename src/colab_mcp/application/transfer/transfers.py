@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import PurePosixPath
 
-from colab_mcp.application.machine.move import Move
-from colab_mcp.application.machine.remote_folders import RemoteFolders
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.machine.transfer_plan import MOST_DOWN, MOST_UP, Plan, listed
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.transfer.move import Move
+from colab_mcp.application.transfer.plan import MOST_DOWN, MOST_UP, Plan, listed
+from colab_mcp.application.transfer.remote_folders import RemoteFolders
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json

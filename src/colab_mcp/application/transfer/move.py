@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.machine.remote_folders import BYTES_PER_PIECE
+from colab_mcp.application.transfer.remote_folders import BYTES_PER_PIECE
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote.files import FOLDER, Piece

@@ -6,12 +6,12 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from colab_mcp.application.machine.project_files import ProjectFiles, Scan
-from colab_mcp.application.machine.project_links import Linked, TabLinks
-from colab_mcp.application.machine.project_pull import Pull
-from colab_mcp.application.machine.project_push import Push, Stopped
-from colab_mcp.application.machine.project_report import SyncReport
 from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.project.files import ProjectFiles, Scan
+from colab_mcp.application.project.links import Linked, TabLinks
+from colab_mcp.application.project.pull import Pull
+from colab_mcp.application.project.push import Push, Stopped
+from colab_mcp.application.project.report import SyncReport
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.probe import may_probe
 from colab_mcp.application.runs.run import Run

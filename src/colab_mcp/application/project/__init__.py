@@ -1,0 +1,1 @@
+"""A local folder that is linked to one on the Colab machine."""

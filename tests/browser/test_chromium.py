@@ -8,7 +8,8 @@ import pytest
 from playwright.async_api import expect
 
 from colab_mcp import COLAB
-from tests.harness import Process, printed, until
+from tests.harness import Process, printed, until, users_cells
+from tests.standin import FIRST_CELL, CannedKernel, Notebook
 from tests.standin.browser import NoChromium, chromium, click_connect, open_page
 
 
@@ -27,9 +28,11 @@ async def agent(tmp_path):
         yield agent
 
 
-async def attempt(agent, chrome, notebook, change=lambda link: link, **how):
-    connecting = asyncio.create_task(agent.connect())
-    page = await open_page(chrome, notebook, change((await until(agent.links))[0]), **how)
+async def attempt(agent, chrome, notebook, change=lambda link: link, name=None, **how):
+    earlier = len(agent.links())
+    connecting = asyncio.create_task(agent.connect(notebook=name))
+    (link,) = await until(lambda: agent.links()[earlier:])
+    page = await open_page(chrome, notebook, change(link), **how)
     await click_connect(page)
     return page, await connecting
 
@@ -98,3 +101,34 @@ async def test_a_browser_that_withholds_local_network_access_is_recognized(agent
     _, result = await asyncio.wait_for(attempt(agent, chrome, canned, allowed=False), 40)
     assert result["reason"] == (await agent.call("get_status"))["reason"] == "browser_blocked"
     assert "Site settings" in result["advice"]
+
+
+async def test_one_notebook_works_while_another_is_busy_and_is_reloaded(agent, colab, chrome):
+    notebooks = {"train": colab, "look": Notebook(CannedKernel())}
+    pages = {}
+    for name, notebook in notebooks.items():
+        pages[name], result = await attempt(agent, chrome, notebook, name=name)
+        assert result["result"]
+    # Both notebooks start with a cell of this id.
+    sources = {"train": "!touch begun; until [ -e go ]; do sleep .05; done; echo done", "look": "x"}
+    for name, source in sources.items():
+        await agent.call("update_cell", cellId=FIRST_CELL, content=source, notebook=name)
+    busy = await agent.call("run_code_cell", cellId=FIRST_CELL, notebook="train", waitSeconds=0)
+    await until((colab.kernel.root / "machine1/content/begun").exists)
+    assert printed(await agent.call("run_code_cell", cellId=FIRST_CELL, notebook="look")) == "x"
+    await expect(pages["look"].locator(".output")).to_have_text("x")
+    await expect(pages["train"].locator(".source")).to_have_text(sources["train"])
+
+    await pages["train"].reload()
+    assert (await agent.wait(busy, notebook="train"))["status"] == "lost"
+    assert printed(await agent.run("y", notebook="look")) == "y"
+    tabs = (await agent.call("get_status"))["notebooks"]
+    assert {t["name"]: t["state"] for t in tabs} == {"train": "disconnected", "look": "connected"}
+
+    await click_connect(pages["train"])
+    await agent.status_until(lambda status: status["connected"], "train")
+    (colab.kernel.content / "go").touch()
+    ended = await agent.wait(busy, notebook="train")
+    assert (ended["status"], printed(ended)) == ("ok", "done\n")
+    assert (users_cells(colab), notebooks["look"].executed) == ([sources["train"]], ["x", "y"])
+    await notebooks["look"].close()

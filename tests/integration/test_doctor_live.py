@@ -17,7 +17,7 @@ from tests.standin import CannedKernel, Tab, read_link
 THEIRS = "secret_name = 1\n!exit 9\nraise KeyError('secret')"
 THEIR_STATE = """
 import sys
-print([n for n in globals() if n[0] != '_'], _exit_code, repr(sys.last_value), Out, sys.stdout)"""
+print([n for n in globals() if n[0] != '_'], _exit_code, repr(sys.last_value), Out, sys.path)"""
 THE_OTHER_WAY = {
     "errors_as": "jsonrpc",
     "missing_cell": "ignore",

@@ -56,6 +56,8 @@ _IN_THE_KERNEL = [
     Trial("redirected stdout", kernel.redirected, "the bridge's replies get past sys.stdout"),
     Trial("file", kernel.file, "a file goes up and comes back the same"),
     Trial("job", kernel.job, "a detached job gives its log and exit code"),
+    Trial("reload", kernel.reload, "an edited module's functions are upgraded in place"),
+    Trial("startup folder", kernel.startup_folder, "IPython has one that can be written to"),
     Trial("history on disk", kernel.history_on_disk, "IPython writes each cell to disk at once"),
     Trial("clean histories", kernel.clean_histories, "the bridge's cells stay out of them"),
     Trial("Colab's modules", kernel.modules, "release, Secrets and Drive have their functions"),

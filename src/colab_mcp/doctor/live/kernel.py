@@ -40,6 +40,22 @@ _MODULES = """
 from google.colab import drive, runtime, userdata
 print(all(map(callable, (drive.flush_and_unmount, runtime.unassign, userdata.get))))
 """
+_RELOAD = """
+import importlib, pathlib, sys, tempfile
+reloading = vars(sys.modules["_colab_mcp"])["library " + VERSION].load("reloading")
+with tempfile.TemporaryDirectory() as folder:
+    file = pathlib.Path(folder, NAME + ".py")
+    file.write_text("def f(): return 1")
+    sys.path.append(folder)
+    try:
+        f, modules = importlib.import_module(NAME).f, {NAME: str(file)}
+        file.write_text("def f(): return 2")
+        print(not reloading.reload(modules, modules, shell, {}) and f() == 2)
+    finally:
+        sys.path.remove(folder)
+        sys.modules.pop(NAME, None)
+"""
+_STARTUP = "import os; print(os.access(shell.profile_dir.startup_dir, os.W_OK))"
 _REDIRECTED = """
 import contextlib, io
 with contextlib.redirect_stdout(io.StringIO()):
@@ -112,6 +128,18 @@ async def job(rig: Rig) -> bool | str:
     rig.folders.append(f".colab-mcp/jobs/{run.id}")
     ended = _as_expected([await finished(run)], "error 5")
     return printed(run.records) == "42\n" if ended is True else ended
+
+
+async def reload(rig: Rig) -> bool:
+    """Linking a project would move the user's kernel, so only its way of reloading is tried."""
+    name = f"colab_mcp_doctor_{secrets.token_hex(4)}"
+    async with rig.operation() as operation:
+        await operation.peek("reloading.drop", name=name)  # This sends the code to the kernel.
+    return await rig.ask(_RELOAD, VERSION=version(), NAME=name) == "True"
+
+
+async def startup_folder(rig: Rig) -> bool:
+    return await rig.ask(_STARTUP) == "True"
 
 
 async def history_on_disk(rig: Rig) -> bool:

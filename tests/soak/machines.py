@@ -216,7 +216,7 @@ async def soak_machines(steps, seed=0, stages=5):
                 samples.append(await at_rest(agent, samples))
         finally:
             await _in_each(user.close() for user in users)
-    check_growth(samples, mebibytes=5)
+    check_growth(samples, mebibytes=5)  # Each tab keeps its last 200 runs, at about 10 kB each.
     return outcomes, samples
 
 

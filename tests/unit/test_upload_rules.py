@@ -2,7 +2,9 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -101,3 +103,61 @@ def test_a_download_enters_drive_only_if_it_is_named(tmp_path, monkeypatch):
     assert names(tmp_path) == names(tmp_path, "*.pt") == ["drive/b.pt"]
     assert names(tmp_path, "gdrive/") == ["gdrive/MyDrive/a.pt"]
     assert names(tmp_path / "gdrive") == ["MyDrive/a.pt"]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git says where its excludes file is")
+@pytest.mark.parametrize("excludes", [".config/git/ignore", "my ignores"])
+def test_gits_global_excludes_apply_below_the_projects_own_rules(tmp_path, monkeypatch, excludes):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
+    write(tmp_path, {excludes: b"*.yaml\n/notes", ".gitconfig": b"[include]\npath = more"})
+    if excludes == "my ignores":
+        write(tmp_path, {"more": b"[core]\nexcludesFile = ~/my ignores"})
+    write(tmp_path / "p", dict.fromkeys(["secrets.yaml", "config.yaml", "notes", "a/notes"], b""))
+    write(tmp_path / "p", {".gitignore": b"!config.yaml", ".git/HEAD": b""})
+    assert sent(tmp_path / "p") == {"config.yaml", "a/notes"}
+
+
+def test_a_worktree_follows_the_excludes_of_its_repository(tmp_path):
+    write(tmp_path / "main/.git", {"info/exclude": b"notes", "worktrees/w/commondir": b"../..\n"})
+    write(tmp_path / "w", {".git": b"gitdir: ../main/.git/worktrees/w\n", "notes": b"", "a": b""})
+    assert sent(tmp_path / "w") == {"a"}
+
+
+def test_copies_and_backups_of_keys_stay_home(tmp_path):
+    names = ["kaggle (1).json", "kaggle copy.json", "token - Copy (2).json", "id_rsa.bak"]
+    names += ["tls.key.old", "prod.env~", "AuthKey_1.p8", "me_accessKeys.csv"]
+    ordinary = {"tokenizer.json", "token_map.json", "id_rsa.pub", "model.py.bak"}
+    write(tmp_path, dict.fromkeys([*names, *ordinary], b""))
+    write(tmp_path, {"credentials": b"[default]\naws_secret_access_key = " + b"a" * 40})
+    assert sent(tmp_path) == ordinary
+
+
+def test_a_windows_junction_is_left_out_and_named(tmp_path, monkeypatch):
+    """Only Windows can make one, so this is a folder that describes itself as a junction does."""
+
+    class Junction:
+        name, path = "data", str(tmp_path / "data")
+
+        def __fspath__(self):
+            return self.path
+
+        def is_symlink(self):
+            return False
+
+        def is_dir(self):
+            return True
+
+        def stat(self, follow_symlinks=True):
+            return SimpleNamespace(st_reparse_tag=0 if follow_symlinks else 0xA0000003)
+
+    def scandir(path):
+        return nullcontext([Junction() if e.name == "data" else e for e in os.scandir(path)])
+
+    write(tmp_path, {"a.py": b"", "data/private": b""})
+    windows = SimpleNamespace(**vars(os) | {"name": "nt", "scandir": scandir})
+    monkeypatch.setattr(selection, "os", windows)
+    left_out = []
+    found = walk_upload(str(tmp_path), filters(), tmp_path, left_out)
+    assert ([name for name, _, _ in found], left_out) == (["a.py"], ["data"])

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+from colab_mcp.adapters.local.git_excludes import exclude_files
 from colab_mcp.domain.patterns import gitignore
 from colab_mcp.remote.files import MOST_ENTRIES
 from colab_mcp.remote.selection import Entry, Found, Patterns, Selection, walk
@@ -20,11 +21,14 @@ _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _KEY_NAME = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*|rclone\.conf|_netrc"
     r"|(kaggle|token|(application_default_)?credentials|(client_secret|service[-_]?account).*)\.json"
-    r"|.*\.(pem|key|p12|pfx|ppk|jks|keystore|env)",
+    r"|.*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|env)|.*accesskeys\.csv",
     re.IGNORECASE,
 )
+# What browsers, file managers and editors add to the name of a copy.
+_COPY_MARK = re.compile(r" ?\(\d+\)|( -)? copy( \d+)?|(\.(bak|old|orig)|~)$", re.IGNORECASE)
 _KEY_CONTENT = re.compile(
     rb'-----BEGIN [A-Z ]*PRIVATE KEY|"type"\s*:\s*"(service_account|authorized_user)"'
+    rb"|aws_secret_access_key\s*=\s*[\w/+]{40}"
 )
 _LARGEST_KEY = 16_384
 # Git ignores letter case where the usual file system does.
@@ -85,7 +89,7 @@ def walk_upload(
 
 
 def _is_key(file: Entry | Path) -> bool:
-    if _KEY_NAME.fullmatch(file.name):
+    if _KEY_NAME.fullmatch(_COPY_MARK.sub("", file.name)):
         return True
     if "." in file.name and not file.name.endswith((".json", ".txt")):
         return False
@@ -131,8 +135,8 @@ def _ignores_down_to(folder: Path) -> tuple[Ignores, bool]:
 
 def _ignores_in(folder: str, outer: Ignores) -> Ignores:
     own = []
-    for name in (".gitignore", ".git/info/exclude"):
-        if os.path.isfile(path := os.path.join(folder, name)):
+    for path in (f"{folder}/.gitignore", *map(str, exclude_files(folder))):
+        if os.path.isfile(path):
             own.append((len(os.path.join(folder, "")), _compiled(Path(path).read_bytes())))
     return own + outer
 

@@ -245,3 +245,47 @@ async def test_no_edit_rename_or_deletion_on_either_side_loses_content_or_runs_o
             seen |= set(local_now.values()) & set(remote_now.values())
     assert made_there & set(contents(here).values())
     assert list(there.rglob("*.colab-conflict-*"))
+
+
+async def test_with_no_arguments_the_first_link_is_of_the_workspace(agent, colab, workspace, here):
+    await agent.refused("sync_project", localPath="p", remotePath="drive/MyDrive/p")
+    assert (await agent.call("sync_project"))["sync"]["sent"] == ["p/m.py"]
+    assert (await agent.call("get_status"))["project"] == {
+        "localPath": str(workspace),
+        "remotePath": str(colab.kernel.content / "workspace"),
+    }
+
+
+@both_kernels
+async def test_names_whose_code_was_renamed_away_are_said_to_be_old(agent, here, there):
+    write(here, {"n.py": b"class Net: pass\nSIZE = 5"})
+    await agent.run(
+        "import n\nfrom n import Net, SIZE\nfrom m import f as g, N\nnet = Net(); k = 5"
+    )
+    (here / "n.py").rename(here / "o.py")
+    write(here, {"m.py": b"N = 2\ndef renamed(): return 2"})
+    assert "old code: Net, SIZE, g, n, net." in (await agent.run("g()"))["sync"]["note"]
+    write(here, {"m.py": b"N = 3"})
+    assert "note" not in (await agent.run("N"))["sync"]
+
+
+@both_kernels
+async def test_an_edit_reaches_decorated_methods_that_another_module_inherits(agent, here, there):
+    base = b"""
+import contextlib, statistics
+def using(average):
+    return lambda self: average([1, 1, 4])
+class Base:
+    @contextlib.contextmanager
+    def wrapped(self): yield %d
+    @staticmethod
+    def keyword(*, n=%d): return n
+    average = using(statistics.%s)
+"""
+    write(here, {"base.py": base % (1, 1, b"median")})
+    write(here, {"net.py": b"from base import Base\nclass Net(Base): pass"})
+    await agent.run("import statistics; from net import Net; net = Net()")
+    code = "with net.wrapped() as n: print(n, net.keyword(), statistics.median([1, 1, 4]))"
+    for number in (2, 3):
+        write(here, {"base.py": base % (number, number, b"mean")})
+        assert printed(await agent.run(code)) == f"{number} {number} 1\n"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.harness import contents, printed, write
+from tests.harness import contents, printed, until, write
 from tests.integration.test_project import here, job, there  # noqa: F401
 from tests.integration.test_transfers import BLOB, drop, on_run, small_disk
 from tests.standin import Notebook, RealKernel, Tab, read_link
@@ -226,3 +226,61 @@ async def test_a_large_project_syncs_through_a_page_that_limits_sizes(agent, col
     (here / "many").rename(here / "moved")
     await agent.run("pass", waitSeconds=99)
     assert contents(colab.kernel.content / "p") | {".gitignore": b"out/\n"} == contents(here)
+
+
+async def test_a_checkpoint_whose_successor_never_came_home_is_restored(agent, colab, here, there):
+    await agent.call("sync_project", pull=["out/"])
+    await job(agent, TRAIN)
+    (there / "out/1").unlink()
+    with (there / "out/2").open("w"):
+        assert (await job(agent, "true"))["sync"] == {"changing": ["out/2"]}
+    await colab.kernel.replace_machine()
+    assert printed(await job(agent, "ls out")) == "1\n"
+
+
+async def test_a_result_is_restored_after_the_pull_has_changed(agent, colab, there):
+    await agent.call("sync_project", pull=["vocab.json", "out/"])
+    await job(agent, "echo words > vocab.json; mkdir out; touch out/1")
+    left_out = (await agent.call("sync_project", pull=["out/"]))["sync"]["leftOut"]
+    await colab.kernel.replace_machine()
+    assert (printed(await job(agent, "cat vocab.json")), left_out) == ("words\n", [".gitignore"])
+
+
+async def test_a_release_is_refused_while_a_result_cannot_come_home(agent, here, there):
+    await agent.call("sync_project", pull=["out/"])
+    (there / "out").mkdir()
+    with (there / "out/model.h5").open("w"):
+        assert "aren't home" in await agent.refused("release_runtime")
+    (here / "out/model.h5").mkdir(parents=True)
+    assert "aren't home" in await agent.refused("release_runtime")
+    (here / "out/model.h5").rmdir()
+    assert (await agent.call("release_runtime"))["sync"] == {"pulled": ["out/model.h5"]}
+
+
+@pytest.mark.parametrize("kind", ["job", "sync"])
+async def test_a_stop_does_not_wait_for_a_pull_that_is_under_way(agent, colab, here, there, kind):
+    await agent.call("sync_project", pull=["out/"])
+    run = await job(agent, "touch alive; trap 'rm alive' EXIT; sleep 99", waitSeconds=0)
+    await until((there / "alive").exists)
+    write(there, {"out/big": BLOB * 4})
+    held, go, alive_at_end = asyncio.Event(), asyncio.Event(), []
+
+    async def hold_once_begun(tool, arguments):
+        if (here / "out/big").exists():
+            alive_at_end.append((there / "alive").exists())
+        elif (here.parent / ".colab-mcp-partial").exists():
+            held.set()
+            await go.wait()
+
+    colab.before_call = hold_once_begun
+    pulling = asyncio.create_task(agent.wait(run) if kind == "job" else agent.call("sync_project"))
+    await held.wait()
+    runs = (await agent.call("get_status"))["activeRuns"]
+    (run_id,) = (each["runId"] for each in runs if each["runId"].startswith(kind))
+    asyncio.get_running_loop().call_later(0.2, go.set)
+    stopped = await agent.call("stop_run", runId=run_id)
+    assert (stopped["status"], (await pulling)["status"]) == ("stopped", "stopped")
+    assert not any(alive_at_end)
+    await agent.call("stop_run", runId=run["runId"])
+    await agent.call("sync_project")
+    assert contents(here / "out") == {"big": BLOB * 4}

@@ -11,7 +11,7 @@ from typing import Any
 
 from colab_mcp.remote.files import FOLDER, Piece, absolute
 from colab_mcp.remote.receiving import forget_compiled, state_of
-from colab_mcp.remote.reloading import drop, module_files, reload
+from colab_mcp.remote.reloading import drop, module_files, outdated, reload
 from colab_mcp.remote.uploads import look, store
 
 Json = dict[str, Any]
@@ -183,6 +183,7 @@ def _startup_file(root: str, shell: Any) -> Path:
 def _reload(root: str, project: _Project, shell: Any) -> Json:
     loaded = {name: file for name, file in module_files() if file in project.modules}
     now = {file: _checksum(file) for file in loaded.values()}
+    before = {name: (sys.modules[name], dict(vars(sys.modules[name]))) for name in loaded}
     for name in [name for name, file in loaded.items() if now[file] is None]:
         drop(name)
         del loaded[name]
@@ -191,4 +192,10 @@ def _reload(root: str, project: _Project, shell: Any) -> Json:
     stale = {changed[name]: project.modules[changed[name]] for name in failures}
     listed = {f"{root}/{n}": p.digest for n, p in project.files.items() if n.endswith(".py")}
     project.modules = {**listed, **now, **stale}
-    return {"reloaded": [name for name in changed if name not in failures], "failures": failures}
+    return {
+        "reloaded": [name for name in changed if name not in failures],
+        "failures": failures,
+        "outdated": outdated(
+            {n: before[n] for n in before if n in changed or n not in loaded}, shell
+        ),
+    }

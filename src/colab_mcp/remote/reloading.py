@@ -48,7 +48,7 @@ def reload(
     if not changed:
         return {}
     superreload = importlib.import_module("IPython.extensions.autoreload").superreload
-    importers = [(shell.user_ns, _imports("\n".join(shell.history_manager.input_hist_parsed)))]
+    importers = [(shell.user_ns, _imported_by_cells(shell))]
     for name, file in project.items():
         importers.append((vars(sys.modules[name]), _imports("".join(linecache.getlines(file)))))
     failures: dict[str, str] = {}
@@ -66,12 +66,66 @@ def reload(
                 continue
             failures.pop(name, None)
             _keep_submodules(name, old)
+            for key, new in list(vars(module).items()):
+                for reference in earlier.get((name, key), ()):
+                    _upgrade_wrapped(reference(), new, vars(module), set())
             for names, imports in importers:
                 if names is not vars(module):
                     _rebind(names, imports, old, vars(module))
         # A module may need a new name from one that was reloaded after it.
         pending = list(failures) if len(failures) < len(pending) else []
     return failures
+
+
+def outdated(before: dict[str, tuple[Any, dict[str, Any]]], shell: Any) -> list[str]:
+    """The notebook's variables that hold something which the project's code no longer defines.
+
+    `before` has each module that was reloaded or dropped, with the names that it had until then.
+    """
+    variables, found = dict(shell.user_ns), set()
+    imports = _imported_by_cells(shell) if before else set()
+    for name, (module, old) in before.items():
+        is_dropped = sys.modules.get(name) is not module
+        gone = {key: old[key] for key in old if is_dropped or key not in vars(module)}
+        found |= {variable for variable, _ in _taken(variables, imports, gone)}
+        classes = {
+            id(c) for c in gone.values() if issubclass(type(c), type) and c.__module__ == name
+        }
+        for variable, value in variables.items():
+            if id(type(value)) in classes or (is_dropped and value is module):
+                found.add(variable)
+    return sorted(variable for variable in found if not variable.startswith("_"))
+
+
+def _upgrade_wrapped(old: Any, new: Any, own: dict[str, Any], seen: set[int]) -> None:
+    """IPython misses keyword-only defaults, and the function inside a decorator's wrapper.
+
+    Only functions whose globals are `own` change, since a closure may hold a library's function.
+    """
+    if old is new or type(old) is not type(new) or id(old) in seen:
+        return
+    seen.add(id(old))
+    inner = []
+    if issubclass(type(old), type):
+        inner = [(member, vars(new).get(key)) for key, member in vars(old).items()]
+    elif type(old) in (staticmethod, classmethod):
+        inner = [(old.__func__, new.__func__)]
+    elif type(old) is property:
+        inner = [(old.fget, new.fget), (old.fset, new.fset)]
+    elif type(old) is types.FunctionType and old.__code__.co_qualname == new.__code__.co_qualname:
+        # A closure's cell may be empty, or the new code may need other cells than the old has.
+        with contextlib.suppress(ValueError):
+            if old.__globals__ is own is new.__globals__:
+                old.__code__ = new.__code__
+                old.__defaults__, old.__kwdefaults__ = new.__defaults__, new.__kwdefaults__
+            cells = zip(old.__closure__ or (), new.__closure__ or (), strict=True)
+            inner = [(was.cell_contents, now.cell_contents) for was, now in cells]
+    for was, now in inner:
+        _upgrade_wrapped(was, now, own, seen)
+
+
+def _imported_by_cells(shell: Any) -> set[tuple[str, str]]:
+    return _imports("\n".join(shell.history_manager.input_hist_parsed))
 
 
 def _imports(source: str) -> set[tuple[str, str]]:
@@ -84,12 +138,19 @@ def _rebind(
     names: dict[str, Any], imports: set[tuple[str, str]], old: dict[str, Any], new: dict[str, Any]
 ) -> None:
     """IPython upgrades functions and classes in place, but not constants or wrapped functions."""
+    for variable, name in _taken(names, imports, old):
+        if name in new:
+            names[variable] = new[name]
+
+
+def _taken(
+    names: dict[str, Any], imports: set[tuple[str, str]], module: dict[str, Any]
+) -> list[tuple[str, str]]:
+    """Those of `names` that still hold what they imported from `module`, with its name there."""
     if ("*", "") in imports:
-        imports = imports | {(name, "") for name in old if not name.startswith("_")}
-    for name, alias in imports:
-        with contextlib.suppress(KeyError):
-            if names[alias or name] is old[name]:
-                names[alias or name] = new[name]
+        imports = imports | {(name, "") for name in module if not name.startswith("_")}
+    pairs = ((alias or name, name) for name, alias in imports if name in module)
+    return [(own, name) for own, name in pairs if own in names and names[own] is module[name]]
 
 
 def _keep_submodules(package: str, old: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import codecs
 import time
 import zlib
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -158,15 +159,15 @@ class Jobs:
             return
         await tab.refuse_if_busy()
         notebook = await tab.notebook()
-        async with (
-            tab.machine.kernel.join(tab),
-            Operation(tab, notebook, CALL_DEADLINE) as operation,
-        ):
+        async with AsyncExitStack() as held:
+            with self._projects.giving_way(tab):
+                await held.enter_async_context(tab.machine.kernel.join(tab))
             if tab.machine.released:  # A release was ahead in the queue.
                 return
+            operation = await held.enter_async_context(Operation(tab, notebook, CALL_DEADLINE))
             left = (await operation.do("jobs.stop", job=job.id)).value
             states = await _read_logs(operation, [job])
-            await self._projects.while_waiting([job], operation)
+            await self._projects.after_stop(job, operation)
         job.take(states[job])
         job.leftovers = 0
         if left:

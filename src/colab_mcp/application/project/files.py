@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from colab_mcp.application.project.report import SyncReport
 from colab_mcp.application.transfer.plan import MOST_UP, listed
@@ -14,6 +15,10 @@ from colab_mcp.remote.files import Piece
 
 ANY_SIZE = 2**50
 """For listing results: those that are at both ends already don't count against a limit."""
+
+
+class Stopped(Exception):
+    """A push or a pull was stopped between two chunks. The next one continues from there."""
 
 
 def version(piece: Piece) -> str:
@@ -30,6 +35,11 @@ class Scan:
         return [
             piece for name, piece in self.pieces.items() if versions.get(name) != version(piece)
         ]
+
+    def stays_home(self) -> list[str]:
+        """What is left out, apart from results and their folders: git's rules don't bind those."""
+        going = {str(folder) for name in self.pieces for folder in PurePosixPath(name).parents}
+        return [name for name in self.left_out if name not in going and name not in self.pieces]
 
     def versions(self) -> dict[str, str]:
         return {name: version(piece) for name, piece in self.pieces.items()}

@@ -1,16 +1,17 @@
-"""A local folder that is linked to one on the Colab machine, as runs see it."""
+"""What a linked project adds to runs: a sync before each, and a pull during and after."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 import anyio
 
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ProjectFiles, Scan
+from colab_mcp.application.project.files import ProjectFiles, Scan, Stopped
 from colab_mcp.application.project.links import Linked, TabLinks
 from colab_mcp.application.project.pull import Pull
-from colab_mcp.application.project.push import Push, Stopped
+from colab_mcp.application.project.push import Push
 from colab_mcp.application.project.report import SyncReport
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.probe import may_probe
@@ -21,8 +22,9 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.run_state import NotRun, Received
 
-# A release isn't a run, so all of it must fit into the time that a client allows a call.
-_RELEASE_PULL_SECONDS = 8.0
+# A release or a stop isn't a run, so all of it must fit into the time that a client allows a call.
+_LAST_PULL_SECONDS = 8.0
+_NO_TIME = "The rest would have taken too long."
 _RAN_WITHOUT = (
     "The kernel is a new one, and the project has not been restored to it, so this may have run "
     "without the project. It was not run again; the next run restores the project first."
@@ -36,6 +38,8 @@ class Projects:
         self._files = files
         self._links = links
         self._reports: WeakKeyDictionary[Run, SyncReport] = WeakKeyDictionary()
+        self._stopping: list[Tab] = []
+        """A tab for each stop that is waiting for the kernel."""
 
     def folder(self, tab: Tab) -> str | None:
         """Where the tab's jobs start, if not in the kernel's working folder."""
@@ -109,14 +113,31 @@ class Projects:
         """Called after each poll of jobs, before it is reported."""
         if jobs and (linked := await self._links.settle(operation)):
             linked.used_at = time.time()
-            await self.pull(linked, self.report(jobs[0]), operation)
+            report, tab = self.report(jobs[0]), operation.tab
+            await self.pull(linked, report, operation, lambda: tab in self._stopping)
+
+    @contextmanager
+    def giving_way(self, tab: Tab) -> Iterator[None]:
+        """Within this, a poll's pull ends at its next chunk, so that a stop gets the kernel."""
+        self._stopping.append(tab)
+        try:
+            yield
+        finally:
+            self._stopping.remove(tab)
+
+    async def after_stop(self, job: Run, operation: Operation) -> None:
+        """Called when a job has been stopped, before that is reported."""
+        with anyio.move_on_after(_LAST_PULL_SECONDS) as scope:
+            await self.while_waiting([job], operation)
+        if scope.cancelled_caught:
+            _tell_of_no_pull(self.report(job), _NO_TIME)
 
     async def before_release(self, operation: Operation) -> Json:
         """A job may have ended while nobody waited, and its results would go with the machine."""
         facts: Json = {}
         if not (linked := await self._links.settle(operation)):
             return facts
-        with anyio.move_on_after(_RELEASE_PULL_SECONDS):
+        with anyio.move_on_after(_LAST_PULL_SECONDS):
             if await self.pull(linked, SyncReport(facts), operation):
                 return facts
         raise BridgeError(
@@ -150,20 +171,29 @@ class Projects:
             report.note(trouble)
         return scan
 
-    async def pull(self, linked: Linked, report: SyncReport, operation: Operation) -> bool:
+    async def pull(
+        self,
+        linked: Linked,
+        report: SyncReport,
+        operation: Operation,
+        is_stopped: Callable[[], bool] = lambda: False,
+    ) -> bool:
         """Returns whether all came home. A failure is reported, and doesn't change a run's end."""
         tab = operation.tab
         if not linked.link.pull or tab.machine.released or tab.machine.id != linked.link.machine:
             return True
         try:
-            await Pull(self._files, linked.link, operation, report).run()
+            is_all = await Pull(self._files, linked.link, operation, report, is_stopped).run()
+        except Stopped:
+            _tell_of_no_pull(report, "A stop interrupted the pull.")
+            return False
         except BridgeError as error:
             _tell_of_no_pull(report, error)
             return False
         finally:
             await self._forget_if_unlinked(tab, linked)
         report.warn(None)
-        return True
+        return is_all
 
     async def _forget_if_unlinked(self, tab: Tab, linked: Linked) -> None:
         """`unlink` doesn't wait for a sync, which may have stored the link again since."""
@@ -176,8 +206,8 @@ def _summary(link: Link) -> Json:
     return {"localPath": link.local, "remotePath": link.remote, **pull}
 
 
-def _tell_of_no_pull(report: SyncReport, error: BridgeError) -> None:
-    report.warn(f"Not all results were pulled; sync_project tries again. {error}")
+def _tell_of_no_pull(report: SyncReport, why: BridgeError | str) -> None:
+    report.warn(f"Not all results were pulled; sync_project tries again. {why}")
 
 
 def _tell_of_failures(linked: Linked, report: SyncReport) -> None:

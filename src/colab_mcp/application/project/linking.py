@@ -4,10 +4,9 @@ from contextlib import suppress
 
 from colab_mcp.application.machine.runtime import quick_operation
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ProjectFiles
+from colab_mcp.application.project.files import ProjectFiles, Stopped
 from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.project.links import Linked, TabLinks, learn_notebook
-from colab_mcp.application.project.push import Stopped
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.transfer.transfers import start_transfer
@@ -100,14 +99,14 @@ class Linking:
         report = self._projects.report(run)
         try:
             scan = await self._projects.push(linked, run, operation, move_in=True)
-            report.add("leftOut", scan.left_out)
-            await self._projects.pull(linked, report, operation)
+            report.add("leftOut", scan.stays_home())
+            await self._projects.pull(linked, report, operation, lambda: run.stop_requested)
         except Stopped:
             return False
         finally:
             run.records = [stream(report.in_full())]
         run.facts.setdefault("sync", {})
-        return True
+        return not run.stop_requested
 
 
 async def _leave(tab: Tab, linked: Linked) -> bool:

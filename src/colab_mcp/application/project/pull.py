@@ -1,9 +1,11 @@
 """Bringing home the files that match a link's `pull`."""
 
+from collections.abc import Callable
 from functools import partial
+from pathlib import PurePosixPath
 
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ANY_SIZE, ProjectFiles, version
+from colab_mcp.application.project.files import ANY_SIZE, ProjectFiles, Stopped, version
 from colab_mcp.application.project.report import SyncReport
 from colab_mcp.application.transfer.move import Move, Tally
 from colab_mcp.application.transfer.plan import MOST_DOWN, listed
@@ -13,27 +15,36 @@ from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.project import CONFLICT_MARK, Link
 from colab_mcp.domain.sync_plan import Ends, LastMoved, pull_step
 from colab_mcp.remote.files import FOLDER, Piece
+from colab_mcp.remote.selection import Patterns
 
 
 class Pull:
     def __init__(
-        self, files: ProjectFiles, link: Link, operation: Operation, report: SyncReport
+        self,
+        files: ProjectFiles,
+        link: Link,
+        operation: Operation,
+        report: SyncReport,
+        is_stopped: Callable[[], bool],
     ) -> None:
         self._files = files
         self._link = link
         self._report = report
+        self._is_stopped = is_stopped
+        self._missed: set[str] = set()
+        """Results that this pull had to leave on the machine."""
         self._size = operation.tab.down
         self._colab = RemoteFolders(operation)
 
-    async def run(self) -> None:
+    async def run(self) -> bool:
+        """Returns whether all the results are home."""
         link, report = self._link, self._report
         filters = patterns.filters(link.pull, ["__pycache__/"])
         listing = await self._colab.survey(link.remote, ANY_SIZE, filters, quick=True)
         if self._colab.machine != link.machine:
-            return
+            return True
         pieces = [piece for piece in listed(listing, MOST_DOWN)["pieces"] if piece.size != FOLDER]
         report.add("leftOut", listing["left_out"])
-        await self._retire_all_but({piece.name for piece in pieces})
         wanted, conflicts = await self._plan(pieces) if pieces else ([], [])
         if sum(piece.size - piece.offset for piece in wanted) > MOST_DOWN:
             largest = max(wanted, key=lambda piece: piece.size).name
@@ -48,11 +59,18 @@ class Pull:
             await self._record(move.tally)
         for piece in conflicts:
             await self._fetch_beside(piece)
+        if self._missed:
+            return False
+        # Until the new checkpoint is home, the one that it replaced is what a new machine needs.
+        await self._retire_all_but({piece.name for piece in pieces}, Patterns(filters["include"]))
+        return True
 
-    async def _retire_all_but(self, present: set[str]) -> None:
+    async def _retire_all_but(self, present: set[str], pull: Patterns) -> None:
+        """A result of an earlier `pull` isn't in the listing, whether it was deleted or not."""
         link = self._link
-        if missing := link.results.keys() - link.retired.keys() - present:
-            for name in missing:
+        unlisted = link.results.keys() - link.retired.keys() - present
+        if deleted := [name for name in unlisted if _matches(pull, name)]:
+            for name in deleted:
                 link.retire(name)
             await self._files.save(link, self._report)
 
@@ -66,6 +84,7 @@ class Pull:
             step = pull_step(here, piece.digest, last.get(piece.name))
             if state in ("unfit", "blocked"):
                 self._report.add("leftOut", [piece.name])
+                self._missed.add(piece.name)
             elif step == "fetch":
                 wanted.append(piece._replace(offset=have, replaces=here))
             elif step == "conflict":
@@ -84,6 +103,8 @@ class Pull:
     async def _carry(self, move: Move, ends: Ends) -> None:
         try:
             while move.pending:
+                if self._is_stopped():
+                    raise Stopped
                 await move.carry_chunk()
         finally:
             await self._remember(ends, move.tally.arrived)
@@ -97,6 +118,7 @@ class Pull:
     async def _record(self, tally: Tally) -> None:
         self._report.add("pulled", (piece.name for piece in tally.arrived))
         self._report.replace("changing", tally.changing + tally.kept)
+        self._missed.update(tally.changing, tally.kept)
         await self._adopt(tally.arrived)
 
     async def _adopt(self, pieces: list[Piece]) -> None:
@@ -123,9 +145,17 @@ class Pull:
             move = self._move(ends, [piece._replace(offset=have, replaces=here)])
             await self._carry(move, ends)
             is_home = bool(move.tally.arrived)
+        if not is_home:
+            self._missed.add(name)
         copy = f", with a copy at {local}" if is_home else ""
         self._report.add("conflicts", [name])
         self._report.note(
             f"Both sides changed {name}: the local version is untouched, and the machine's is "
             f"still there{copy}."
         )
+
+
+def _matches(pull: Patterns, name: str) -> bool:
+    """The pattern for the file itself decides, or else that for the nearest folder above it."""
+    folders = (pull.verdict(str(folder), True) for folder in PurePosixPath(name).parents[:-1])
+    return next((each for each in (pull.verdict(name, False), *folders) if each is not None), False)

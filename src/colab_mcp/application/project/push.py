@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ProjectFiles, Scan, version
+from colab_mcp.application.project.files import ProjectFiles, Scan, Stopped, version
 from colab_mcp.application.project.report import SyncReport
 from colab_mcp.application.transfer.move import Move
 from colab_mcp.application.transfer.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
@@ -26,10 +26,6 @@ _CHANGED_THERE = (
     "The files under changedOnMachine were changed there and not here, and runs use the machine's "
     "version. download_files brings one home; upload_files of that file with overwrite undoes it."
 )
-
-
-class Stopped(Exception):
-    """The run was stopped between two chunks. The next sync continues from there."""
 
 
 class Push:
@@ -56,6 +52,7 @@ class Push:
         self._is_stopped = is_stopped
         self._machine: str | None = None
         self._clear: list[tuple[str, str | None, str | None]] = []
+        """Files to get out of the way: name, expected checksum, and new name or None to delete."""
         self._finish: Json = {}
 
     async def run(self, *, move_in: bool) -> Scan:
@@ -72,7 +69,7 @@ class Push:
         )
 
     async def _attempt(self, scan: Scan) -> list[str]:
-        """Returns the files that changed under it."""
+        """Returns the files that changed while they were being sent, which need another try."""
         link = self._link
         tracked = {*link.files, *(link.sending or ()), *(self.listed or ())}
         states, gone = await self._check(scan, sorted(tracked - scan.pieces.keys()))
@@ -90,7 +87,10 @@ class Push:
         return []
 
     async def _check(self, scan: Scan, gone: list[str]) -> tuple[Json, Json]:
-        """The states of the files that differ there, and the checksums there of those `gone`."""
+        """Ask the machine how its copy differs. `gone` names the files that are no longer here.
+
+        Returns the state of each file that differs, and the machine's checksum of each gone one.
+        """
         listed, self.listed = self.listed, None
         news = scan.changed_since(listed or {})
         reply: Json = {}
@@ -137,7 +137,7 @@ class Push:
     async def _last_moved(
         self, scan: Scan, states: Json, gone: Json, is_new: bool
     ) -> dict[str, LastMoved]:
-        """First records what the check has shown to be the same at both ends."""
+        """Each file's version as last moved, after recording those that are equal at both ends."""
         link = self._link
         there = {name: piece.digest for name, piece in scan.pieces.items()}
         there |= {name: state[2] for name, state in states.items()} | gone
@@ -190,16 +190,13 @@ class Push:
                 pieces.append(piece)
             elif not is_result:
                 kept.append(name)
-            elif there is None:
-                del scan.pieces[name]
-                link.retire(name)
         self._report.replace("changedOnMachine", kept)
         if kept:
             self._report.note(_CHANGED_THERE)
         return pieces
 
     def _set_aside(self, name: str, there: str) -> None:
-        # It is told before it is done, because the answer may never come.
+        # The rename is reported before it is done, because the tab may drop before it answers.
         aside = f"{name}{CONFLICT_MARK}-{there[:8]}"
         self._clear.append((name, there, aside))
         self._report.add("conflicts", [name])
@@ -256,6 +253,12 @@ class Push:
         if finished := reply.value.get("finished"):
             self.failures = finished["failures"]
             self._report.add("reloaded", finished["reloaded"])
+            if names := finished["outdated"]:
+                more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+                self._report.note(
+                    "These names came from code that has been renamed or deleted, and still use "
+                    f"the old code: {', '.join(names[:8])}{more}. Import or make them again."
+                )
         return dict(reply.value)
 
     def _as_sent(self, name: str, digest: str) -> LastMoved:

@@ -101,6 +101,24 @@ async def test_a_cancel_is_not_passed_on_and_ten_appends_keep_their_order(proces
     assert "notifications/cancelled" not in canned.methods
 
 
+async def test_the_server_outlives_a_cancel_of_calls_that_share_a_trip(process, canned):
+    await process.pair(canned)
+    cell = await process.call("add_text_cell", content="x")
+    arrived = asyncio.Event()
+
+    async def hold_the_move(tool, arguments):
+        if tool == "move_cell":
+            arrived.set()
+            await asyncio.Event().wait()
+
+    canned.before_call = hold_the_move
+    call = asyncio.create_task(process.call("move_cell", cellId=cell["newCellId"], cellIndex=0))
+    await arrived.wait()
+    call.cancel()
+    await asyncio.sleep(0.1)
+    assert (await process.call("get_status"))["connected"]
+
+
 @pytest.mark.parametrize("how", ["stdin", signal.SIGTERM, signal.SIGINT])
 async def test_it_ends_promptly_and_cleanly_mid_run(process, canned, tmp_path, how):
     tab = await process.pair(canned)

@@ -23,8 +23,17 @@ _KEPT_LAST = "The page kept this cell, its only one. Empty it with update_cell."
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T | PageRefused]:
     """Send calls in one trip, in order. Any failure but a refusal is raised once all have ended."""
+    tasks = [asyncio.ensure_future(call) for call in calls]
+    everything = asyncio.gather(*tasks, return_exceptions=True)
+    try:
+        # Cancelled directly, `gather` raises a cancellation that no anyio scope knows as its own,
+        # and that ends the server.
+        results = await asyncio.shield(everything)
+    finally:
+        for task in tasks:
+            task.cancel()
     outcomes: list[T | PageRefused] = []
-    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+    for outcome in results:
         if isinstance(outcome, BaseException) and not isinstance(outcome, PageRefused):
             raise outcome
         outcomes.append(outcome)

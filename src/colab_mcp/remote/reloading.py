@@ -47,7 +47,7 @@ def reload(
     linecache.checkcache()
     if not changed:
         return {}
-    superreload = importlib.import_module("IPython.extensions.autoreload").superreload
+    superreload = _autoreload().superreload
     importers = [(shell.user_ns, _imported_by_cells(shell))]
     for name, file in project.items():
         importers.append((vars(sys.modules[name]), _imports("".join(linecache.getlines(file)))))
@@ -158,3 +158,15 @@ def _keep_submodules(package: str, old: dict[str, Any]) -> None:
     for name, value in old.items():
         if value is not None and sys.modules.get(f"{package}.{name}") is value:
             vars(sys.modules[package]).setdefault(name, value)
+
+
+def _autoreload() -> types.ModuleType:
+    """IPython 7 takes `reload` from `imp`, which Python 3.12 removed."""
+    before = sys.modules.get("imp")
+    sys.modules["imp"] = importlib
+    try:
+        return importlib.import_module("IPython.extensions.autoreload")
+    finally:
+        del sys.modules["imp"]
+        if before:
+            sys.modules["imp"] = before

@@ -100,3 +100,15 @@ async def test_a_shell_command_that_asks_a_question_is_said_to_wait_for_typing(a
         run = await agent.wait(run, waitSeconds=0.2)
     assert "waiting for typing" in run["note"]
     assert "Stop in the tab" in await agent.refused("get_runtime_info")
+
+
+async def test_a_limit_that_a_restart_took_away_is_told(agent, colab):
+    code = "import time; time.sleep(0.3)"
+
+    async def restart_before_the_cell(tool, arguments):
+        if tool == "run_code_cell" and colab.cell(arguments["cellId"]).source == code:
+            await colab.kernel.restart()
+
+    colab.before_call = restart_before_the_cell
+    run = await agent.run(code, timeoutSeconds=0.1)
+    assert (outcome(run), "time limit may not have held" in run["note"]) == ("ok", True)

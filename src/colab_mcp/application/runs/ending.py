@@ -20,6 +20,7 @@ _PAUSES_FOR_COUNT = (0.1, 0.4)
 _SMALL_OUTPUT = 50_000
 _SLOWEST_LINK = 1000
 """Bytes a second, from a hidden tab."""
+_LIMIT_LOST = "The kernel restarted, so the time limit may not have held for this run."
 _CAVEATS = {
     "found": "The bridge didn't see it run: this is what the cell shows now, perhaps from an "
     "earlier run.",
@@ -59,7 +60,14 @@ def verdict(run: CellRun, account: Account | None) -> Ended | Unconfirmed:
     if isinstance(state, Unconfirmed):
         return state if account or may_probe(run) else Unconfirmed(f"{state.note} {NOT_ASKED}")
     run.compact_evidence()
-    return replace(state, note=f"{state.note} {_CAVEATS.get(run.origin, '')}".strip())
+    notes = [state.note, _CAVEATS.get(run.origin), _lost_its_limit(run, state) and _LIMIT_LOST]
+    return replace(state, note=" ".join(note for note in notes if note))
+
+
+def _lost_its_limit(run: CellRun, state: Ended) -> bool:
+    """The limit is set in the kernel just before the cell is sent, and a restart forgets it."""
+    is_new = bool(run.dispatch and run.dispatch.kernel_changes != run.tab.kernel_changes)
+    return bool(run.limit) and is_new and state.cause not in ("kernel_died", "timeout")
 
 
 async def _ask_if_in_doubt(run: CellRun) -> Account | None:

@@ -295,3 +295,13 @@ class Base:
     for number in (2, 3):
         write(here, {"base.py": base % (number, number, b"mean")})
         assert printed(await agent.run(code)) == f"{number} {number} 1\n"
+
+
+async def test_an_imported_value_follows_its_own_module_and_no_other(agent, here, there):
+    write(here, {"other.py": b"N = 1", "pkg/__init__.py": b"from .sizes import (\n  S as SIZE,\n)"})
+    write(here, {"pkg/sizes.py": b"S = 1"})
+    await agent.run("import other\nfrom m import N\nfrom pkg import *\nS = 1")
+    write(here, {"other.py": b"N = 2", "pkg/sizes.py": b"S = 3"})
+    assert printed(await agent.run("print(N, other.N, SIZE, S)")) == "1 2 3 1\n"
+    (here / "pkg/sizes.py").unlink()
+    assert "old code: pkg.SIZE, sizes." in (await agent.run("pass"))["sync"]["note"]

@@ -284,3 +284,37 @@ async def test_a_stop_does_not_wait_for_a_pull_that_is_under_way(agent, colab, h
     await agent.call("stop_run", runId=run["runId"])
     await agent.call("sync_project")
     assert contents(here / "out") == {"big": BLOB * 4}
+
+
+async def test_a_fresh_start_on_a_new_machine_does_not_replace_the_checkpoint(
+    agent, colab, here, there
+):
+    await agent.call("sync_project", pull=["out/"])
+    await job(agent, "mkdir out; echo 90 > out/last")
+    await colab.kernel.replace_machine()
+    await agent.run(f"!mkdir -p {there}/out; echo 1 > {there}/out/last")
+    resumed = await job(agent, "cat out/last")
+    assert (printed(resumed), resumed["sync"]["conflicts"]) == ("90\n", ["out/last"])
+    assert (here / "out/last").read_bytes() == b"90\n"
+
+
+async def test_a_folder_that_outlasts_its_machine_resumes_from_its_own_checkpoint(
+    agent, colab, here, tmp_path
+):
+    await agent.call("sync_project", localPath="p", remotePath=f"{tmp_path}/kept", pull=["out/"])
+    await job(agent, "mkdir out; echo 90 > out/last")
+    write(tmp_path / "kept", {"out/last": b"91\n"})
+    await colab.kernel.replace_machine()
+    assert printed(await job(agent, "cat out/last")) == "91\n"
+    assert contents(here / "out") == {"last": b"91\n"}
+
+
+async def test_another_scratch_notebook_with_the_same_first_cell_does_not_get_the_project(
+    agent, colab, tab, elsewhere, here
+):
+    colab.cells[0].source = elsewhere.cells[0].source = "!nvidia-smi"
+    await agent.call("sync_project", localPath="p")
+    await tab.close()
+    await agent.pair(elsewhere)
+    result = await job(agent, "true")
+    assert ("sync" in result, "sync_project would resume" in result["notice"]) == (False, True)

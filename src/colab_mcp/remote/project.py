@@ -192,10 +192,9 @@ def _reload(root: str, project: _Project, shell: Any) -> Json:
     stale = {changed[name]: project.modules[changed[name]] for name in failures}
     listed = {f"{root}/{n}": p.digest for n, p in project.files.items() if n.endswith(".py")}
     project.modules = {**listed, **now, **stale}
+    touched = {name: was for name, was in before.items() if name in changed or name not in loaded}
     return {
         "reloaded": [name for name in changed if name not in failures],
         "failures": failures,
-        "outdated": outdated(
-            {n: before[n] for n in before if n in changed or n not in loaded}, shell
-        ),
+        "outdated": outdated(touched, loaded, shell),
     }

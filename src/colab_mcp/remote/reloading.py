@@ -4,17 +4,14 @@ import contextlib
 import importlib
 import linecache
 import os
-import re
 import sys
 import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote.importers import Importers
 from colab_mcp.remote.receiving import forget_compiled
-
-_FROM_IMPORT = re.compile(r"\bfrom\s+[\w.]+\s+import\s+(\([^)]*|[^\n;#]*)")
-_IMPORTED_NAME = re.compile(r"(\w+|\*)(?:\s+as\s+(\w+))?")
 
 
 def module_files() -> Iterator[tuple[str, str]]:
@@ -48,9 +45,7 @@ def reload(
     if not changed:
         return {}
     superreload = _autoreload().superreload
-    importers = [(shell.user_ns, _imported_by_cells(shell))]
-    for name, file in project.items():
-        importers.append((vars(sys.modules[name]), _imports("".join(linecache.getlines(file)))))
+    importers = Importers(project, shell)
     failures: dict[str, str] = {}
     pending = list(changed)
     while pending:
@@ -69,32 +64,32 @@ def reload(
             for key, new in list(vars(module).items()):
                 for reference in earlier.get((name, key), ()):
                     _upgrade_wrapped(reference(), new, vars(module), set())
-            for names, imports in importers:
-                if names is not vars(module):
-                    _rebind(names, imports, old, vars(module))
+            importers.rebind(name, old, vars(module))
         # A module may need a new name from one that was reloaded after it.
         pending = list(failures) if len(failures) < len(pending) else []
     return failures
 
 
-def outdated(before: dict[str, tuple[Any, dict[str, Any]]], shell: Any) -> list[str]:
-    """The notebook's variables that hold something which the project's code no longer defines.
+def outdated(
+    before: dict[str, tuple[Any, dict[str, Any]]], project: dict[str, str], shell: Any
+) -> list[str]:
+    """The variables, and the `module.name`s, that hold what the project no longer defines.
 
     `before` has each module that was reloaded or dropped, with the names that it had until then.
     """
-    variables, found = dict(shell.user_ns), set()
-    imports = _imported_by_cells(shell) if before else set()
+    if not before:
+        return []
+    importers, found = Importers(project, shell), set()
     for name, (module, old) in before.items():
         is_dropped = sys.modules.get(name) is not module
         gone = {key: old[key] for key in old if is_dropped or key not in vars(module)}
-        found |= {variable for variable, _ in _taken(variables, imports, gone)}
-        classes = {
-            id(c) for c in gone.values() if issubclass(type(c), type) and c.__module__ == name
-        }
-        for variable, value in variables.items():
-            if id(type(value)) in classes or (is_dropped and value is module):
+        found |= {taken.label for taken in importers.holding(name, gone)}
+        classes = [value for value in gone.values() if issubclass(type(value), type)]
+        own = {id(each) for each in classes if each.__module__ == name}
+        for variable, value in list(shell.user_ns.items()):
+            if id(type(value)) in own or (is_dropped and value is module):
                 found.add(variable)
-    return sorted(variable for variable in found if not variable.startswith("_"))
+    return sorted(label for label in found if not label.startswith("_"))
 
 
 def _upgrade_wrapped(old: Any, new: Any, own: dict[str, Any], seen: set[int]) -> None:
@@ -122,35 +117,6 @@ def _upgrade_wrapped(old: Any, new: Any, own: dict[str, Any], seen: set[int]) ->
             inner = [(was.cell_contents, now.cell_contents) for was, now in cells]
     for was, now in inner:
         _upgrade_wrapped(was, now, own, seen)
-
-
-def _imported_by_cells(shell: Any) -> set[tuple[str, str]]:
-    return _imports("\n".join(shell.history_manager.input_hist_parsed))
-
-
-def _imports(source: str) -> set[tuple[str, str]]:
-    """The name and the alias, if any, of all that `from ... import` statements take."""
-    statements = (re.sub("#.*", "", each) for each in _FROM_IMPORT.findall(source))
-    return {pair for statement in statements for pair in _IMPORTED_NAME.findall(statement)}
-
-
-def _rebind(
-    names: dict[str, Any], imports: set[tuple[str, str]], old: dict[str, Any], new: dict[str, Any]
-) -> None:
-    """IPython upgrades functions and classes in place, but not constants or wrapped functions."""
-    for variable, name in _taken(names, imports, old):
-        if name in new:
-            names[variable] = new[name]
-
-
-def _taken(
-    names: dict[str, Any], imports: set[tuple[str, str]], module: dict[str, Any]
-) -> list[tuple[str, str]]:
-    """Those of `names` that still hold what they imported from `module`, with its name there."""
-    if ("*", "") in imports:
-        imports = imports | {(name, "") for name in module if not name.startswith("_")}
-    pairs = ((alias or name, name) for name, alias in imports if name in module)
-    return [(own, name) for own, name in pairs if own in names and names[own] is module[name]]
 
 
 def _keep_submodules(package: str, old: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.tabs import Tab
+from colab_mcp.domain.cells import SCRATCH_CELL
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import Links
 from colab_mcp.domain.project import Link
@@ -123,5 +124,6 @@ def _url(tab: Tab) -> str | None:
 
 
 async def _cells(tab: Tab) -> dict[str, int]:
-    cells = await (await tab.notebook()).all_cells()
+    """Those that can identify the notebook. Every scratch notebook has `SCRATCH_CELL`."""
+    cells = [c for c in await (await tab.notebook()).all_cells() if c.id != SCRATCH_CELL]
     return {cell.id: hash(cell.source) for cell in cells if not cell.is_blank}

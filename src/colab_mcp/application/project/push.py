@@ -176,8 +176,13 @@ class Push:
         self, scan: Scan, states: Json, last: dict[str, LastMoved], is_new: bool
     ) -> list[Piece]:
         link, pieces, kept = self._link, [], []
+        # A result that a new machine has without the code comes from a run that started afresh,
+        # and must not pass for the successor of the local one. On Drive, the code is there too.
+        absent = {name for name, state in states.items() if state[0] == "absent"}
+        continues = not is_new or bool(scan.pieces.keys() - link.results.keys() - absent)
         for name, (state, have, there) in states.items():
-            piece, is_result = scan.pieces[name]._replace(offset=have), name in link.results
+            piece = scan.pieces[name]._replace(offset=have)
+            is_result = continues and name in link.results
             step = push_step(
                 piece.digest, there, last.get(name), is_result=is_result, is_new=is_new
             )

@@ -43,6 +43,7 @@ async def _round(kind):
             notebook.cell(cells[source]).count = None
             await run(source)()
 
+        await sound(agent, "get_cells")
         await seconds(move, 30)
         figures["`move_cell`"] = await seconds(move, 200)
         figures["`move_cell`, 50 at once"] = await seconds(

@@ -4,17 +4,17 @@ test *arguments:
 
 # Real sockets, processes and kernels.
 integration *arguments:
-    uv run pytest tests/integration -n auto {{ arguments }}
+    uv run pytest tests/integration {{ arguments }}
 
 # The stand-in's page in headless Chromium.
 browser:
-    uv run pytest tests/browser
+    uv run pytest -n 0 tests/browser
 
 # Real MCP clients from npm, with only loopback reachable. Needs Linux, Node.js 20 and iproute2.
 clients *arguments: bundles
     npm install --prefix tests/clients --no-audit --no-fund --no-package-lock --ignore-scripts
     uv run uvx --from . colab-mcp --version  # Fills the cache while there is a network.
-    uv run unshare --map-root-user --net sh -c 'ip link set lo up && pytest -m clients tests/clients {{ arguments }}'
+    uv run unshare --map-root-user --net sh -c 'ip link set lo up && pytest -n 0 -m clients tests/clients {{ arguments }}'
 
 # The Claude Desktop bundle, the Claude Code plugin and the Gemini CLI extension, in dist/.
 bundles:
@@ -40,7 +40,7 @@ platforms:
 # The main job and the project loop on Windows' Python under Wine. Needs Debian and micromamba.
 windows *arguments:
     tests/windows/prepare
-    uv run pytest -m windows tests/windows {{ arguments }}
+    uv run pytest -n 0 -m windows tests/windows {{ arguments }}
 
 # The long soak.
 soak:
@@ -48,8 +48,8 @@ soak:
 
 # The suite on the lowest dependency versions, then on the newest supported Python.
 versions newest="3.15":
-    uv run --isolated --python 3.11 --resolution lowest-direct pytest -n auto
-    uv run --isolated --python {{ newest }} pytest -n auto
+    uv run --isolated --python 3.11 --resolution lowest-direct pytest
+    uv run --isolated --python {{ newest }} pytest
 
 lint:
     uv run ruff check

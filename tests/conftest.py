@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 from fastmcp import Client
@@ -17,6 +18,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Tests mostly wait, so more workers than cores pay. For one file, none do."""
+    is_one_file = len(config.args) == 1 and ".py" in config.args[0]
+    return 0 if is_one_file else min(3 * os.cpu_count(), 12)
 
 
 @pytest.fixture

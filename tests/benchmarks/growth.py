@@ -1,10 +1,12 @@
-"""Every other tool: at the usual size, at ten times that, and on a page that takes 50 ms a call."""
+"""Every other tool: at the usual size, at ten times that, and on a page that takes 100 ms a call."""
 
 import itertools
 import tempfile
 
 from tests.benchmarks.rig import paired, plot, seconds, sound, table, training_log
 from tests.standin import CannedKernel, Notebook, RealKernel
+
+_VARIABLES = "globals().update({{f'v{{n}}': list(range(1000)) for n in range({})}})"
 
 
 async def _notebook_tools(scale, latency):
@@ -46,6 +48,7 @@ async def _notebook_tools(scale, latency):
             newText=notebook.cell(middle).source,
         )
         await time("`run_code`", "run_code", code="x")
+        await time("`get_cells`, a search", "get_cells", search="x_50 =")
         await time("`export_notebook`", "export_notebook", 3, localPath="n.ipynb", overwrite=True)
         await time("`run_cells`, all", "run_cells", 1, waitSeconds=600)
         await time("`import_notebook`", "import_notebook", 1, localPath="n.ipynb")
@@ -83,6 +86,11 @@ async def _machine_tools(scale, latency):
                 "start_job",
                 command=f"seq 9999999 | head -c {scale}000000",
             )
+            await sound(agent, "run_code", code=_VARIABLES.format(100 * scale))
+            await time("`get_variables`, of 100", "get_variables")
+            await time("`sync_project`, 200 files", "sync_project", localPath="p", remotePath="r")
+            (local / "0.txt").write_text("edited")
+            await time("`run_code` after an edit to one of them", "run_code", code="pass")
             await time("`restart_kernel`", "restart_kernel")
             await time("`release_runtime`", "release_runtime")
         await notebook.kernel.close()
@@ -92,10 +100,10 @@ async def _machine_tools(scale, latency):
 async def main():
     columns = [
         await _notebook_tools(*case) | await _machine_tools(*case)
-        for case in ((1, 0), (10, 0), (1, 0.05))
+        for case in ((1, 0), (10, 0), (1, 0.1))
     ]
     rows = [
         [name, *(f"{column[name] * 1000:.{int(column[name] < 0.01)}f}" for column in columns)]
         for name in columns[0]
     ]
-    table(["Tool (100 cells), in ms", "Usual size", "Ten times that", "50 ms page"], rows)
+    table(["Tool (100 cells), in ms", "Usual size", "Ten times that", "100 ms page"], rows)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import io
+import json
 import random
 import socket
 import statistics
@@ -58,8 +59,13 @@ async def paired(kind, notebook):
 async def sound(agent, tool, **arguments):
     """One call that must have worked, with none of the tests' checks in its time."""
     result = await agent.raw(tool, **arguments)
-    value = result.get("structuredContent", {})
     assert not result.get("isError"), result
+    has_images = len(result["content"]) > 1
+    value = (
+        json.loads(result["content"][0]["text"])
+        if has_images
+        else result.get("structuredContent", {})
+    )
     assert value.get("status", "ok") in ("ok", "requested"), result
     return value
 

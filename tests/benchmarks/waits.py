@@ -48,12 +48,14 @@ async def _images(count):
     async with paired("ours", Notebook(CannedKernel({"plots": plot(40_000) * count}))) as agent:
 
         async def see_all():
-            cell, offset = (await agent.run("plots"))["runId"], 20
+            run, offset = await sound(agent, "run_code", code="plots"), 20
             while offset and offset < count:
-                page = await agent.call("read_cell", cellId=cell, part="images", offset=offset)
+                page = await sound(
+                    agent, "read_cell", cellId=run["runId"], part="images", offset=offset
+                )
                 offset = page.get("nextOffset")
 
-        return await seconds(see_all, 5)
+        return await seconds(see_all, 9)
 
 
 async def _slowest_ping():

@@ -5,6 +5,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from types import CodeType
 from typing import Annotated, Any, Literal
 
 from fastmcp.server.dependencies import get_context
@@ -29,6 +30,9 @@ Position = Annotated[int | None, Field(ge=0, description="Default: the end.")]
 MaxBytes = Annotated[int | None, Field(ge=1)]
 Wait = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
 Limit = Annotated[float | None, Field(gt=0, allow_inf_nan=False)]
+
+# Each bridge in a process defines the same tools again, and their models are slow to build.
+_signatures: dict[CodeType, tuple[type[BaseModel], Json]] = {}
 
 
 class _FlatSchema(GenerateJsonSchema):
@@ -71,18 +75,13 @@ def tool(effect: Effect) -> Callable[[Function], Tool]:
     """The function's docstring is the description, and its arguments go in camelCase."""
 
     def define(function: Function) -> Tool:
-        fields: Json = {
-            name: (each.annotation, ... if each.default is each.empty else each.default)
-            for name, each in inspect.signature(function).parameters.items()
-        }
-        if fields.pop("tab", None):
-            fields["tab"] = str | None, Field(None, alias="notebook")
-        config = ConfigDict(alias_generator=to_camel, extra="forbid")
-        arguments = create_model(function.__name__, __config__=config, **fields)
+        if function.__code__ not in _signatures:
+            _signatures[function.__code__] = _signature(function)
+        arguments, schema = _signatures[function.__code__]
         return BridgeTool(
             name=function.__name__,
             description=" ".join((function.__doc__ or "").split()),
-            parameters=_schema(arguments),
+            parameters=schema,
             annotations=ToolAnnotations(
                 read_only_hint=effect == "reads",
                 destructive_hint=effect in ("may destroy", "runs code"),
@@ -103,6 +102,18 @@ def in_tabs(tabs: Tabs, *groups: Tool | list[Tool]) -> list[Tool]:
 
 async def progress(seconds: float, message: str) -> None:
     await get_context().report_progress(seconds, message=message)
+
+
+def _signature(function: Function) -> tuple[type[BaseModel], Json]:
+    fields: Json = {
+        name: (each.annotation, ... if each.default is each.empty else each.default)
+        for name, each in inspect.signature(function).parameters.items()
+    }
+    if fields.pop("tab", None):
+        fields["tab"] = str | None, Field(None, alias="notebook")
+    config = ConfigDict(alias_generator=to_camel, extra="forbid")
+    arguments = create_model(function.__name__, __config__=config, **fields)
+    return arguments, _schema(arguments)
 
 
 def _schema(arguments: type[BaseModel]) -> Json:

@@ -1,6 +1,6 @@
 # The ports-level tests, in seconds.
 test *arguments:
-    uv run pytest tests/unit tests/contract -n 3 {{ arguments }}
+    uv run pytest tests/unit tests/contract -n 2 {{ arguments }}
 
 # Real sockets, processes and kernels.
 integration *arguments:

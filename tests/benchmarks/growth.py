@@ -1,4 +1,4 @@
-"""Every other tool: at the usual size, at ten times that, and on a page that takes 100 ms a call."""
+"""Every other tool: at the usual size, at ten times that, and on a 100 ms page."""
 
 import itertools
 import tempfile

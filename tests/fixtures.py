@@ -1,0 +1,87 @@
+"""The fixtures that every test may use."""
+
+import contextlib
+
+import pytest
+from fastmcp import Client
+from hypothesis import HealthCheck, settings
+
+from colab_mcp import ColabSessionProxy, Settings
+from tests.fakes import FakeBrowser
+from tests.harness import ClientAgent
+from tests.standin import CannedKernel, Notebook, RealKernel
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _no_real_browser(monkeypatch):
+    monkeypatch.setenv("BROWSER", "false")
+
+
+@pytest.fixture(autouse=True)
+def state_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "workspace").mkdir(exist_ok=True)
+    return tmp_path / "workspace"
+
+
+@pytest.fixture
+def browser():
+    return FakeBrowser()
+
+
+@pytest.fixture
+def bridge(workspace, browser):
+    """Starts a bridge in this process: `async with bridge(ports, **settings) as agent`."""
+
+    @contextlib.asynccontextmanager
+    async def start(ports=None, **chosen):
+        proxy = ColabSessionProxy(Settings(workspace=workspace, **chosen))
+        proxy.container.override_providers(browser=browser, **(ports or {}))
+        async with proxy, Client(proxy.server, mode="legacy") as client:
+            agent = ClientAgent(client, proxy.container.settings().max_output)
+            agent.proxy = proxy
+            yield agent
+
+    return start
+
+
+@pytest.fixture
+async def canned():
+    """The stand-in, with no real kernel."""
+    notebook = Notebook(CannedKernel())
+    yield notebook
+    await notebook.close()
+
+
+@pytest.fixture
+def flavour():
+    """The kind of kernel behind `colab`. `@both_kernels` runs a test on each."""
+    return "colab"
+
+
+@pytest.fixture
+async def colab(tmp_path, flavour):
+    """The stand-in, on a real kernel."""
+    notebook = Notebook(RealKernel(tmp_path, flavour))
+    yield notebook
+    await notebook.close()
+    await notebook.kernel.close()

@@ -82,12 +82,13 @@ async def main():
     copies = await asyncio.gather(*(_copies(*case) for case in cases.values()))
     rows = [[name, *row] for name, row in zip(cases, copies, strict=True)]
     table(["A cell with a 3 MB log", "Copies to wait for it", "Copies to page it"], rows)
-    few, many = await _images(20), await _images(200)
+    images = [f"{await _images(count) * 1000:.0f} ms" for count in (20, 40, 100, 200)]
+    pings = sorted([await _slowest_ping() * 1000 for _ in range(9)])
     rows = [
-        ["Seeing all of 20 images; of 200", f"{few * 1000:.0f} ms; {many * 1000:.0f} ms"],
+        ["Seeing all of 20, 40, 100 and 200 images", "; ".join(images)],
         [
-            "The slowest ping while a 30 MB log is reported",
-            f"{await _slowest_ping() * 1000:.0f} ms",
+            "The slowest ping while a 30 MB log is reported, in nine runs",
+            f"{pings[4]:.0f} ms, from {pings[0]:.0f} to {pings[-1]:.0f}",
         ],
     ]
     table(["Large results", "Time"], rows)

@@ -1,5 +1,6 @@
 """Small ways to wait: in a queue, and for a change."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -45,7 +46,7 @@ class Place:
     def __init__(self, queue: Queue, holder: Any) -> None:
         self.queue = queue
         self.holder = holder
-        self._turn = anyio.Event() if queue.places else None
+        self._turn = asyncio.Event() if queue.places else None
 
     @property
     def has_turn(self) -> bool:
@@ -91,11 +92,11 @@ class Signal:
     """Wakes whoever waits, each time it is given."""
 
     def __init__(self) -> None:
-        self._event = anyio.Event()
+        self._event = asyncio.Event()
 
     def give(self) -> None:
         self._event.set()
-        self._event = anyio.Event()
+        self._event.clear()
 
     async def wait(self, seconds: float | None = None) -> None:
         with anyio.move_on_after(seconds):

@@ -1,20 +1,16 @@
 """The kernel's histories of cells: keeping the bridge's own out, and looking the user's up."""
 
 import contextlib
-import hashlib
 import linecache
 import os
 import sqlite3
 from collections.abc import Callable
 from typing import Any
 
+from colab_mcp.remote.sources import digest
+
 _CELL_NAME = "IPYKERNEL_CELL_NAME"
 _OUR_CELL = "<colab-mcp>"
-
-
-def digest(source: str) -> str:
-    """Identifies a cell's source, whatever the page did to its white space."""
-    return hashlib.sha256("".join(source.split()).encode(errors="replace")).hexdigest()[:16]
 
 
 def hook(shell: Any, memory: dict[str, Any], event: str, callback: Callable[[Any], None]) -> None:

@@ -9,7 +9,8 @@ import sys
 import time
 from typing import Any
 
-from colab_mcp.remote.history import digest, has_earlier_session, hook, started_at
+from colab_mcp.remote.history import has_earlier_session, hook, started_at
+from colab_mcp.remote.sources import digest
 from colab_mcp.remote.time_limit import TimeLimit
 
 Json = dict[str, Any]

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import plistlib
 import shlex
 import shutil
 import sys
@@ -128,6 +127,8 @@ class Desktop:
 
 def _mac_default_browser(home: Path) -> str:
     """Its bundle id. macOS records one only once the user has chosen a browser."""
+    import plistlib
+
     try:
         handlers = plistlib.loads((home / _MAC_HANDLERS).read_bytes()).get("LSHandlers", [])
     except (OSError, ValueError):

@@ -1,6 +1,7 @@
 """`SentCells` on the local disk, a small file for each, so that a new process finds them."""
 
 import hashlib
+import os
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -23,22 +24,22 @@ class SentCellFiles:
         self._scope = str(workspace), tab
 
     def add(self, cell: Cell, sent: SentCell) -> None:
-        with suppress(OSError):
-            self._file(cell).write_text(f"{sent.old_count or 0} {sent.time}")
+        with suppress(OSError), open(self._file(cell), "wb", buffering=0) as file:
+            file.write(f"{sent.old_count or 0} {sent.time}".encode())
 
     def find(self, cell: Cell) -> SentCell | None:
-        with suppress(OSError, ValueError):
-            count, moment = self._file(cell).read_text().split()
+        with suppress(OSError, ValueError), open(self._file(cell), "rb") as file:
+            count, moment = file.read().split()
             return SentCell(int(count) or None, float(moment))
         return None
 
     def remove(self, cell: Cell) -> None:
         with suppress(OSError):
-            self._file(cell).unlink()
+            os.unlink(self._file(cell))
 
-    def _file(self, cell: Cell) -> Path:
+    def _file(self, cell: Cell) -> str:
         key = repr((self._scope, cell.id, normalized(cell.source)))
-        return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]
+        return f"{self._folder}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
     @cached_property
     def _folder(self) -> Path:

@@ -12,7 +12,7 @@ from colab_mcp.domain.errors import NoSuchCell, PageError, TabLost
 from colab_mcp.domain.ports import CALL_DEADLINE
 from colab_mcp.domain.run_state import Ended, Sent, Unconfirmed
 from colab_mcp.domain.verdict import NOT_ASKED, Account, exception_in, judge, needs_account
-from colab_mcp.remote.history import digest
+from colab_mcp.remote.sources import digest
 
 # The notebook may show a cell's count a little later than the page replies. Reading again costs
 # less than a probe, unless the output is large.

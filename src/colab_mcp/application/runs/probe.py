@@ -11,7 +11,7 @@ from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.domain.errors import NoProof, NoSign, PageError, RemoteError
 from colab_mcp.domain.verdict import Account
-from colab_mcp.remote.history import digest
+from colab_mcp.remote.sources import digest
 
 IDLE_KERNEL_PATIENCE = 5.0
 RESTART_PATIENCE = 40.0

@@ -16,7 +16,7 @@ from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError, PageRefused
 from colab_mcp.domain.ports import SentCell
 from colab_mcp.domain.run_state import Ended, Queued, Received, Sent, State
-from colab_mcp.remote.history import digest
+from colab_mcp.remote.sources import digest
 
 Step = Callable[[Cell], Awaitable[State | None]]
 

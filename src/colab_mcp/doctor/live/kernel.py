@@ -10,7 +10,7 @@ from colab_mcp.doctor.live.rig import Rig, finished, printed, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK
 from colab_mcp.domain.remote_cell import cell_source, read_reply
 from colab_mcp.domain.run_state import Ended
-from colab_mcp.remote.history import digest
+from colab_mcp.remote.sources import digest
 
 _VERSIONS = """
 import IPython, ipykernel, platform

@@ -1,64 +1,90 @@
 """Time per call, start-up and memory, against the stock proxy."""
 
 import asyncio
+import contextlib
 import itertools
 import statistics
 import time
 from collections import defaultdict
+from functools import partial
 
 from tests.benchmarks.rig import paired, plot, seconds, sound, started, table, training_log
 from tests.standin import CannedKernel, Notebook
 
 KINDS = ("ours", "stock", "stock --no-compression")
-ROUNDS = 5
+ROUNDS, BURSTS = 5, 7
+START, MOVE, MEMORY = (
+    "Start to the first `tools/list`",
+    "`move_cell`",
+    "Peak memory after small calls",
+)
 
 
-async def _round(kind):
+async def _start(kind):
     began = time.perf_counter()
     async with started(kind) as agent:
         await agent.request("tools/list")
-        figures = {"Start to the first `tools/list`": time.perf_counter() - began}
+        return (time.perf_counter() - began) * 1000
 
+
+async def _bench(kind, stack):
+    """A paired process, its small works and its large ones, each with the calls in one burst."""
     notebook = Notebook(
         CannedKernel({"plot": plot(190_000), "log": training_log(220_000), "x = 1": []})
     )
     cells = {source: notebook.append(source).id for source in ("small", "x = 1", "plot", "log")}
-    edited, numbers = (
-        [notebook.append(f"y = {n}\n" * 10).id for n in range(25)][-1],
-        itertools.count(),
-    )
-    async with paired(kind, notebook) as agent:
+    edited = [notebook.append(f"y = {n}\n" * 10).id for n in range(25)][-1]
+    agent, numbers = await stack.enter_async_context(paired(kind, notebook)), itertools.count()
 
-        def move():
-            return sound(agent, "move_cell", cellId=edited, cellIndex=10 + next(numbers) % 9)
+    def move():
+        return sound(agent, "move_cell", cellId=edited, cellIndex=10 + next(numbers) % 9)
 
-        def update():
-            return sound(agent, "update_cell", cellId=edited, content=f"y = {next(numbers)}")
+    def update():
+        return sound(agent, "update_cell", cellId=edited, content=f"y = {next(numbers)}")
 
-        def run(source):
-            return lambda: sound(agent, "run_code_cell", cellId=cells[source])
+    def run(source):
+        return lambda: sound(agent, "run_code_cell", cellId=cells[source])
 
-        async def first_run(source):
-            notebook.cell(cells[source]).outputs = []
-            notebook.cell(cells[source]).count = None
-            await run(source)()
+    async def first_run(source):
+        notebook.cell(cells[source]).outputs = []
+        notebook.cell(cells[source]).count = None
+        await run(source)()
 
-        await sound(agent, "get_cells")
-        await seconds(move, 30)
-        figures["`move_cell`"] = await seconds(move, 200)
-        figures["`move_cell`, 50 at once"] = await seconds(
-            lambda: asyncio.gather(*(move() for _ in range(50))), 9
-        )
-        figures["`update_cell`"] = await seconds(update, 200)
-        figures["`run_code_cell`, a line of output"] = await seconds(run("small"), 200)
-        figures["`run_code_cell`, a silent cell again"] = await seconds(run("x = 1"), 200)
-        memory = _peak_memory(agent.process.pid)
-        for source, what in (("plot", "a 190 kB plot"), ("log", "a 220 kB log")):
-            figures[f"A run that returns {what}"] = await seconds(lambda s=source: first_run(s), 31)
-            figures[f"The same {source} cell, run again"] = await seconds(run(source), 31)
-    return {name: value * 1000 for name, value in figures.items()} | {
-        "Peak memory after small calls": memory
+    await sound(agent, "get_cells")
+    await seconds(move, 30)
+    small = {
+        MOVE: (move, 25),
+        "`move_cell`, 50 at once": (lambda: asyncio.gather(*(move() for _ in range(50))), 1),
+        "`update_cell`": (update, 25),
+        "`run_code_cell`, a line of output": (run("small"), 25),
+        "`run_code_cell`, a silent cell again": (run("x = 1"), 25),
     }
+    large = {}
+    for source, what in (("plot", "a 190 kB plot"), ("log", "a 220 kB log")):
+        large[f"A run that returns {what}"] = partial(first_run, source), 5
+        large[f"The same {source} cell, run again"] = run(source), 5
+    return agent.process.pid, small, large
+
+
+async def _take_turns(works_by_kind, samples):
+    """Short bursts in turn, so that a slow moment of the machine falls on every kind."""
+    for name in works_by_kind["ours"]:
+        for _, kind in itertools.product(range(BURSTS), KINDS):
+            samples[name][kind].append(await seconds(*works_by_kind[kind][name]) * 1000)
+
+
+async def _round(samples):
+    for kind in KINDS:
+        samples[START][kind].append(await _start(kind))
+    async with contextlib.AsyncExitStack() as stack:
+        pids, small, large = {}, {}, {}
+        for kind in KINDS:
+            pids[kind], small[kind], large[kind] = await _bench(kind, stack)
+        await _take_turns(small, samples)
+        memory = {kind: _peak_memory(pid) for kind, pid in pids.items()}
+        await _take_turns(large, samples)
+    for kind in KINDS:
+        samples[MEMORY][kind].append(memory[kind])
 
 
 async def _floor():
@@ -80,9 +106,7 @@ async def main():
     floors = []
     for _ in range(ROUNDS):
         floors.append(await _floor())
-        for kind in KINDS:
-            for name, value in (await _round(kind)).items():
-                samples[name][kind].append(value)
+        await _round(samples)
     rows = []
     for name, by_kind in samples.items():
         ours, stock, bare = (statistics.median(by_kind[kind]) for kind in KINDS)
@@ -97,9 +121,8 @@ async def main():
             ]
         )
     table(["Work", "Ours", "Stock", "Ratio", "Ratio, stock uncompressed"], rows)
-    names = ("Start to the first `tools/list`", "`move_cell`", "Peak memory after small calls")
     ratios = [
         f"{statistics.median(floor) / statistics.median(samples[name]['stock']):.2f}x"
-        for name, floor in zip(names, zip(*floors, strict=True), strict=True)
+        for name, floor in zip((START, MOVE, MEMORY), zip(*floors, strict=True), strict=True)
     ]
     table(["An empty FastMCP server", "Start", "A call", "Memory"], [["Ratio to stock", *ratios]])

@@ -84,7 +84,7 @@ async def _machine_tools(scale, latency):
             await time(
                 "`start_job`, 1 MB of log",
                 "start_job",
-                command=f"seq 9999999 | head -c {scale}000000",
+                command=f"head -c {scale}000000 <(seq 9999999)",
             )
             await sound(agent, "run_code", code=_VARIABLES.format(100 * scale))
             await time("`get_variables`, of 100", "get_variables")

@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import psutil
+
 from tests.benchmarks.rig import paired, plot, seconds, sound, table, training_log
 from tests.standin import CannedKernel, Notebook
 
@@ -55,7 +57,12 @@ async def _images(count):
                 )
                 offset = page.get("nextOffset")
 
-        return await seconds(see_all, 9)
+        await see_all()
+        bridge = psutil.Process(agent.process.pid)
+        before = sum(bridge.cpu_times()[:2])
+        taken = await seconds(see_all, 15)
+        busy = (sum(bridge.cpu_times()[:2]) - before) / 15
+    return [str(count), f"{taken * 1000:.0f} ms", f"{busy * 1000:.0f} ms"]
 
 
 async def _slowest_ping():
@@ -82,13 +89,8 @@ async def main():
     copies = await asyncio.gather(*(_copies(*case) for case in cases.values()))
     rows = [[name, *row] for name, row in zip(cases, copies, strict=True)]
     table(["A cell with a 3 MB log", "Copies to wait for it", "Copies to page it"], rows)
-    images = [f"{await _images(count) * 1000:.0f} ms" for count in (20, 40, 100, 200)]
+    rows = [await _images(count) for count in (20, 50, 100, 200)]
+    table(["A cell's images, all seen", "Time", "The bridge's processor time"], rows)
     pings = sorted([await _slowest_ping() * 1000 for _ in range(9)])
-    rows = [
-        ["Seeing all of 20, 40, 100 and 200 images", "; ".join(images)],
-        [
-            "The slowest ping while a 30 MB log is reported, in nine runs",
-            f"{pings[4]:.0f} ms, from {pings[0]:.0f} to {pings[-1]:.0f}",
-        ],
-    ]
-    table(["Large results", "Time"], rows)
+    row = ["The slowest ping", *(f"{pings[n]:.0f} ms" for n in (4, 0, 8))]
+    table(["While a 30 MB log is reported", "Median of nine", "Least", "Most"], [row])

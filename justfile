@@ -48,8 +48,8 @@ soak:
 
 # The suite on the lowest dependency versions, then on the newest supported Python.
 versions newest="3.15":
-    uv run --isolated --python 3.11 --resolution lowest-direct pytest
-    uv run --isolated --python {{ newest }} pytest
+    UV_PROJECT_ENVIRONMENT=.venv-lowest uv run --python 3.11 --resolution lowest-direct pytest
+    UV_PROJECT_ENVIRONMENT=.venv-newest uv run --python {{ newest }} pytest
 
 lint:
     uv run ruff check

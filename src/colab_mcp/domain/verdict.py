@@ -136,6 +136,8 @@ class Account:
     """Of the last shell command that this cell ran; 0 if it ran none."""
     interrupted: bool | None = None
     timed_out: bool = False
+    hidden_stdout: str = ""
+    """What `%%capture` took, where a magic may have printed its failure there."""
 
 
 def exception_in(records: Sequence[Json]) -> str | None:
@@ -187,7 +189,7 @@ def _by_the_kernel(
         return Unconfirmed(_NO_ACCOUNT.format("a shell command in it"))
     if code:
         return Ended("error", f"Its last shell command {_describe_exit(code)}", "shell", code)
-    return _unless_a_magic_failed(evidence)
+    return _unless_a_magic_failed(evidence, account.hidden_stdout)
 
 
 def job_verdict(state: Json) -> Ended | None:
@@ -241,10 +243,14 @@ def _looks_stopped(evidence: Evidence, code: int | None) -> bool:
     return by_signal or (is_script and _printed(evidence, "stdout", _INTERRUPTED))
 
 
-def _unless_a_magic_failed(evidence: Evidence) -> Ended:
+def _unless_a_magic_failed(evidence: Evidence, hidden_stdout: str = "") -> Ended:
     for magic, complaint in _QUIET_FAILURES:
-        if magic.search(evidence.before.source) and _printed(evidence, "stdout", complaint):
+        if not magic.search(evidence.before.source):
+            continue
+        if _printed(evidence, "stdout", complaint):
             return Ended("error", "A magic in it failed, as its output says.", "usage")
+        if complaint.search(hidden_stdout):
+            return Ended("error", "A magic in it failed, and %%capture hid why.", "usage")
     return Ended("ok")
 
 

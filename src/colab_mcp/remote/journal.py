@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from colab_mcp.remote.time_limit import TimeLimit
 
 Json = dict[str, Any]
 _KEPT_CELLS = 1000
+_KEPT_STDOUT = 20_000
 
 
 class _Earlier(int):
@@ -29,6 +31,7 @@ class _Journal:
         self._running: Any = None
         self._count = 0
         self._captured_code = 0
+        self._hidden_stdout = ""
         self._inner_error: BaseException | None = None
         # Python writes each signal's number here, so Stop shows even if a `!` command swallows it.
         self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -37,7 +40,7 @@ class _Journal:
         if not info.store_history:  # A magic such as %%capture runs its body as an inner cell.
             return
         self._running, self._count = info, self._shell.execution_count
-        self._inner_error = None
+        self._inner_error, self._hidden_stdout = None, ""
         self._note_exit_code(0)
         self._swap_wakeup(-1, self._wakeup)
         self.limit.start(info.raw_cell)
@@ -46,6 +49,10 @@ class _Journal:
         error = result and (result.error_before_exec or result.error_in_exec)
         if self._running is None or (result and result.info not in (self._running, None)):
             self._inner_error = self._running and (error or self._inner_error)
+            # A failed %cd only prints, and %%capture hides that from the page.
+            source = getattr(result and result.info, "raw_cell", "")
+            if "%cd" in source and isinstance(sys.stdout, io.StringIO):
+                self._hidden_stdout = sys.stdout.getvalue()[-_KEPT_STDOUT:]
             return
         error, self._inner_error = error or self._inner_error, None
         self._running = None
@@ -64,6 +71,7 @@ class _Journal:
                 "exit_code": code if type(code) is int else self._captured_code,
                 "interrupted": signal.SIGINT in signals,
                 "timed_out": timed_out,
+                "hidden_stdout": self._hidden_stdout,
             }
         )
 
@@ -84,6 +92,12 @@ class _Journal:
             if started:
                 self._note_exit_code(getattr(started[0], "returncode", 0) or 0)
 
+    def reset(self, *arguments: Any, **options: Any) -> None:
+        """Stands in for the shell's own, since %reset deletes `_exit_code` too."""
+        if type(code := self._shell.user_ns.get("_exit_code")) is int:
+            self._note_exit_code(code)
+        type(self._shell).reset(self._shell, *arguments, **options)
+
     def _note_exit_code(self, code: int) -> None:
         """It stands for the cell unless a later `!` command sets `_exit_code`."""
         names, self._captured_code = self._shell.user_ns, code
@@ -98,7 +112,7 @@ class _Journal:
 
 def install(shell: Any, memory: Json) -> None:
     journal = memory["journal"] = _Journal(shell)
-    shell.getoutput = journal.getoutput
+    shell.getoutput, shell.reset = journal.getoutput, journal.reset
     hook(shell, memory, "pre_run_cell", journal.before_cell)
     hook(shell, memory, "post_run_cell", journal.after_cell)
 

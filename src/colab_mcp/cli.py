@@ -55,6 +55,7 @@ async def _serve(arguments: list[str]) -> NoReturn:
 
     from fastmcp import FastMCP
 
+    from colab_mcp.adapters.stdio import serve_stdio
     from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
     from colab_mcp.session import ColabSessionProxy
 
@@ -70,10 +71,10 @@ async def _serve(arguments: list[str]) -> NoReturn:
             server = FastMCP("colab-mcp", version=__version__, middleware=[RefuseUnknownTools()])
         gc.freeze()
         gc.enable()
-        serving = asyncio.create_task(server.run_async("stdio", show_banner=False))
+        serving = asyncio.create_task(serve_stdio(server))
         serving.add_done_callback(lambda _: stop.set())
         await stop.wait()
     crash = serving.exception() if serving.done() else None
     log.log(logging.ERROR if crash else logging.INFO, "stopped", exc_info=crash)
-    # The thread that reads stdin can't be cancelled, and would keep the process alive.
+    # A thread that reads stdin can't be cancelled, and would keep the process alive.
     os._exit(1 if crash else 0)

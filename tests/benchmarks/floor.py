@@ -11,6 +11,8 @@ from fastmcp import FastMCP  # noqa: E402
 from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware  # noqa: E402
 from fastmcp.tools import Tool, ToolResult  # noqa: E402
 
+from colab_mcp.adapters.stdio import serve_stdio  # noqa: E402
+
 
 class Nothing(Tool):
     async def run(self, arguments):
@@ -21,4 +23,4 @@ tools = ToolInjectionMiddleware([Nothing(name="nothing", parameters={"type": "ob
 server = FastMCP("floor", middleware=[tools], dereference_schemas=False)
 gc.freeze()
 gc.enable()
-uvloop.run(server.run_async("stdio", show_banner=False))
+uvloop.run(serve_stdio(server))

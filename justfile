@@ -1,6 +1,6 @@
 # The ports-level tests, in seconds.
 test *arguments:
-    uv run pytest tests/unit tests/contract -n 2 {{ arguments }}
+    uv run --no-compile-bytecode pytest tests/unit tests/contract -n 2 {{ arguments }}
 
 # Real sockets, processes and kernels.
 integration *arguments:

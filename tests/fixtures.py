@@ -1,7 +1,10 @@
 """The fixtures that every test may use."""
 
+import asyncio
 import contextlib
+import time
 
+import anyio
 import pytest
 from fastmcp import Client
 from hypothesis import HealthCheck, settings
@@ -35,6 +38,29 @@ def _no_real_browser(monkeypatch):
 def state_home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return tmp_path / "state"
+
+
+@pytest.fixture
+async def skipping_clock(monkeypatch):
+    """Time jumps to the next timer, for a test that waits for nothing but timers and threads.
+
+    Calling it makes time pass as usual again.
+    """
+    selector = asyncio.get_running_loop()._selector
+    threads = anyio.to_thread.current_default_thread_limiter()
+    select, monotonic, skipped = selector.select, time.monotonic, 0
+
+    def select_or_skip(timeout):
+        nonlocal skipped
+        if not timeout or threads.borrowed_tokens:
+            return select(timeout)
+        ready = select(0)
+        skipped += 0 if ready else timeout
+        return ready
+
+    monkeypatch.setattr(selector, "select", select_or_skip)
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + skipped)
+    return lambda: monkeypatch.setattr(selector, "select", select)
 
 
 @pytest.fixture

@@ -95,18 +95,19 @@ async def trickle(write, until):
         await asyncio.sleep(0.01)
 
 
-async def test_a_deadline_waits_for_a_frame_that_is_still_arriving(stalled):
+async def test_a_deadline_waits_for_a_frame_that_is_still_arriving(stalled, skipping_clock):
     page, socket, release = stalled
     call = asyncio.create_task(page.cells(deadline=0.5))
     socket.transport.write(b"\x81\xfd\0\0\0\0")  # The header of a text frame of 125 bytes.
     for _ in range(125):
         socket.transport.write(b" ")
         await asyncio.sleep(0.006)
+    skipping_clock()
     release.set()
     assert len(await call) == 1
 
 
-async def test_pongs_do_not_put_off_a_deadline(stalled):
+async def test_pongs_do_not_put_off_a_deadline(stalled, skipping_clock):
     page, socket, _ = stalled
     call = asyncio.create_task(page.cells(deadline=0.4))
     await trickle(lambda: socket.transport.write(b"\x8a\x81\0\0\0\0x"), call.done)
@@ -114,7 +115,7 @@ async def test_pongs_do_not_put_off_a_deadline(stalled):
         await call
 
 
-async def test_data_that_never_stops_does_not_put_off_a_deadline_for_ever(stalled):
+async def test_data_that_never_stops_does_not_put_off_a_deadline_for_ever(stalled, skipping_clock):
     page, socket, _ = stalled
     call = asyncio.create_task(page.cells(deadline=0.03))
     await trickle(lambda: socket.transport.write(b"\x81\x81\0\0\0\0x"), call.done)

@@ -12,7 +12,7 @@ from tests.harness import printed
 
 def encoded(image, kind="PNG"):
     file = io.BytesIO()
-    image.save(file, kind, compress_level=1)
+    image.save(file, kind, compress_level=0 if image.mode == "RGB" else 1)
     return base64.b64encode(file.getvalue()).decode()
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -113,18 +114,17 @@ _CODES += ["<![", "<script>", "<td>", "&#"]
 texts = st.lists(st.sampled_from(_CODES) | st.text(max_size=20), max_size=12).map("".join)
 long_texts = st.builds(lambda text, times: text * times, texts, st.sampled_from([1, 1, 30, 400]))
 records = st.one_of(
-    st.fixed_dictionaries(
-        {
-            "output_type": st.just("stream"),
-            "name": st.sampled_from(["stdout", "stderr"]),
-            "text": long_texts,
-        }
+    st.builds(
+        partial(dict, output_type="stream"),
+        name=st.sampled_from(["stdout", "stderr"]),
+        text=long_texts,
     ),
     st.builds(display, text_plain=long_texts),
     st.builds(display, text_html=long_texts),
-    st.fixed_dictionaries(
-        {"output_type": st.just("error"), "ename": st.just("Boom"), "evalue": long_texts}
-        | {"traceback": st.lists(long_texts, max_size=3)}
+    st.builds(
+        partial(dict, output_type="error", ename="Boom"),
+        evalue=long_texts,
+        traceback=st.lists(long_texts, max_size=3),
     ),
 )
 

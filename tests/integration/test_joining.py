@@ -133,6 +133,19 @@ async def test_our_own_run_is_joined_after_a_drop_and_a_wait(agent, tab, colab):
     assert colab.executed.count(UNTIL_GO) == 1
 
 
+async def test_our_own_run_that_was_edited_after_a_drop_runs_its_new_source(agent, tab, colab):
+    run = await agent.run(UNTIL_GO, waitSeconds=0)
+    await until(lambda: colab.cell(run["cellId"]).outputs)
+    await tab.close()
+    await agent.pair(colab)
+    await agent.wait(run, waitSeconds=0)
+    await agent.call("update_cell", cellId=run["cellId"], content="print('new')")
+    again = await agent.call("run_code_cell", cellId=run["cellId"], waitSeconds=0.1)
+    go(colab)
+    assert printed(await agent.wait(again)).endswith("new\n")
+    assert users_cells(colab) == [UNTIL_GO, "print('new')"]
+
+
 async def test_a_batch_joins_the_users_run_after_a_wait(agent, colab):
     cell = await user_starts(colab)
     await agent.call("wait_for_run", runId=cell.id, waitSeconds=0.3)
@@ -234,3 +247,43 @@ async def test_stop_run_on_a_batch_returns_behind_an_unrelated_run(agent, colab)
     later = colab.append("2")
     batch = await agent.call("run_cells", fromCellId=later.id, waitSeconds=0)
     assert outcome(await agent.call("stop_run", runId=batch["runId"])) == "stopped"
+
+
+@pytest.mark.parametrize(("was_edited", "status"), [(False, "ok"), (True, "unconfirmed")])
+async def test_a_kernel_that_cannot_run_our_code_never_makes_a_joined_cell_run_again(
+    unpaired, canned, was_edited, status
+):
+    await unpaired.pair(canned)
+    added = await unpaired.call("add_code_cell", code="fit()", language="r")
+    cell, canned.kernel.gates["fit()"] = canned.cell(added["newCellId"]), asyncio.Event()
+    canned.spawn(canned.execute(cell))
+    await until(lambda: cell.outputs)
+    if was_edited:
+        await unpaired.call("update_cell", cellId=cell.id, content="fit(2)")
+    run = await unpaired.call("run_code_cell", cellId=cell.id, waitSeconds=0.1)
+    canned.kernel.gates["fit()"].set()
+    assert [(await unpaired.wait(run))["status"] for _ in range(2)] == [status] * 2
+    assert users_cells(canned) == ["fit()"]
+    assert outcome(await unpaired.call("run_code_cell", cellId=cell.id)) == "ok"
+
+
+async def test_a_run_of_the_old_source_is_not_ok_after_the_join_was_given_up(agent, colab):
+    cell = await user_starts(colab)
+    await agent.call("get_cells")
+    await agent.call("update_cell", cellId=cell.id, content="1 / 0")
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.1)
+    await agent.call("stop_run", runId=cell.id)
+    go(colab)
+    ended = await agent.wait(run)
+    assert (ended["status"], "your edit" in ended["note"]) == ("unconfirmed", True)
+
+
+async def test_a_run_that_the_user_started_after_an_edit_is_joined(agent, colab):
+    cell = colab.append("old")
+    await agent.call("get_cells")
+    await agent.call("update_cell", cellId=cell.id, content=UNTIL_GO)
+    colab.spawn(colab.execute(cell))
+    await until(lambda: cell.outputs)
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.1)
+    go(colab)
+    assert (outcome(await agent.wait(run)), users_cells(colab)) == ("ok", [UNTIL_GO])

@@ -423,7 +423,9 @@ class TestAfterADrop:
         held = await agent.call("run_code_cell", cellId=lost["runId"], waitSeconds=0.1)
         assert (held["status"], notebook.executed) == ("running", ["train"])
         notebook.hold("train").set()
-        assert printed(await agent.wait(held)) == "new"
+        # This kernel can't say which source it ran.
+        assert (await agent.wait(held))["status"] == "unconfirmed"
+        assert printed(await agent.call("run_code_cell", cellId=lost["runId"])) == "new"
         notebook.hold("theirs")
         notebook.start(theirs := notebook.append("theirs"))
         await agent.call("wait_for_run", runId=theirs, waitSeconds=0)

@@ -10,6 +10,8 @@ from colab_mcp.domain.jsontext import Json
 
 Status = Literal["running", "ok", "error", "stopped", "unconfirmed", "lost"]
 Cause = Literal["usage", "shell", "kernel_died", "timeout"]
+Gap = Literal["not asked yet", "may not ask", "no answer", "no proof"]
+"""Why the kernel hasn't settled a doubt."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Joining:
 
     status: ClassVar[Status] = "running"
     note: str = ""
-    doubt: str = ""
+    doubt: "Unconfirmed | None" = None
     """As for `Watching`."""
 
 
@@ -52,8 +54,8 @@ class Watching:
 
     status: ClassVar[Status] = "running"
     note: str = ""
-    doubt: str = ""
-    """Why there is no evidence that it is running. A wait that finds none ends `Unconfirmed`."""
+    doubt: "Unconfirmed | None" = None
+    """Set while there is no evidence that it is running. A wait that finds none ends in this."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Unconfirmed:
 
     status: ClassVar[Status] = "unconfirmed"
     note: str
+    gap: Gap = "no proof"
 
 
 @dataclass(frozen=True)

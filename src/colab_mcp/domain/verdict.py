@@ -33,6 +33,10 @@ NOT_ASKED = (
     "The kernel was not asked, since the machine may have been released, and that would start a "
     "new one. After any call that uses the machine, wait_for_run asks."
 )
+_MAY_BE_OLD = (
+    "The run that was going has ended, but it may have been of the source from before your edit. "
+    "The cell was not run again: run_code_cell does that."
+)
 _NO_ACCOUNT = "The cell ended, but {} may have failed, and the kernel couldn't say."
 _DIED = (
     "The kernel died under this cell, as when memory runs out, and Colab started a new one. "
@@ -82,6 +86,8 @@ class Evidence:
     uses_shell: bool = False
     is_overdue: bool = False
     """Whether its time limit may have run out."""
+    was_rewritten: bool = False
+    """Whether someone else started it, perhaps before the agent replaced the cell's source."""
 
     @property
     def count(self) -> int | None:
@@ -123,6 +129,8 @@ class Account:
     """What the kernel says of that run. None stands for what it has no record of."""
 
     ran: bool
+    ran_other: bool = False
+    """Whether it ran other source under the count that the cell shows."""
     is_fresh: bool = False
     """Whether the kernel has run none of the user's cells."""
     is_another: bool = False
@@ -156,6 +164,8 @@ def judge(evidence: Evidence, account: Account | None) -> Ended | Unconfirmed:
     exception = exception_in(evidence.outputs)
     if account and account.ran:
         return _by_the_kernel(evidence, account, exception)
+    if evidence.was_rewritten and evidence.has_ended:
+        return Unconfirmed(_MAY_BE_OLD)
     if exception:
         return _raised(exception)
     if not evidence.count:

@@ -134,7 +134,7 @@ def account(shell: Any, memory: Json, cell: str, count: int | None) -> Json:
     numbers = [count] if count in places else places
     found = next((n for n in numbers if sources[n] and digest(sources[n]) == cell), None)
     if found is None:
-        return result
+        return result | {"ran_other": count in places and bool(sources[count].strip())}
     started = started_at(shell, found)
     entry = next((e for e in memory["journal"].entries if e["count"] == found), None)
     entry = entry or {"count": found, "error": _error(found), "exit_code": _exit_code(shell, found)}

@@ -82,7 +82,7 @@ async def _without_content(frame: bytes) -> JSONRPCResponse | None:
 
 
 async def _pause(data: bytes) -> None:
-    """Let other calls be answered, which takes several turns of the loop and of stdio's threads.
+    """Let other calls be answered, which takes several turns of the loop.
 
     A worker thread would be no help, because both parsers hold the interpreter's lock throughout.
     """

@@ -26,7 +26,9 @@ KEPT_LOG = 32 * 2**20
 """The most of a log that the bridge holds. Past it the middle stays on the machine."""
 # Small enough for any page, since a start can't be repeated with less.
 _FIRST_CHUNK = 16_000
-_UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
+_UNCHECKED = Unconfirmed(
+    "The bridge can't check yet whether this job exists, or how it stands.", "not asked yet"
+)
 _MISSING = (
     "This Colab machine has no such job: its machine is gone or is another notebook's, it never "
     "started, or the id is wrong. get_runtime_info lists the jobs here."
@@ -268,7 +270,7 @@ async def _read_logs(
 def _remark(jobs: list[Job], note: str) -> None:
     for job in jobs:
         if isinstance(job.state, Watching):
-            doubt = job.state.doubt and f"{_UNCHECKED} {note}"
+            doubt = job.doubt and replace(_UNCHECKED, note=f"{_UNCHECKED.note} {note}")
             job.move_to(replace(job.state, note=note, doubt=doubt))
 
 

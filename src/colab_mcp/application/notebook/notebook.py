@@ -66,6 +66,7 @@ class Notebook:
         # can rearrange cells at any time.
         self._ids: list[str] = []
         self._written: dict[str, int] = {}
+        self._rewritten: set[str] = set()
         guard.attach()
 
     async def all_cells(self, deadline: float | None = None) -> list[Cell]:
@@ -153,7 +154,7 @@ class Notebook:
 
     async def write(self, cell_id: str, source: str) -> None:
         """Replace a source with no look at what the cell holds."""
-        await self.page.update(cell_id, source)
+        await self._replace_source(cell_id, source)
         self._wrote(cell_id, source)
 
     async def edit(self, cell_id: str, old: str, new: str) -> Cell | None:
@@ -167,7 +168,7 @@ class Notebook:
                 + '. Give text that occurs exactly once; read_cell with part="source" shows it.'
             )
         edited = replace(cell, source=cell.source.replace(old, new))
-        await self.page.update(cell_id, edited.source)
+        await self._replace_source(cell_id, edited.source)
         self._written[cell_id] = fingerprint(edited.source)
         if self.guard.has_changed(cell):
             return edited
@@ -231,6 +232,14 @@ class Notebook:
         """Whether the cell's source is what the bridge last wrote there on this connection."""
         return self._written.get(cell.id) == fingerprint(cell.source)
 
+    def was_rewritten(self, cell: Cell) -> bool:
+        """Whether the bridge has replaced the cell's source on this connection."""
+        return cell.id in self._rewritten
+
+    async def _replace_source(self, cell_id: str, source: str) -> None:
+        self._rewritten.add(cell_id)
+        await self.page.update(cell_id, source)
+
     async def _slice(
         self, start: int, end: int, outputs: bool, deadline: float | None = None
     ) -> list[Cell]:
@@ -268,6 +277,7 @@ class Notebook:
         self._ids = [known for known in self._ids if known not in cell_ids]
         for cell_id in cell_ids:
             self._written.pop(cell_id, None)
+            self._rewritten.discard(cell_id)
             self.guard.forget(cell_id)
             self.memory.forget(cell_id)
 

@@ -171,7 +171,7 @@ class CellRun(Run):
         if self.evidence:
             self.evidence = replace(self.evidence, was_started=True)
         if isinstance(self.state, Joining | Watching):
-            self.move_to(replace(self.state, doubt=""))
+            self.move_to(replace(self.state, doubt=None))
 
     def move_to_notebook(self, notebook: Notebook) -> None:
         """After a new pairing, nothing says yet that the cell with this id is the same one."""

@@ -58,7 +58,8 @@ def verdict(run: CellRun, account: Account | None) -> Ended | Unconfirmed:
     if isinstance(state, Ended) or account:
         run.tab.sent_cells.remove(evidence.before)
     if isinstance(state, Unconfirmed):
-        return state if account or may_probe(run) else Unconfirmed(f"{state.note} {NOT_ASKED}")
+        not_asked = Unconfirmed(f"{state.note} {NOT_ASKED}", "may not ask")
+        return state if account or may_probe(run) else not_asked
     run.compact_evidence()
     notes = [state.note, _CAVEATS.get(run.origin), _lost_its_limit(run, state) and _LIMIT_LOST]
     return replace(state, note=" ".join(note for note in notes if note))

@@ -27,10 +27,13 @@ _CHECKING = (
     "The cell seems to be running already, so it was not run again. It will be only if the kernel "
     "turns out to have been busy with something else."
 )
+_UNANSWERED = replace(KERNEL_IS_SILENT, note=f"The cell was not run again. {KERNEL_IS_SILENT.note}")
 
 
 def begin_to_join(run: CellRun, cell: Cell) -> None:
     adopt(run, cell, "joined")
+    if run.evidence and not run.dispatch and run.notebook.was_rewritten(cell):
+        run.evidence = replace(run.evidence, was_rewritten=True)
     run.move_to(Joining(_CHECKING))
     run.probes.after(0)
 
@@ -46,9 +49,10 @@ async def join(run: CellRun, cell: Cell, place: Place) -> State | None:
             await read_the_end(run)
     if not isinstance(run.state, Joining) or run.evidence is None:
         return run.state
-    if run.evidence.count and not await _ran_other_source(run, cell):
-        return await conclude(run)
-    if account and account.follows_another and account.kernel_age < time.monotonic() - began:
+    if run.evidence.count:
+        if state := await _unless_of_old_source(run):
+            return state
+    elif account and account.follows_another and account.kernel_age < time.monotonic() - began:
         run.saw_it_running()
         return verdict(run, account)
     run.tab.sent_cells.remove(cell)
@@ -80,16 +84,17 @@ async def _try_probe(run: CellRun) -> Account | None:
         # Once the kernel has answered in this tab, "Run anyway" can't be the cause.
         is_proven = (run.evidence and run.evidence.was_started) or run.tab.machine.kernel.is_known
         if isinstance(run.state, Joining) and not is_proven:
-            run.move_to(replace(run.state, doubt=f"The cell was not run again. {KERNEL_IS_SILENT}"))
+            run.move_to(replace(run.state, doubt=_UNANSWERED))
         return None
     finally:
         run.probes.back_off(_LONGEST_PAUSE)
 
 
-async def _ran_other_source(run: CellRun, cell: Cell) -> bool:
-    """Whether the run that just ended was of what the cell held before the agent edited it."""
-    if run.dispatch or not run.notebook.is_as_written(cell):
-        return False
+async def _unless_of_old_source(run: CellRun) -> State | None:
+    """How the run ended. None if it is proven to be of the source from before the agent's edit."""
+    if not (run.evidence and run.evidence.was_rewritten):
+        return await conclude(run)
+    account = None
     with suppress(PageError):
-        return not (await probe(run, _PATIENCE)).ran
-    return False
+        account = await probe(run, _PATIENCE)
+    return None if account and account.ran_other else verdict(run, account)

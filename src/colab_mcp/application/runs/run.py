@@ -99,9 +99,9 @@ class Run:
         return isinstance(self._state, Received)
 
     @property
-    def doubt(self) -> str:
-        """Why there is no evidence that it is running, if there is none."""
-        return self._state.doubt if isinstance(self._state, Joining | Watching) else ""
+    def doubt(self) -> Unconfirmed | None:
+        """Set while it only may be running."""
+        return self._state.doubt if isinstance(self._state, Joining | Watching) else None
 
     @property
     def seconds(self) -> float:
@@ -140,7 +140,7 @@ class Run:
     def settle(self) -> None:
         """Called at the end of a wait: a run that only may be running isn't called `running`."""
         if self.doubt:
-            self.move_to(Unconfirmed(self.doubt))
+            self.move_to(self.doubt)
 
     def tab_dropped(self) -> None:
         """Called when its tab goes. Work that is using the tab finds that out by itself."""

@@ -17,17 +17,35 @@ from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import Cell, size_of
 from colab_mcp.domain.errors import NoSign, NoSuchCell, PageError, TabLost
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
-from colab_mcp.domain.run_state import Ended, Failed, Joining, Lost, Sent, Unconfirmed, Watching
+from colab_mcp.domain.run_state import (
+    Ended,
+    Failed,
+    Gap,
+    Joining,
+    Lost,
+    Sent,
+    Unconfirmed,
+    Watching,
+)
 from colab_mcp.domain.verdict import NO_SIGN, NOT_ASKED, exception_in, judge, needs_account
 
 # When a poll sees the end first, the page's reply gets this long to follow.
 _REPLY_GRACE = 1.0
 
-KERNEL_IS_SILENT = (
+KERNEL_IS_SILENT = Unconfirmed(
     "The cell has no execution count, and the kernel takes no other cell. It may be running this "
-    'one, or the tab may be waiting for a click on "Run anyway". wait_for_run looks again.'
+    'one, or the tab may be waiting for a click on "Run anyway". wait_for_run looks again.',
+    "no answer",
 )
-_UNCHECKED = "The bridge can't check yet whether this cell is running. wait_for_run looks again."
+_UNCHECKED = Unconfirmed(
+    "The bridge can't check yet whether this cell is running. wait_for_run looks again.",
+    "not asked yet",
+)
+_NOT_ASKED = Unconfirmed(f"Nothing shows that it is still running. {NOT_ASKED}", "may not ask")
+_HELD = Unconfirmed(
+    "The kernel is busy or starting, and can't say yet what became of this cell. wait_for_run "
+    "looks again."
+)
 _DELETED = "The cell was deleted while it ran, and may still be running. wait_for_run looks again."
 _NOT_HERE = f"This tab doesn't have the cell that was running. {SAME_TAB_STEPS}"
 
@@ -42,7 +60,7 @@ def pick_up(tab: Tab, notebook: Notebook, cell_id: str) -> CellRun:
 
 def resume(run: CellRun, notebook: Notebook) -> None:
     """Look again at a run that is lost or unconfirmed."""
-    doubt = run.state.note if isinstance(run.state, Unconfirmed) else ""
+    doubt = run.state if isinstance(run.state, Unconfirmed) else None
     if notebook is not run.notebook:
         run.move_to_notebook(notebook)
     run.move_to(Watching(SEEMS_TO_RUN, doubt))
@@ -96,7 +114,7 @@ def _first_look(run: CellRun, cell: Cell) -> None:
         if run.dispatch or cell.outputs or run.notebook.memory.may_be_running(cell):
             run.probes.after(0)
         else:  # As far as anything shows it never ran, and a probe could start a machine.
-            run.move_to(Watching(SEEMS_TO_RUN, NO_SIGN))
+            run.move_to(Watching(SEEMS_TO_RUN, Unconfirmed(NO_SIGN)))
 
 
 async def _watch(run: CellRun, cell: Cell) -> None:
@@ -136,9 +154,7 @@ def _probe_if_due(run: CellRun) -> None:
     is_sent = isinstance(run.state, Sent)
     may_use_kernel = is_sent or not run.tab.machine.kernel.queue.places
     if run.probes.is_due() and not may_probe(run):
-        _replace_doubt(
-            run, ("", _UNCHECKED), f"Nothing shows that it is still running. {NOT_ASKED}"
-        )
+        _replace_doubt(run, {None: _NOT_ASKED, "not asked yet": _NOT_ASKED})
     elif run.probes.is_due() and may_use_kernel:
         run.probes.begin()
         # In the background, since polls must go on while a busy kernel holds the probe.
@@ -158,7 +174,7 @@ async def _probe_sent(run: CellRun) -> None:
 async def _probe_watched(run: CellRun) -> None:
     account, kernel = None, run.tab.machine.kernel
     # A probe that is held shows a busy kernel, which is as much evidence as there can be.
-    _replace_doubt(run, (_UNCHECKED, KERNEL_IS_SILENT), "")
+    _replace_doubt(run, {"not asked yet": None, "no answer": None, "may not ask": _HELD})
     try:
         async with kernel.join(run.tab):
             with run.blocked():
@@ -169,13 +185,15 @@ async def _probe_watched(run: CellRun) -> None:
                 run.end(await conclude(run) if has_ended else verdict(run, account))
     except NoSign:
         if run.evidence and not run.evidence.was_started and not kernel.is_known:
-            _replace_doubt(run, ("",), KERNEL_IS_SILENT)
+            _replace_doubt(run, {None: KERNEL_IS_SILENT})
     except (PageError, TabLost):
         pass
     finally:
         run.probes.back_off()
 
 
-def _replace_doubt(run: CellRun, old: tuple[str, ...], new: str) -> None:
-    if isinstance(run.state, Watching) and run.state.doubt in old:
-        run.move_to(replace(run.state, doubt=new))
+def _replace_doubt(run: CellRun, by_gap: dict[Gap | None, Unconfirmed | None]) -> None:
+    """None stands for no doubt. One whose gap isn't listed stays."""
+    if isinstance(run.state, Watching):
+        gap = run.doubt.gap if run.doubt else None
+        run.move_to(replace(run.state, doubt=by_gap.get(gap, run.doubt)))

@@ -23,7 +23,8 @@ _SCHEMA = """CREATE TABLE IF NOT EXISTS moved (
     PRIMARY KEY (local, remote, machine)
 ) WITHOUT ROWID"""
 # A version that is found at both ends again keeps the way that it came.
-_PUT = """INSERT INTO moved VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+# SQLite before 3.35 needs the conflicting columns to be named.
+_PUT = """INSERT INTO moved VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (local, remote, machine) DO UPDATE
     SET digest = excluded.digest, way = excluded.way, at = excluded.at
     WHERE excluded.way != 'found' OR excluded.digest != digest"""
 _FORGET = "DELETE FROM moved WHERE local = ? AND remote = ? AND machine != ? AND at < ?"

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from colab_mcp.adapters.local import upload_rules
 from colab_mcp.adapters.local.upload_rules import walk_upload
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.patterns import filters
@@ -161,3 +162,31 @@ def test_a_windows_junction_is_left_out_and_named(tmp_path, monkeypatch):
     left_out = []
     found = walk_upload(str(tmp_path), filters(), tmp_path, left_out)
     assert ([name for name, _, _ in found], left_out) == (["a.py"], ["data"])
+
+
+@pytest.mark.parametrize(("typed", "on_disk"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_a_pattern_matches_a_name_in_either_unicode_form(tmp_path, typed, on_disk):
+    write(tmp_path, {".gitignore": f"cl{typed}s/".encode(), f"cl{on_disk}s/a": b"", on_disk: b""})
+    assert (sent(tmp_path), sent(tmp_path, exclude=[typed])) == ({on_disk}, set())
+
+
+def test_a_file_that_stays_home_anyway_is_not_opened(tmp_path, monkeypatch):
+    """There may be a million of them, or it may be unreadable."""
+    write(tmp_path, {".gitignore": b"*.txt", "labels/1.txt": b"0", "a.py": b""})
+    monkeypatch.setattr(upload_rules, "open", None, raising=False)
+    assert sent(tmp_path) == sent(tmp_path, include=["*.py"]) == {"a.py"}
+
+
+def test_include_searches_on_past_an_unreadable_folder_and_names_it(tmp_path, monkeypatch):
+    def refusing(path, scandir=os.scandir):
+        if path == str(tmp_path / "pgdata"):
+            raise PermissionError(path)
+        return scandir(path)
+
+    write(tmp_path, {"pgdata/x": b"", "z.pt": b""})
+    monkeypatch.setattr(os, "scandir", refusing)
+    left_out = []
+    found = walk_upload(str(tmp_path), filters(["*.pt"]), tmp_path, left_out)
+    assert ([name for name, _, _ in found], left_out) == (["z.pt"], ["pgdata"])
+    with pytest.raises(PermissionError):
+        sent(tmp_path, include=["pgdata/"])

@@ -1,6 +1,7 @@
 """Gitignore patterns as regular expressions, which the Colab machine can use with no library."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -42,7 +43,7 @@ def _rule(line: str) -> Rule:
     """It matches an entry itself, never what is below it; a folder's name ends in a slash."""
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    line = line if line.endswith("\\ ") else line.rstrip()
+    line = unicodedata.normalize("NFC", line if line.endswith("\\ ") else line.rstrip())
     body = line.removeprefix("!")
     if line.startswith("#") or not body.strip("/"):
         raise ValueError(line)

@@ -5,6 +5,7 @@ import fnmatch
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -30,7 +31,10 @@ class Patterns:
 
     def verdict(self, name: str, is_folder: bool) -> bool | None:
         """True if a pattern matches this very entry, False if a negation does, or None."""
-        end = "/" if is_folder else ""
+        if not self._groups:
+            return None
+        # macOS may store an accent apart from its letter. The patterns are composed too.
+        name, end = unicodedata.normalize("NFC", name), "/" if is_folder else ""
         whole, last = name + end, name.rpartition("/")[2] + end
         for positive, anchored, anywhere in self._groups:
             if anywhere.match(last) or anchored.match(whole):
@@ -83,14 +87,23 @@ def walk(top: str, selection: Selection, left_out: list[str]) -> Iterator[Found]
 
     def below(folder: str, path: str, outer: Selection) -> Iterator[Found]:
         rules, is_empty = outer.inside(folder, path), True
-        with os.scandir(path) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+        try:
+            with os.scandir(path) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except PermissionError:
+            if rules.included or not folder:
+                raise
+            # It was only being searched for what matches `include`.
+            left_out.append(folder)
+            return
         for entry in entries:
             name = f"{folder}/{entry.name}" if folder else entry.name
             try:
                 is_link = _is_link(entry)
                 is_folder = not is_link and entry.is_dir()
                 is_wanted = rules.includes(name, is_folder)
+                if not (is_wanted or is_folder):
+                    continue
                 is_ordinary = is_folder or (os.path.isfile(entry) if is_link else entry.is_file())
                 if (
                     not is_ordinary
@@ -102,7 +115,7 @@ def walk(top: str, selection: Selection, left_out: list[str]) -> Iterator[Found]
                     for found in below(name, entry.path, rules):
                         is_empty = False
                         yield found
-                elif is_wanted:
+                else:
                     yield name, entry.path, entry.stat()
                     is_empty = False
             except FileNotFoundError:  # It went after the folder was read, as temporary files do.

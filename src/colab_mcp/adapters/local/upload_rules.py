@@ -51,11 +51,12 @@ class UploadRules(Selection):
         return inner
 
     def leaves_out(self, name: str, entry: Entry, is_folder: bool) -> bool:
-        if super().leaves_out(name, entry, is_folder):
-            return True
-        if entry.is_symlink() and not self._may_follow(Path(entry).resolve()):
-            return True
-        return _is_ignored(self._ignores, entry.path, is_folder)
+        return (
+            _is_ignored(self._ignores, entry.path, is_folder)
+            # This may open the file, so it comes after the rules that need only its name.
+            or super().leaves_out(name, entry, is_folder)
+            or (entry.is_symlink() and not self._may_follow(Path(entry).resolve()))
+        )
 
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
         if entry.name.startswith(".") or entry.name in _CACHES:

@@ -9,7 +9,7 @@ from colab_mcp.application.machine.chunks import ChunkSize
 from colab_mcp.application.transfer.remote_folders import BYTES_PER_PIECE
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.remote.files import FOLDER, Piece
+from colab_mcp.remote.files import FOLDER, MOST_UNPACKED, Piece
 
 Pack = Callable[[list[Piece], int], Awaitable[tuple[Json, bytes]]]
 Unpack = Callable[[list[Piece], list[int], bytes], Awaitable[Json]]
@@ -51,7 +51,7 @@ class Move:
         await self._size.fit(self._step, self.bytes_left)
 
     async def _step(self, size: int) -> tuple[None, int]:
-        pieces = list(islice(self.pending, size // BYTES_PER_PIECE))
+        pieces = self._candidates(size)
         packed, data = await self._pack(pieces, size)
         for index in packed["growing"]:
             pieces[index] = pieces[index]._replace(growing=True)
@@ -70,9 +70,19 @@ class Move:
         for piece, length in read:
             if (outcome := next(outcomes, None) if length >= 0 else "changing") is None:
                 self._count(piece, 0, "failed")
+                self.pending.appendleft(piece._replace(offset=0))
                 raise BridgeError(stored["errors"][-1])
             self._count(piece, length, outcome)
         return None, len(data)
+
+    def _candidates(self, size: int) -> list[Piece]:
+        """The files that could be in the next chunk. A download sends this list to the machine."""
+        pieces, unpacked = [], 0
+        for piece in islice(self.pending, size // BYTES_PER_PIECE):
+            pieces.append(piece)
+            if (unpacked := unpacked + piece.size - piece.offset) >= MOST_UNPACKED:
+                break
+        return pieces
 
     def _count(self, piece: Piece, length: int, outcome: str) -> None:
         tally = self.tally

@@ -41,6 +41,18 @@ async def test_a_file_changed_only_at_the_destination_is_kept_by_a_new_process_t
         assert (await move(restarted, tool, "p/theirs"))["replaced"] == ["theirs"]
 
 
+@BOTH_WAYS
+async def test_a_link_in_a_folder_is_replaced_and_not_the_file_that_it_leads_to(agent, tool, ends):
+    source, destination = ends
+    write(source, {"last.pt": b"5", "named": b"new"})
+    write(destination, {"epoch3.pt": b"3", "real": b"old"})
+    (destination / "last.pt").symlink_to("epoch3.pt")
+    (destination / "named").symlink_to("real")
+    await move(agent, tool, "p/named")
+    assert (await move(agent, tool))["replaced"] == ["last.pt"]
+    assert contents(destination) == contents(source) | {"epoch3.pt": b"3", "real": b"new"}
+
+
 async def test_an_unusable_record_is_named_and_so_is_each_replaced_file(
     agent, workspace, state_home
 ):
@@ -108,6 +120,13 @@ async def test_a_download_whose_last_rename_fails_is_kept_and_the_rest_move(
     again = await agent.call("download_files", remotePath="p")
     assert (again["resumedAtBytes"], again["bytes"], again["files"]) == (len(BLOB), 0, 1)
     assert contents(workspace) == contents(colab.kernel.content)
+
+
+async def test_a_file_goes_into_a_folder_that_is_written_as_on_windows(agent, colab, workspace):
+    await agent.run("pass")
+    write(colab.kernel.content, {"a.pt": b"1"})
+    result = await agent.call("download_files", remotePath="a.pt", localPath="out\\")
+    assert os.path.basename(result["localPath"]) == "a.pt"
 
 
 async def test_a_dropped_upload_names_what_it_may_have_replaced(agent, colab, workspace):

@@ -105,6 +105,7 @@ async def test_export_is_valid_and_uncut_and_leaves_temporary_cells_out(agent, n
 async def test_export_overwrites_only_when_told_to(agent, workspace):
     (workspace / "n.ipynb").write_text("precious")
     assert "overwrite" in await agent.refused("export_notebook", localPath="n.ipynb")
+    assert "is a folder" in await agent.refused("export_notebook", localPath="new/")
     assert (workspace / "n.ipynb").read_text() == "precious"
     await agent.call("export_notebook", localPath="n.ipynb", overwrite=True)
     assert json.loads((workspace / "n.ipynb").read_text())["nbformat"] == 4

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from colab_mcp.remote import files, receiving, sending, uploads
 from colab_mcp.remote.files import Piece
+from tests.harness import contents, write
 
 
 def test_remote_modules_import_only_the_standard_library():
@@ -129,3 +130,17 @@ def test_a_quick_listing_sees_an_edit_that_keeps_the_size_and_the_time(tmp_path)
         (tmp_path / "a").write_bytes(content)
         os.utime(tmp_path / "a", (1.2345, 1.2345))
         assert listed() == listed() == sha(content)
+
+
+def test_another_transfer_may_remove_the_empty_staging_folder_at_any_time(tmp_path, monkeypatch):
+    def place_then_tidy(partial, target, replace=Path.replace):
+        replace(partial, target)
+        receiving.compare(str(tmp_path / "other"), [], staging, False)
+
+    source, target, staging = (tmp_path / name for name in "stp")
+    write(source, {"a": b"1", "b": b"2"})
+    pieces = sending.survey(str(source), 100, {})["pieces"]
+    packed, data = sending.pack(str(source), pieces, 1000)
+    monkeypatch.setattr(Path, "replace", place_then_tidy)
+    stored = receiving.unpack(str(target), pieces, packed["lengths"], staging, data)
+    assert (stored["errors"], contents(target)) == ([], contents(source))

@@ -57,6 +57,11 @@ def absolute(path: str) -> Path:
     return Path(os.path.abspath(path if os.path.lexists(path) else os.path.expanduser(path)))
 
 
+def means_folder(path: str) -> bool:
+    """Whether the way that it is written, such as `out/` or `.`, rules out a file."""
+    return re.split(r"[/\\]", path)[-1] in ("", ".", "..") or path == "~"
+
+
 def _known_digest(path: str, status: os.stat_result) -> str:
     stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
     if (known := _known.get(path)) and known[0] == stamp:

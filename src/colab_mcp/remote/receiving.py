@@ -14,7 +14,7 @@ import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from colab_mcp.remote.files import (
     FOLDER,
@@ -40,7 +40,9 @@ def compare(root: str, pieces: Sequence[Any], staging: Path, quick: bool) -> dic
     A state is `same`, `absent`, `mode`, `differs` or `blocked`.
     """
     top = absolute(root)
-    staged = {file.stem: file for file in staging.glob("*.*") if file.name != _NOT_FOR_GIT}
+    staged = {}
+    with contextlib.suppress(FileNotFoundError):  # Another transfer may remove the empty folder.
+        staged = {file.stem: file for file in staging.glob("*.*") if file.name != _NOT_FOR_GIT}
     states = []
     for piece in map(Piece._make, pieces):
         target = os.path.join(top, piece.name) if piece.name else str(top)
@@ -92,7 +94,6 @@ def unpack(
     outcomes: list[str] = []
     errors: list[str] = []
     try:
-        staging.mkdir(mode=0o700, parents=True, exist_ok=True)
         for piece, length in zip(map(Piece._make, pieces), lengths, strict=True):
             target = top / piece.name
             try:
@@ -129,7 +130,7 @@ def _store(target: Path, piece: Piece, content: memoryview, staging: Path) -> st
         partial.unlink(missing_ok=True)
         return "stored"
     try:
-        with partial.open("r+b" if piece.offset else "wb") as file:
+        with partial.open("r+b") if piece.offset else _create(partial) as file:
             file.seek(piece.offset)
             file.write(content)
             file.truncate()
@@ -145,8 +146,20 @@ def _store(target: Path, piece: Piece, content: memoryview, staging: Path) -> st
     if there not in (None, piece.replaces, piece.digest):
         partial.unlink()
         return "kept"
+    # Replacing what a link in a folder leads to would destroy a file that the result doesn't name.
+    if target.is_symlink() and (state != "differs" or not piece.name):
+        target = target.resolve()
     _place(partial, target, piece, is_new=there is None)
     return "stored"
+
+
+def _create(partial: Path) -> BinaryIO:
+    """Transfers share the staging folder, and any of them removes it when it is empty."""
+    for _ in range(3):
+        with contextlib.suppress(FileNotFoundError):
+            return partial.open("wb")
+        partial.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return partial.open("wb")
 
 
 def _cuts_short(partial: Path, target: Path, piece: Piece, there: str) -> bool:
@@ -164,7 +177,7 @@ def _place(partial: Path, target: Path, piece: Piece, is_new: bool) -> None:
             mode &= 0o700 if piece.private else 0o7777
             partial.chmod(mode | ((mode & 0o444) >> 2 if piece.executable else 0))
         forget_compiled(target)
-        _rename(partial, target.resolve() if target.is_symlink() else target)
+        _rename(partial, target)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             partial.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.notebook_file import NotebookFile, Origins
 from colab_mcp.domain.ports import NotebookFiles, Workspace
 from colab_mcp.domain.run_state import Ended, Sent
+from colab_mcp.remote.files import means_folder
 
 
 class NotebookCopies:
@@ -22,6 +23,8 @@ class NotebookCopies:
 
     async def export(self, tab: Tab, local: str, overwrite: bool, outputs: bool) -> Json:
         path = self._workspace.destination(local)
+        if means_folder(local):
+            raise BridgeError(f"{local!r} is a folder. Give the file's own path, NAME.ipynb.")
         self._files.check_target(path, overwrite)
         notebook = await tab.notebook()
         async with notebook.turns.join():

@@ -16,7 +16,7 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import Folders, Ledger, Workspace
 from colab_mcp.domain.run_state import Ended, Queued, Sent
 from colab_mcp.domain.sync_plan import Ends, LastMoved, Way
-from colab_mcp.remote.files import FOLDER, Piece
+from colab_mcp.remote.files import FOLDER, Piece, means_folder
 
 _AGAIN = "Repeat the same call to continue; whole files stay."
 
@@ -96,7 +96,8 @@ class Transfers:
             run.records = [stream(plan.details(move.tally))]
         if errors := move.tally.errors:
             more = f" So it went with {len(errors) - 1} more." if errors[1:] else ""
-            raise BridgeError(f"{errors[0]}{more} The other files were moved. {_AGAIN}")
+            others = "" if move.pending else " The other files were moved."
+            raise BridgeError(f"{errors[0]}{more}{others} {_AGAIN}")
         return not move.pending
 
 
@@ -127,5 +128,4 @@ def _target(given: str | None, name: str, listing: Json) -> str:
     if not given:
         return f"./{name}"
     is_file = any(not piece.name and piece.size != FOLDER for piece in listing["pieces"][:1])
-    is_folder = given.rpartition("/")[2] in ("", ".", "..") or given == "~"
-    return f"{given}/{name}" if is_file and is_folder else given
+    return f"{given}/{name}" if is_file and means_folder(given) else given

@@ -23,12 +23,14 @@ def main() -> None:
     arguments = sys.argv[1:]
     try:
         if "--version" in arguments:
-            print(f"colab-mcp {__version__}")
+            print(f"colab-mcp {__version__}", flush=True)
         elif arguments[:1] == ["doctor"]:
             from colab_mcp.doctor import examine
 
             gc.enable()
-            sys.exit(examine(arguments[1:]))
+            code = examine(arguments[1:])
+            sys.stdout.flush()
+            sys.exit(code)
         else:
             import anyio
 
@@ -39,6 +41,10 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
 
 
 async def _serve(arguments: list[str]) -> NoReturn:

@@ -33,7 +33,7 @@ class ServerFlags(Settings):
 class DoctorFlags(ServerFlags):
     """Checks this install with these settings, and prints a config for each client."""
 
-    model_config = SettingsConfigDict(cli_prog_name="colab-mcp doctor")
+    model_config = SettingsConfigDict(cli_prog_name="colab-mcp doctor", env_prefix_target="all")
 
     live: bool = Field(False, description="also try a real Colab tab; this starts a runtime")
     as_json: bool = Field(False, alias="json", description="print JSON, for a bug report")

@@ -2,8 +2,12 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 import sys
 
+import pytest
+
+from colab_mcp.flags import DoctorFlags, parse_flags
 from tests.harness import Process
 
 # So that the config names this install. test_install.py covers configs that use uvx.
@@ -56,3 +60,20 @@ async def test_each_fault_is_named_with_its_fix(tmp_path):
         flags = ["--port", port, "--browser", "no-such-browser", "--log", "/dev/null/x"]
         code, out, _ = await doctor(tmp_path, "--json", *flags)
     assert (code, failed(out)) == (1, ["port", "browser", "log folder"])
+
+
+@pytest.mark.parametrize("arguments", [["doctor"], ["doctor", "--live"], ["--version"]])
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_has_left_causes_no_traceback(tmp_path, arguments, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "colab_mcp", *arguments, "--log", tmp_path]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=environment)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+def test_a_variable_without_our_prefix_is_no_flag(monkeypatch):
+    monkeypatch.setenv("JSON", "data.json")
+    assert [parse_flags(DoctorFlags, given).as_json for given in ([], ["--json"])] == [False, True]

@@ -131,7 +131,7 @@ async def _try(trial: Trial, rig: Rig, say: Say) -> Check:
         with anyio.fail_after(RUN_PATIENCE):
             found = await trial.attempt(rig)
     except (BridgeError, TimeoutError) as error:
-        say(f"  {error or 'No answer came.'}")
+        say(f"  {str(error) or 'No answer came.'}")
         found = f"it ended with {type(error).__name__}"
     if not trial.claim:
         return Check(trial.name, "note", str(found))

@@ -1,5 +1,6 @@
 import collections
 import json
+import sys
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -36,6 +37,9 @@ def described(value, name="x"):
         (Path("/content/a"), "PosixPath", {"value": "'/content/a'"}),
         ([0] * 99, "list", {"length": 99, "value": f"[{'0, ' * 12}...]"}),
         ({"a": (1, object())}, "dict", {"length": 1, "value": "{'a': (1, <object>)}"}),
+        ((1,), "tuple", {"length": 1, "value": "(1,)"}),
+        (set(), "set", {"length": 0, "value": "set()"}),
+        (np.timedelta64(5, "ns"), "timedelta64", {"shape": [], "dtype": "timedelta64[ns]"}),
         (collections.Counter("aa"), "Counter", {"length": 1, "value": "{'a': 2}"}),
         (np.float32(0.5), "float32", {"value": "0.5"}),
         (np.zeros((2, 3), "int8"), "ndarray", {"shape": [2, 3], "dtype": "int8"}),
@@ -100,6 +104,7 @@ def test_none_of_the_users_code_is_called(base, content, details):
         ("pin", 222),
         ("config", {"db": {"password": "hunter2"}}),
         ("headers", {"Authorization": "hunter2"}),
+        ("login", collections.namedtuple("Login", "user password")("me", "hunter2")),
         ("command", ["--token", "hunter2"]),
         ("url", "postgres://me:hunter2@db/x"),
         ("url", "https://example.org/?access_token=hunter2"),
@@ -127,6 +132,31 @@ def test_a_secret_is_hidden_by_its_name_or_its_form(name, value):
 )
 def test_an_ordinary_value_is_not_taken_for_a_secret(name, value):
     assert described(value, name)["value"] == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("package", "attributes", "details"),
+    [
+        (
+            "tensorflow",
+            {"dtype": "<dtype: 'int32'>", "device": "/job:localhost/task:0/device:GPU:0"},
+            {"dtype": "int32", "device": "GPU:0"},
+        ),
+        ("tensorflow", {"device": "/job:localhost/task:0/device:CPU:0"}, {}),
+        ("keras", {"dtype": "float32"}, {"dtype": "float32"}),
+        ("datasets", {"column_names": ["a", "b"]}, {"columns": "'a', 'b'"}),
+    ],
+)
+def test_libraries_name_a_dtype_a_device_and_columns_in_their_own_ways(
+    monkeypatch, package, attributes, details
+):
+    monkeypatch.setitem(sys.modules, package, SimpleNamespace(__file__="/site-packages/a.py"))
+    properties = {
+        name: property(lambda _, value=value: value)
+        for name, value in (attributes | {"shape": (9, 2)}).items()
+    }
+    kind = type("Theirs", (), properties | {"__module__": package})
+    assert described(kind()) == {"type": "Theirs", "shape": [9, 2], **details}
 
 
 def test_nothing_large_is_copied_and_a_cycle_ends():

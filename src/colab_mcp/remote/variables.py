@@ -10,6 +10,7 @@ import itertools
 import re
 import sys
 import types
+from collections.abc import Sequence
 from pathlib import PosixPath
 from typing import Any
 
@@ -23,6 +24,12 @@ _BRACKETS = ((list, "[]"), (tuple, "()"), (dict, "{}"), (set, "{}"), (frozenset,
 _LIBRARIES = re.compile(
     r"(numpy|pandas|torch|tensorflow|keras|jax|jaxlib|scipy|cupy|polars|pyarrow|xarray|datasets)"
 )
+_COLUMN_NAMES = {
+    "pandas": "columns",
+    "polars": "columns",
+    "pyarrow": "column_names",
+    "datasets": "column_names",
+}
 _SECRET_NAME = re.compile(r"secret|passw|passphrase|credential|\b(?:pass|pwd?|pin|creds?)\b")
 # Numbers under these names are usually counts and ids, as in `max_tokens`.
 _SECRET_TEXT_NAME = re.compile(
@@ -84,6 +91,9 @@ def _text(name: str, value: Any, depth: int = 0) -> str | None:
     """The value as Python writes it, or its start; None if that would take the user's code."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]", " ", name[:200]).lower()
     if (numpy := sys.modules.get("numpy")) and _is_a(value, numpy.number, numpy.bool_):
+        # NumPy counts a duration as an integer, which would be shown without its unit.
+        if _is_a(value, numpy.timedelta64):
+            return None
         value = numpy.generic.item(value)
     if value is None or type(value) is bool:
         return repr(value)
@@ -106,6 +116,7 @@ def _text(name: str, value: Any, depth: int = 0) -> str | None:
 
 
 def _items(value: Any, depth: int) -> str:
+    brackets: Sequence[str]
     base, brackets = next(pair for pair in _BRACKETS if _is_a(value, pair[0]))
 
     def text(label: Any, item: Any) -> str:
@@ -116,9 +127,15 @@ def _items(value: Any, depth: int) -> str:
         pairs = itertools.islice(dict.items(value), _MOST_ITEMS)
         texts = [f"{text('', key)}: {text(key, item)}" for key, item in pairs]
     else:
-        # An item may be the name of the next, as in ["--token", "abc"].
         items = list(itertools.islice(base.__iter__(value), _MOST_ITEMS))
-        texts = [text(label, item) for label, item in zip(["", *items], items, strict=False)]
+        # Unless this is a named tuple, an item may name the next, as in ["--token", "abc"].
+        fields = _defined(type(value), "_fields")
+        labels = fields if type(fields) is tuple else ("", *items)
+        texts = [text(label, item) for label, item in zip(labels, items, strict=False)]
+        if base is tuple and len(items) == 1:
+            brackets = ("(", ",)")
+        elif base in (set, frozenset) and not items:
+            brackets = (f"{base.__name__}(", ")")
     more = ["..."] * (base.__len__(value) > len(texts))
     return brackets[0] + ", ".join(texts + more)[: 2 * _SHORT] + brackets[1]
 
@@ -137,15 +154,19 @@ def _array(value: Any) -> Json:
             return {}
         dtype, device = _attribute(value, library, "dtype"), _attribute(value, library, "device")
     details: Json = {"shape": [n if type(n) is int else None for n in shape]}
-    if _is_of_a_library(type(dtype)):
-        details["dtype"] = _cut(str(dtype).removeprefix("torch."))
-    if _is_device(device) and str(device) != "cpu":
-        details["device"] = str(device)
-    is_table = len(shape) == 2 and _package(library) in ("pandas", "polars")
-    if is_table and (columns := _attribute(value, library, "columns")) is not None:
+    if dtype := _library_text(dtype):
+        details["dtype"] = _cut(re.sub(r"^torch\.|^<dtype: '(.*)'>$", r"\1", dtype))
+    if (device := _library_text(device)) and "cpu" not in device.lower():
+        details["device"] = _cut(device.rpartition("/device:")[2])
+    names = len(shape) == 2 and _COLUMN_NAMES.get(_package(library))
+    if names and (columns := _attribute(value, library, names)) is not None:
         labels = [_text("", label) or "?" for label in columns[:_MOST_ITEMS]]
         details["columns"] = _cut(", ".join(labels + ["..."] * (shape[1] > len(labels))), 160)
     return details
+
+
+def _library_text(value: Any) -> str:
+    return str(value) if type(value) is str or _is_of_a_library(type(value)) else ""
 
 
 def _attribute(value: Any, library: type, name: str) -> Any:

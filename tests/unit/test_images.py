@@ -5,14 +5,15 @@ import random
 from urllib.parse import quote
 
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
+from colab_mcp.adapters.local.images import PillowImages
 from tests.harness import printed
 
 
-def encoded(image, kind="PNG"):
+def encoded(image, kind="PNG", **options):
     file = io.BytesIO()
-    image.save(file, kind, compress_level=0 if image.mode == "RGB" else 1)
+    image.save(file, kind, compress_level=0 if image.mode == "RGB" else 1, **options)
     return base64.b64encode(file.getvalue()).decode()
 
 
@@ -60,6 +61,14 @@ async def test_a_large_image_is_scaled_to_fit(agent, notebook, make):
     notebook.script["plot"] = [figure(encoded(make()))]
     _, block = (await agent.checked("run_code", code="plot"))["content"]
     assert 500 < max(decoded(block).size) <= 2000
+
+
+async def test_a_photo_that_is_scaled_stays_upright():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    photo = encoded(Image.new("RGB", (2500, 10)), "JPEG", exif=exif)
+    scaled = await PillowImages().fit(photo, 10**6)
+    assert decoded({"data": scaled.data, "mimeType": scaled.mime_type}).size == (8, 2000)
 
 
 @pytest.mark.parametrize(("side", "count"), [(300, 7), (4, 45)])

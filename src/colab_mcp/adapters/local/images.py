@@ -54,13 +54,15 @@ def _fit(data: str, room: int) -> Picture:
 
 
 def _shrink(image: "Image", room: int, as_png: bool) -> Picture:
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     if image.mode.startswith("I"):
         image = image.convert("I").point(lambda level: level / 256)
     if image.mode not in ("RGB", "RGBA"):
         image = image.convert("RGBA")
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    # A camera stores which way is up beside the pixels, and saving them again drops that.
+    ImageOps.exif_transpose(image, in_place=True)
     flat = Image.new("RGB", image.size, "white")
     flat.paste(image, mask=image if image.mode == "RGBA" else None)
     while True:

@@ -119,8 +119,9 @@ async def test_search_cuts_long_lines_and_many_matches_and_pages_the_cells(agent
         ("<style>p {}</style>\n\nJust *words*\n```\n# code\n```", "Just words [... 5 lines cut]"),
         ("word " * 100, f"{'word ' * 12} [... 440 characters cut]"),
         ("", ""),
+        ("<center><![logo](a.png)</center>", "<![logo](a.png)"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_text_cell_is_outlined_by_what_a_reader_sees(source, seen):
     assert heading(source) == seen

@@ -50,7 +50,9 @@ def heading(source: str) -> str:
     start = without_embedded_files(source)[:_READ_CHARACTERS]
     reader = _Reader()
     # Colab takes `#Title` for a heading, though CommonMark wants a space there.
-    reader.feed(_markdown().render(re.sub(r"(?m)^(#{1,6})(?=[^#\s])", r"\1 ", start)))
+    html = _markdown().render(re.sub(r"(?m)^(#{1,6})(?=[^#\s])", r"\1 ", start))
+    # Before Python 3.13.4, HTMLParser raises on a marked section that it doesn't know.
+    reader.feed(html.replace("<![", "&lt;!["))
     first_words = (reader.text.strip() or reader.pictures).partition("\n")[0]
     line = " ".join((reader.heading or first_words).split())
     if len(line) > _LONGEST:

@@ -40,6 +40,11 @@ from tests.unit.showing import bundle, page, seen
             '<audio><source src="data:audio/wav;base64,AAAA">No support</audio>',
             "[audio: shown only in the tab]",
         ),
+        (
+            '<span style="color:#565656">Make this Notebook Trusted to load map: File -> Trust '
+            'Notebook</span><iframe srcdoc="a map"></iframe>',
+            "[iframe: shown only in the tab]",
+        ),
         ("<progress value='3' max='7'>3</progress>", "[progress 3/7]"),
         (
             '<input type="file"><output>Please rerun</output>',
@@ -92,6 +97,12 @@ def test_a_cells_widget_bars_become_one_line_that_claims_no_progress():
         "[5 progress bars, whose progress shows only in the tab: config.json, Validating, Old]"
         "0\n1\n2\n3\n4\n"
     )
+
+
+def test_a_form_that_holds_a_bar_is_not_taken_for_one():
+    state = "VBox(children=(IntProgress(value=0), Button(description='Start')))"
+    widget = bundle({"application/vnd.jupyter.widget-view+json": {}, "text/plain": state})
+    assert seen(widget) == f"[a widget, shown only in the tab; its first state was: {state}]"
 
 
 def test_pips_warning_names_the_packages_and_the_way_out():

@@ -13,6 +13,8 @@ _MOST_TABLE_CELLS = 200_000
 _SCRIPT = re.compile(r"<(script|style)[\s>].*?(?:</\1\s*>|\Z)", re.DOTALL | re.IGNORECASE)
 _INVISIBLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
 _PREFORMATTED = re.compile(r"white-space\s*:\s*pre(?!-line)")
+# Folium's map covers these words.
+_BEHIND_A_MAP = "Make this Notebook Trusted to load map: File -> Trust Notebook"
 _BLOCKS = {
     *("address", "article", "aside", "blockquote", "br", "caption", "center", "dd", "details"),
     *("div", "dl", "dt", "figcaption", "figure", "footer", "form", "header", "hr", "li", "ol"),
@@ -196,7 +198,7 @@ class _Reader(HTMLParser):
             self._flow.write(_AROUND[tag][1])
 
     def handle_data(self, data: str) -> None:
-        if self._skipped:
+        if self._skipped or data == _BEHIND_A_MAP:
             return
         if self._verbatim:
             self._flow.write_verbatim(data)

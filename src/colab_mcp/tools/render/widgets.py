@@ -10,6 +10,7 @@ _MOST_NAMES = 5
 # tqdm's text, which ipywidgets may have cut short; or the constructor of a bar.
 _TQDM = re.compile(r"(?:(.*?): )?(?: *\d+%\||.*\[\d+:\d\d[<,])|(?!\w+\()(.*)…")
 _CONSTRUCTOR = re.compile(r"(?:Float|Int)Progress\((?:[^()]*?description='([^']*))?")
+_CONTROL = re.compile(r"(?:Button|Checkbox|Dropdown|FileUpload|Output|Slider|Text)\w*\(")
 
 
 def bar_name(record: Json) -> str | None:
@@ -18,6 +19,8 @@ def bar_name(record: Json) -> str | None:
     if not isinstance(bundle, dict) or WIDGET not in bundle:
         return None
     first_state = joined(bundle.get("text/plain"))[:300]
+    if _CONSTRUCTOR.search(first_state) and _CONTROL.search(first_state):
+        return None
     bar = _CONSTRUCTOR.search(first_state) or _TQDM.match(first_state)
     return next(filter(None, bar.groups()), "").strip(": ")[:40] if bar else None
 

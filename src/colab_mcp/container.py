@@ -35,7 +35,7 @@ from colab_mcp.tools.editing import editing_tools
 from colab_mcp.tools.files import file_tools
 from colab_mcp.tools.listing import listing_tool
 from colab_mcp.tools.notebook_files import notebook_file_tools
-from colab_mcp.tools.paging import paging_tool
+from colab_mcp.tools.paging import Reader, paging_tool
 from colab_mcp.tools.project import project_tool
 from colab_mcp.tools.render.reports import Reports
 from colab_mcp.tools.render.results import Results
@@ -85,14 +85,15 @@ class Container(containers.DeclarativeContainer):
 
     # Tools.
     results = Singleton(Results, setting.max_output, images)
+    reader = Singleton(Reader, lookup)
     calls = Singleton(RunCalls, Singleton(Reports, results), setting.wait)
     connect_tool = Singleton(connect_tool, tabs)
     notebook_tools = Singleton(
         in_tabs,
         tabs,
         Singleton(status_tool, tabs, projects, calls, setting.max_output),
-        Singleton(listing_tool, results),
-        Singleton(paging_tool, lookup, results),
+        Singleton(listing_tool, reader, results),
+        Singleton(paging_tool, reader, results),
         Singleton(editing_tools, results),
         Singleton(running_tools, cell_runs, batches, lookup, calls),
         Singleton(file_tools, transfers, calls),

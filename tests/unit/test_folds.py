@@ -71,6 +71,23 @@ def test_a_recursion_shows_its_frame_once(mine, theirs):
     )
 
 
+def test_frames_fold_when_empty_lines_part_them_as_in_tensorflows_graph_errors():
+    frame = f'  File "{LIBRARY}", line 7, in inner\n'
+    assert seen(stream("\n".join([frame] * 40) + "\nMatrix size-incompatible")) == (
+        fold("40 library frames (to lib/core.py:7 in inner)", 0) + "\nMatrix size-incompatible"
+    )
+
+
+async def test_a_marker_from_get_cells_leads_into_the_users_later_run(agent, notebook):
+    notebook.script["x"] = [stream("ours")]
+    cell_id = (await agent.run("x"))["runId"]
+    await agent.read_all(cell_id, "outputs")
+    notebook.set(cell_id, outputs=[stream("theirs")], count=9)
+    await agent.call("get_cells", includeOutputs=True)
+    page = await agent.call("read_cell", cellId=cell_id, part="outputs", offset=1)
+    assert page["text"] == "heirs"
+
+
 async def test_a_folds_marker_leads_read_cell_to_the_frames(agent, notebook):
     mine, theirs = FORMATS["IPython 7"]
     notebook.script["boom"] = [stream("before\n"), error(TOP + mine + theirs * 9 + "KeyError: 'a'")]
@@ -119,6 +136,8 @@ def test_finished_bars_fold_to_the_last():
     [
         bar("epoch", ", loss=0.3"),
         bar("loss 0.31"),
+        bar("loss 3e-05"),
+        bar("accuracy 91%"),
         " 40%|████      | 4/9 [00:01<00:01, 8.1it/s]\n",
         "Collecting samples from the buffer\n",
         "Requirement already satisfied: torch in /usr/lib (2.9.0)\n",

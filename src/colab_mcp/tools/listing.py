@@ -14,6 +14,7 @@ from colab_mcp.domain.jsontext import Json, size
 from colab_mcp.domain.search import matching_lines
 from colab_mcp.tools.definition import Index, MaxBytes, tool
 from colab_mcp.tools.headings import heading
+from colab_mcp.tools.paging import Reader
 from colab_mcp.tools.render.budget import first_line, fit_outputs, fit_source, head
 from colab_mcp.tools.render.outputs import clean
 from colab_mcp.tools.render.results import Attachments, Results, off_the_loop
@@ -23,7 +24,7 @@ _SOURCE_OF_A_FAILURE = 450
 _LONGEST_MESSAGE = 200
 
 
-def listing_tool(results: Results) -> Tool:
+def listing_tool(reader: Reader, results: Results) -> Tool:
     @tool("reads")
     async def get_cells(
         tab: Tab,
@@ -60,6 +61,7 @@ def listing_tool(results: Results) -> Tool:
                     attachments.not_shown, rest = before[1], {"nextIndex": index}
                     break
                 page.append((cell, entry))
+        reader.forget()
         for cell, entry in page:
             if "source" in entry:
                 notebook.guard.shown(cell, entry["source"])

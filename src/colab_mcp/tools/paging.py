@@ -28,10 +28,14 @@ class _Reading:
     next_offset: int | None = None
 
 
-class _Reader:
+class Reader:
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
         self._last: _Reading | None = None
+
+    def forget(self) -> None:
+        """For when the agent is given offsets into outputs that may be newer than those kept."""
+        self._last = None
 
     async def open(self, tab: Tab, name: str, part: str, offset: int) -> _Reading:
         """A read from the start is always fresh. Any part of an ended run's output can be kept."""
@@ -56,9 +60,7 @@ class _Reader:
         return _Reading(subject, transcript(outputs), [each for each in outputs if each.image])
 
 
-def paging_tool(lookup: Lookup, results: Results) -> Tool:
-    reader = _Reader(lookup)
-
+def paging_tool(reader: Reader, results: Results) -> Tool:
     async def read_images(tab: Tab, reading: _Reading, cell_id: str, offset: int) -> ToolResult:
         images = reading.images
         _check(offset, len(images))

@@ -21,7 +21,7 @@ def _run_of(line: str) -> re.Pattern[str]:
 
 # A bar that shows a measurement, in its description or after its rate, is a result and stays.
 _FINISHED_BAR = (
-    r"(?:(?!\d\.\d)[^\n=]){0,120}100%\|[^|\n]*\| *\S+ \[[^,\]\n]*,[^,\]\n]*\] *"
+    r"(?:(?!\d(?:\.\d|e-\d|%))[^\n=]){0,120}100%\|[^|\n]*\| *\S+ \[[^,\]\n]*,[^,\]\n]*\] *"
     r"|\d+/\d+ (?:\[=+\] -|━+) \w+ \w+/step *"
 )
 _INSTALLER_STEP = (

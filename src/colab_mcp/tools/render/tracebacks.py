@@ -17,10 +17,11 @@ _IPYTHON_FRAME = re.compile(
     r"(?:(?:(?: +|-*> *)\d+(?: .*)?| +\(\.\.\.\).*| +\[\.\.\. skipping .*)?\n)++",
     re.MULTILINE,
 )
-# Each line may have a prefix, such as the bars of an exception group or `[rank0]:`.
+# Each line may have a prefix, such as the bars of an exception group or `[rank0]:`. TensorFlow puts
+# an empty line between frames.
 _PYTHON_FRAME = re.compile(
     r'^(?P<prefix>.{0,20}?)  File "(?P<path>[^"\n]+)", line (?P<line>\d+), in (?P<function>\S+).*\n'
-    r"(?:(?P=prefix)    .*\n)*+",
+    r'(?:(?P=prefix)    .*\n)*+(?:\n(?=(?P=prefix)  File "))?',
     re.MULTILINE,
 )
 _ARROW = re.compile(r"^-*> *(\d+)", re.MULTILINE)

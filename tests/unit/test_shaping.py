@@ -59,6 +59,18 @@ def test_prints_between_a_bars_updates_strand_none_of_its_states():
 
 
 @pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        ("\r0/1\r1/1\ncat\n", "\r0/1\r1/1\ndog\n", "1/1\ncat\nplot\n1/1\ndog\n"),
+        ("\r0/1", "\r1/1\n", "1/1\nplot"),
+        ("0/1\n", "\x1b[A1/1\n", "1/1\nplot"),
+    ],
+)
+def test_text_keeps_its_side_of_a_display_unless_it_redraws_what_came_before(before, after, text):
+    assert shown(stream(before), display(text_plain="plot"), stream(after)) == text
+
+
+@pytest.mark.parametrize(
     ("record", "text"),
     [
         (display(text_plain="   a\n0  1", text_html="<table>...</table>"), "   a\n0  1"),

@@ -9,7 +9,7 @@ from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.tools.render.bundles import SCRIPT_NOTE, texts_of
 from colab_mcp.tools.render.overlap import WINDOW_LINES, resume
 from colab_mcp.tools.render.pictures import Pictures, label
-from colab_mcp.tools.render.terminal import redraws, render
+from colab_mcp.tools.render.terminal import climbs, redraws, render
 from colab_mcp.tools.render.tracebacks import read_error
 from colab_mcp.tools.render.widgets import bar_name, bars_note
 
@@ -155,22 +155,39 @@ def _read(record: Json, pictures: Pictures) -> list[Output]:
 
 
 def _merge_streams(outputs: list[Output]) -> Iterator[Output]:
-    """Join neighbouring pieces of a stream.
-
-    A stream that holds a progress bar is joined whole, where it starts, or each print between
-    two updates would strand a state of the bar.
-    """
+    """Join neighbouring pieces of a stream, and those between which a bar is redrawn."""
     for name in _STREAMS:
-        places = [i for i, o in enumerate(outputs) if o.kind == "stream" and o.name == name]
-        if len(places) > 1 and redraws(whole := "".join(outputs[i].text for i in places)):
-            outputs[places[0]] = Output("stream", whole, name)
-            rest = set(places[1:])
-            outputs = [o for i, o in enumerate(outputs) if i not in rest]
+        outputs = _gather_bars(outputs, name)
     for name, group in groupby(outputs, lambda o: o.name if o.kind == "stream" else ""):
         if name:
             yield Output("stream", render("".join(o.text for o in group)), name)
         else:
             yield from group
+
+
+def _gather_bars(outputs: list[Output], name: str) -> list[Output]:
+    """Bring together the pieces of a stream that holds a progress bar.
+
+    Otherwise each print between two updates would strand a state of the bar. What follows a display
+    stays behind it, unless it may redraw what came before.
+    """
+    pieces = _pieces(outputs, name)
+    if len(pieces) < 2 or not redraws(whole := "".join(piece.text for piece in pieces)):
+        return outputs
+    ended_lines_stay = not climbs(whole)
+    groups: list[list[Output]] = []
+    gathering: list[Output] = []
+    for output in outputs:
+        if output.kind == "stream" and output.name == name:
+            if not gathering:
+                groups.append(gathering)
+            gathering.append(output)
+            continue
+        groups.append([output])
+        is_settled = ended_lines_stay and gathering and gathering[-1].text.endswith("\n")
+        if is_settled and output.kind != "stream":
+            gathering = []
+    return [output for group in groups for output in group]
 
 
 def _keyed(outputs: Sequence[Output]) -> Iterator[tuple[tuple[str, str, int], Output]]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 # ECMA-48: control sequences (CSI), operating system commands (OSC), and short escapes.
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~]?)")
 _MOVES = re.compile(r"(\r|\x08+|\x1b\[[0-9]{0,4}[ABFGK])")
+_UP = re.compile(r"\x1b\[[0-9]{0,4}[AF]")
 _CURSOR_CODES = ("\r", "\x08", "\x1b")
 _BELLS = ("\x00", "\x07")
 _SLICE = 1 << 16
@@ -18,6 +19,11 @@ _SLICE = 1 << 16
 def redraws(text: str) -> bool:
     """Whether `text` goes back over what it wrote, as a progress bar does."""
     return _has_any(text, _CURSOR_CODES) and any(map(_MOVES.search, _slices(text)))
+
+
+def climbs(text: str) -> bool:
+    """Whether `text` goes back to lines that it had ended, as nested bars do."""
+    return _has_any(text, ("\x1b",)) and any(map(_UP.search, _slices(text)))
 
 
 def render(text: str) -> str:

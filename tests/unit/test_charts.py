@@ -68,10 +68,40 @@ def test_a_plotly_chart_gives_its_title_axes_and_series(form):
         ({"labels": list("abcde")}, "5 points, labels a/b/c/... (5 distinct)"),
         ({"value": 4.5}, "value 4.5"),
         ({"y": []}, "0 points, y empty"),
+        ({"y": [0.99999991, 0.99999999]}, "2 points, y 0.99999991 to 0.99999999"),
+        ({"x": [1700000000.25, 1700000007.5]}, "2 points, x 1700000000.25 to 1700000007.5"),
+        ({"x": [1, 2, 3], "y": [4, 5]}, "unequal lengths (3/2), x 1 to 3, y 4 to 5"),
+        ({"x": [["a", "a"], ["u", "v"]], "y": [1, 2]}, "2 points, x a/u/v, y 1 to 2"),
+        ({"z": [[[0, 9, 255]]]}, "1 by 1 grid, z 0 to 255"),
+        (
+            {"x": [86400000], "y": ["A"], "base": ["2009-01-01"], "orientation": "h"},
+            "1 point, x length 86400000, y A, base 2009-01-01",
+        ),
+        (
+            {
+                "header": {"values": packed("i1", "b", 7, 8)},
+                "cells": {"values": packed("i1", "b", *range(6), shape="2, 3")},
+            },
+            "3 rows, columns 7/8",
+        ),
     ],
 )
 def test_each_kind_of_plotly_data_gets_its_length_and_range(trace, line):
     assert seen(plotly_json([trace], {})) == f"[Plotly chart]\nscatter: {line}"
+
+
+def test_a_trace_says_if_it_is_not_drawn_or_if_the_browser_computes_what_is():
+    traces = [{"y": [1], "visible": False}, {"type": "histogram", "x": [1, 2], "y": [3, 4]}]
+    assert seen(plotly_json(traces, {})).splitlines()[1:] == [
+        "scatter (hidden): 1 point, y 1",
+        "histogram: 2 input points, x 1 to 2, y 3 to 4",
+    ]
+
+
+def test_charts_past_the_twentieth_of_a_page_are_mentioned():
+    html = plotly_page([], {})["data"]["text/html"]
+    assert seen(page(html * 20)) == "[Plotly chart]" * 20
+    assert seen(page(html * 21)).endswith("[further charts are shown only in the tab]")
 
 
 @pytest.mark.parametrize("form", [altair_page, altair_json])

@@ -30,15 +30,16 @@ def charts_in(bundle: Json, html: str) -> list[str]:
             return [_summary("Plotly", plotly.describe, chart)]
         if kind.startswith("application/vnd.vegalite."):
             return [_summary("Vega-Lite", vegalite.describe, chart)]
-    calls = islice(_PLOTLY_CALL.finditer(html), _MOST_CHARTS)
+    calls = islice(_PLOTLY_CALL.finditer(html), _MOST_CHARTS + 1)
     found: list[tuple[str, _Describe, object]] = [("Plotly", _plotly_at, call) for call in calls]
     if _VEGA_SCHEMA in html:
-        specs = islice(_VEGA_SPEC.finditer(html), _MOST_CHARTS)
+        specs = islice(_VEGA_SPEC.finditer(html), _MOST_CHARTS + 1)
         found += [("Vega-Lite", _vega_at, spec) for spec in specs]
     # Counting punctuation bounds the memory of parsing, before any is spent.
     if found and html.count(",") + 4 * (html.count("[") + html.count("{")) > MOST_VALUES:
         return [_note(found[0][0], "too large to describe")]
-    return [summary for each in found if (summary := _summary(*each))]
+    summaries = [summary for each in found[:_MOST_CHARTS] if (summary := _summary(*each))]
+    return summaries + ["[further charts are shown only in the tab]"] * (len(found) > _MOST_CHARTS)
 
 
 def folds(text: str) -> Iterator[Fold]:

@@ -29,7 +29,7 @@ class Columns:
     def extent(self, values: Sequence[object]) -> str:
         """The range of numbers or dates, or else the categories. A grid counts as its cells."""
         self.spend(len(values))
-        if values and isinstance(values[0], list):
+        while values and isinstance(values[0], list):
             rows = [row for row in values if isinstance(row, list)]
             self.spend(sum(map(len, rows)))
             values = list(chain.from_iterable(rows))
@@ -44,7 +44,7 @@ class Columns:
                     low = value
                 if value > high:
                     high = value
-        parts = [_span(_figure(low), _figure(high))] if numbers else []
+        parts = [_range(low, high)] if numbers else []
         if words:
             parts.append(_words(words))
         if missing := len(values) - numbers - len(words):
@@ -63,8 +63,15 @@ def _span(low: str, high: str) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _figure(number: float) -> str:
-    return str(int(number)) if abs(number) < 1e15 and number == int(number) else f"{number:.6g}"
+def _range(low: float, high: float) -> str:
+    """Six digits, unless they would pass ends that differ off as one value."""
+    digits = 15 if low != high and f"{low:.6g}" == f"{high:.6g}" else 6
+    return _span(_figure(low, digits), _figure(high, digits))
+
+
+def _figure(number: float, digits: int) -> str:
+    is_whole = abs(number) < 1e15 and number == int(number)
+    return str(int(number)) if is_whole else f"{number:.{digits}g}"
 
 
 def listed(names: Iterable[object], most: int = 3) -> str:

@@ -13,7 +13,7 @@ _AXIS = re.compile(r"([xyz])axis(\d*)")
 # The attributes that hold data, in the kinds of trace that Plotly has.
 _DATA = (
     *("x", "y", "z", "r", "theta", "a", "b", "c", "lat", "lon", "locations", "labels", "values"),
-    *("open", "high", "low", "close", "q1", "median", "q3", "value"),
+    *("open", "high", "low", "close", "q1", "median", "q3", "value", "base"),
 )
 _STRUCT_CODES = dict(
     zip(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"), "bBhHiIqQfd", strict=True)
@@ -44,27 +44,41 @@ def _axes(layout: Json) -> Iterator[str]:
 
 def _trace(trace: Json, columns: Columns) -> str:
     kind = short(trace.get("type") or "scatter", 20)
+    # The browser does a histogram's computing, so these are the figures of what goes in.
+    noun = "input point" if kind.startswith("histogram") else "point"
     if mode := short(trace.get("mode"), 20):
         kind += f" ({mode})"
     if name := short(trace.get("name") or trace.get("title"), 40):
         kind += f' "{name}"'
-    size, facts = "", []
+    if trace.get("visible") in (False, "legendonly"):
+        kind += " (hidden)"
+    lengths, facts = dict[int, None](), []
     for label, given in _arrays(trace):
         values = _values(given)
-        if not isinstance(given, (int, float)):
-            size = _grid(given) or size or counted(len(values), "point")
+        if not isinstance(given, (int, float)) and len(_shape(given)) == 1:
+            lengths[len(values)] = None
         facts.append(f"{label} {columns.extent(values)}")
+    if len(sides := _shape(trace.get("z"))) > 1:
+        facts.insert(0, f"{' by '.join(map(str, sides))} grid")
+    elif len(lengths) > 1:
+        facts.insert(0, f"unequal lengths ({listed(lengths)})")
+    elif lengths:
+        facts.insert(0, counted(next(iter(lengths)), noun))
     if names := (trace.get("header") or {}).get("values"):
         cells = (trace.get("cells") or {}).get("values") or [[]]
-        facts += [counted(len(_values(cells[0])), "row"), f"columns {listed(names, 8)}"]
-    return f"{kind}: {', '.join(filter(None, (size, *facts))) or 'no data to describe'}"
+        rows = _shape(cells if isinstance(cells, dict) else cells[0])[-1]
+        facts += [counted(rows, "row"), f"columns {listed(_values(names), 8)}"]
+    return f"{kind}: {', '.join(facts) or 'no data to describe'}"
 
 
 def _arrays(trace: Json) -> Iterator[tuple[str, Any]]:
+    # Bars that have a base, as a timeline's do, hold their lengths and not where they end.
+    lengths = "base" in trace and ("x" if trace.get("orientation") == "h" else "y")
     for key in _DATA:
         if isinstance(trace.get(key), (list, dict, int, float)):
             # In a subplot or on a second axis, `x` goes by that axis's name, such as `x2`.
-            yield short(trace.get(f"{key}axis") or key, 12), trace[key]
+            label = short(trace.get(f"{key}axis") or key, 12)
+            yield label + " length" * (key == lengths), trace[key]
     for dimension in (trace.get("dimensions") or [])[:8]:
         yield short(dimension.get("label"), 24), dimension.get("values") or []
     if flows := (trace.get("link") or {}).get("value"):
@@ -79,8 +93,11 @@ def _values(given: Any) -> Sequence[object]:
     return given if isinstance(given, list) else [given]
 
 
-def _grid(given: Any) -> str:
-    if isinstance(given, dict):
-        sides = re.findall(r"\d+", str(given.get("shape", ""))[:40])
-        return f"{' by '.join(sides)} grid" if len(sides) > 1 else ""
-    return f"{len(given)} by {len(given[0])} grid" if given and isinstance(given[0], list) else ""
+def _shape(given: Any) -> list[int]:
+    """An array's length, or the sides of an array of arrays."""
+    if isinstance(given, dict) and "shape" in given:
+        return [int(side) for side in re.findall(r"\d+", str(given["shape"])[:40])]
+    values = _values(given)
+    return (
+        [len(values), len(values[0])] if values and isinstance(values[0], list) else [len(values)]
+    )

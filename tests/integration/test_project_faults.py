@@ -218,6 +218,22 @@ async def test_the_same_notebook_gets_it_back_after_losing_both_tab_and_machine(
     assert printed(await agent.run("import m; print(m.N)")) == "1\n"
 
 
+async def test_a_drop_while_linking_again_does_not_make_the_notebook_a_stranger(
+    agent, colab, there
+):
+    async def drop_at_the_whole_read(tool, arguments):
+        if (tool, arguments) == ("get_cells", {}):
+            colab.before_call = None
+            await drop()
+
+    await agent.run("x = 1")
+    colab.before_call = drop_at_the_whole_read
+    assert (await agent.call("sync_project"))["status"] == "lost"
+    await colab.kernel.replace_machine()
+    await agent.pair(colab)
+    assert printed(await agent.run("import m; print(m.N)")) == "1\n"
+
+
 async def test_a_large_project_syncs_through_a_page_that_limits_sizes(agent, colab, here):
     vars(colab.switches).update(largest_source=100_000, largest_output=100_000)
     write(here, {f"many/{n}.py": b"%d" % n for n in range(2000)})

@@ -6,7 +6,7 @@ from colab_mcp.application.machine.runtime import quick_operation
 from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.project.files import ProjectFiles, Stopped
 from colab_mcp.application.project.hooks import Projects
-from colab_mcp.application.project.links import Linked, TabLinks, learn_notebook
+from colab_mcp.application.project.links import Linked, TabLinks, linked_to
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.transfer.transfers import start_transfer
@@ -37,8 +37,7 @@ class Linking:
             link = await self._link_for(tab, folder or None, remote, operation)
             link.pull = link.pull if pull is None else pull
             await self._find_results(link)
-            linked = Linked(link, tab.machine.id)
-            await learn_notebook(tab, linked)
+            linked = await linked_to(tab, link)
             self._links.put(tab, linked)
             if before and (before.link.local, before.link.remote) != (link.local, link.remote):
                 await self._files.links.forget(before.link)

@@ -1,13 +1,11 @@
 """Which project each tab is linked to, across re-pairings and restarts of this process."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from colab_mcp.application.machine.temporary_cell import Operation
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import SCRATCH_CELL
-from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import Links
 from colab_mcp.domain.project import Link
 
@@ -90,9 +88,9 @@ class TabLinks:
             return linked
         links, unreadable = await self.unclaimed(tab)
         own = next((link for link in links if link.machine == machine), None)
-        self.put(tab, Linked(own, machine) if own else None)
-        if picked := self.get(tab):
-            await learn_notebook(tab, picked)
+        picked = await linked_to(tab, own) if own else None
+        self.put(tab, picked)
+        if picked:
             tab.tell(f"The project {picked.link.local} is still linked, to {picked.link.remote}.")
         elif earlier := linked.link if linked else next(iter(links), None):
             tab.tell(
@@ -107,9 +105,9 @@ class TabLinks:
         return picked
 
 
-async def learn_notebook(tab: Tab, linked: Linked) -> None:
-    with suppress(BridgeError):
-        linked.notebook_url, linked.cells = _url(tab), await _cells(tab)
+async def linked_to(tab: Tab, link: Link) -> Linked:
+    """The link, with what identifies the tab's notebook. Without that, a drop would end it."""
+    return Linked(link, tab.machine.id, _url(tab), await _cells(tab))
 
 
 async def _is_same(tab: Tab, linked: Linked) -> bool:

@@ -64,6 +64,10 @@ class RemoteError(BridgeError):
     """The bridge's own code ran on the Colab machine, and raised."""
 
 
+class DriveNotMounted(RemoteError):
+    """Files were to go to Google Drive, and the machine doesn't have it there."""
+
+
 class MachineReplaced(BridgeError):
     """The Colab machine changed in the middle of an operation."""
 

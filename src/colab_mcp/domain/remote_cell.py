@@ -35,6 +35,7 @@ class Reply:
     remade: str | None = None
     """The working folder, if it had been deleted and was made again."""
     error: str | None = None
+    error_type: str | None = None
     value: Any = None
     data: bytes = b""
 

@@ -18,6 +18,7 @@ _SHELL = re.compile(
 _BODY_IS_TEXT = re.compile(r"\s*%%(?:writefile|file|html|markdown|latex|javascript|js|svg)\b")
 _DEFINITION = re.compile(r"(?m)^[ \t]*(?:async[ \t]+)?(?:def|class)[ \t]+(?!__)(\w+)")
 _RELEASE = re.compile(r"(?m)^[^#\n]*\bunassign[ \t]*\(")
+_MOUNT = re.compile(r"(?m)^[^#\n]*drive\.mount[ \t]*\(")
 _QUESTION = re.compile(r"(?i)(?:[?:>]|[\[(]y(?:es)?/no?[^\])]*[\])])[ \t]*$")
 
 
@@ -34,6 +35,10 @@ def defined_in(source: str) -> list[str]:
 
 def releases_the_machine(source: str, releasing_functions: Collection[str] = ()) -> bool:
     return _mentions(source, releasing_functions) or _RELEASE.search(source) is not None
+
+
+def mounts_drive(source: str) -> bool:
+    return _MOUNT.search(source) is not None
 
 
 def _mentions(source: str, names: Collection[str]) -> bool:

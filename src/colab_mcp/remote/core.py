@@ -44,7 +44,8 @@ def main(packed: str, sources: Json, data: str) -> None:
             given = {"shell": shell, "memory": memory, "home": home}
             answer = _serve(request, reply, library, given, data)
         except Exception as error:  # noqa: BLE001 - the bridge reports it
-            reply["error"] = str(error) or type(error).__name__
+            reply["error_type"] = type(error).__name__
+            reply["error"] = str(error) or reply["error_type"]
     if "ticket" in reply:
         memory["ticket"] = reply["ticket"], time.monotonic()
     fields = base64.b64encode(zlib.compress(json.dumps(reply).encode())).decode()

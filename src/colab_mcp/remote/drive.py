@@ -4,6 +4,10 @@ import os
 import re
 
 
+class NotMounted(OSError):
+    """A path is meant to be on Drive, and isn't."""
+
+
 def mounts(table: str = "/proc/self/mounts") -> list[str]:
     """Drive's mount points, from the system's mount table."""
     try:

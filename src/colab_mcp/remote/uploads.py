@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from colab_mcp.remote.drive import mounts
+from colab_mcp.remote.drive import NotMounted, mounts
 from colab_mcp.remote.files import absolute
 from colab_mcp.remote.receiving import compare, unpack
 
@@ -17,7 +17,7 @@ def look(root: str, pieces: Sequence[Any], home: Path, quick: bool = False) -> d
     real = Path(os.path.realpath(absolute(root)))
     if _MEANS_DRIVE.search(str(real)) and not any(map(real.is_relative_to, drives := mounts())):
         advice = f"it is at {drives[0]!r}" if drives else "call drive.mount"
-        raise OSError(f"Google Drive isn't mounted there, so nothing would be saved: {advice}")
+        raise NotMounted(f"Google Drive isn't mounted there, so nothing would be saved: {advice}")
     return compare(root, pieces, home / "partial", quick)
 
 

@@ -14,6 +14,7 @@ from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import TEMPORARY_MARK
 from colab_mcp.domain.errors import (
     BridgeError,
+    DriveNotMounted,
     MachineReplaced,
     NoAnswer,
     NoProof,
@@ -106,7 +107,8 @@ class Operation:
         self.ticket = reply.ticket or self.ticket
         self.may_have_run = not (reply.stale or reply.error)
         if reply.error:
-            raise RemoteError(f"On the Colab machine: {reply.error}")
+            kind = DriveNotMounted if reply.error_type == "NotMounted" else RemoteError
+            raise kind(f"On the Colab machine: {reply.error.rstrip('.')}.")
         return reply
 
     def _source(self, request: Json, data: bytes) -> str:

@@ -17,7 +17,7 @@ from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.probe import may_probe
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
-from colab_mcp.domain.errors import BridgeError, MachineReplaced, TabLost
+from colab_mcp.domain.errors import BridgeError, DriveNotMounted, MachineReplaced, TabLost
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.run_state import NotRun, Received
@@ -25,6 +25,7 @@ from colab_mcp.domain.run_state import NotRun, Received
 # A release or a stop isn't a run, so all of it must fit into the time that a client allows a call.
 _LAST_PULL_SECONDS = 8.0
 _NO_TIME = "The rest would have taken too long."
+_MOUNT_FIRST = "A cell that calls drive.mount goes before the sync, so run one first"
 _RAN_WITHOUT = (
     "The kernel is a new one, and the project has not been restored to it, so this may have run "
     "without the project. It was not run again; the next run restores the project first."
@@ -83,9 +84,11 @@ class Projects:
         except BridgeError as error:
             # A call that is refused reports no run, so the error must say what the sync did.
             facts = run.facts if isinstance(run.state, Received) else {}
-            raise BridgeError(
-                f"Not run, because the project couldn't be synced. {error} The next run tries "
-                "again; to run without the project, call sync_project with unlink.",
+            kind = DriveNotMounted if isinstance(error, DriveNotMounted) else BridgeError
+            advice = _MOUNT_FIRST if kind is DriveNotMounted else "The next run tries again"
+            raise kind(
+                f"Not run, because the project couldn't be synced. {error} {advice}; to run "
+                "without the project, call sync_project with unlink.",
                 **facts,
             ) from None
         if run.stop_requested:

@@ -233,7 +233,7 @@ class Push:
             self._report.add("sent", sent)
             await self._files.ledger.remember(link.ends(self._machine), sent)
         if move.tally.errors:
-            raise BridgeError(f"On the Colab machine: {move.tally.errors[0]}")
+            raise BridgeError(f"On the Colab machine: {move.tally.errors[0].rstrip('.')}.")
         unsettled = move.tally.changing + move.tally.kept
         if not unsettled and self.failures is None:
             await self._apply([], [], b"", is_last=True)

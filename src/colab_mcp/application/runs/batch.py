@@ -146,7 +146,8 @@ class Batches:
                 sending = Sending(part, place, sync, kernel_is_idle=has_run)
                 after = own[following[part]] if part in following else None
                 await part.supervise(partial(_send, part, sending, own[part], after))
-                sync = None if part.dispatch and part.origin == "sent" else sync
+                if part.dispatch and part.origin == "sent" and not sending.put_off_sync:
+                    sync = None
                 if not part.over:  # A stop came while it was joining a run of someone else's.
                     state = Ended("stopped", f"Cell {part.id} seems to run; no later one was sent.")
                     break

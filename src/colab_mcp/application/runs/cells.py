@@ -122,7 +122,7 @@ class CellRuns:
         if not isinstance(cell, Cell):
             return cell
         state = await sending.send(cell)
-        if isinstance(state, Ended) and run.evidence:
+        if isinstance(state, Ended) and run.evidence and not sending.put_off_sync:
             await self._projects.after_run(run.tab, run, run)
         return _noted(state, _EDITED) if cell.source != asked.source else state
 

@@ -13,12 +13,18 @@ from colab_mcp.application.runs.joining import begin_to_join, join
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.waiting import Place
 from colab_mcp.domain.cells import Cell
-from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError, PageRefused
+from colab_mcp.domain.errors import BridgeError, DriveNotMounted, NoAnswer, PageError, PageRefused
 from colab_mcp.domain.ports import SentCell
 from colab_mcp.domain.run_state import Ended, Queued, Received, Sent, State
+from colab_mcp.domain.shell import mounts_drive
 from colab_mcp.remote.sources import digest
 
 Step = Callable[[Cell], Awaitable[State | None]]
+
+_BEFORE_THE_SYNC = (
+    "The project's folder is on a Drive that wasn't mounted, so the cell with drive.mount went "
+    "before the sync, which comes with the next cell."
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Sending:
     def __init__(
         self, run: CellRun, place: Place, sync: Sync | None, *, kernel_is_idle: bool = False
     ) -> None:
+        self.put_off_sync = False
+        """Whether the cell goes first, to mount the Drive that the project is on."""
         self._run = run
         self._place = place
         self._sync = sync
@@ -144,12 +152,21 @@ class Sending:
         run, self._prepared = self._run, cell.source
         async with Operation(run.tab, run.notebook) as operation:
             if self._sync:
-                await self._sync.projects.before_run(self._sync.run, operation)
+                await self._sync_project(self._sync, cell, operation)
             if self._needs_arming() and not run.over:
                 await _arm(run, cell, operation)
             elif self._needs_journal(cell) and not run.over:
                 with run.blocked(), suppress(PageError):
                     await operation.hello()
+
+    async def _sync_project(self, sync: Sync, cell: Cell, operation: Operation) -> None:
+        try:
+            await sync.projects.before_run(sync.run, operation)
+        except DriveNotMounted:
+            if not mounts_drive(cell.source):
+                raise
+            self.put_off_sync = True
+            sync.projects.report(sync.run).note(_BEFORE_THE_SYNC)
 
 
 async def _arm(run: CellRun, cell: Cell, operation: Operation) -> None:

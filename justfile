@@ -46,9 +46,9 @@ windows *arguments:
 soak:
     uv run -m tests.soak
 
-# The suite on the lowest dependency versions, then on the newest supported Python.
+# The suite on the lowest dependency versions and through the command, then on the newest supported Python.
 versions newest="3.15":
-    UV_PROJECT_ENVIRONMENT=.venv-lowest uv run --python 3.11 --resolution lowest-direct pytest
+    UV_PROJECT_ENVIRONMENT=.venv-lowest uv run --python 3.11 --resolution lowest-direct pytest --through-stdio
     UV_PROJECT_ENVIRONMENT=.venv-newest uv run --python {{ newest }} pytest
 
 lint:

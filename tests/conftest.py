@@ -7,6 +7,11 @@ import zlib
 import pytest
 
 
+def pytest_addoption(parser):
+    help_text = "give integration tests the real command, where they don't look inside the bridge"
+    parser.addoption("--through-stdio", action="store_true", help=help_text)
+
+
 def pytest_xdist_auto_num_workers(config):
     """Tests mostly wait, so more workers than cores pay. For one file, none do."""
     is_one_file = len(config.args) == 1 and ".py" in config.args[0]

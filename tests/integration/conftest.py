@@ -10,9 +10,13 @@ async def process(tmp_path):
 
 
 @pytest.fixture
-async def unpaired(bridge):
-    """The bridge in this process, on a real socket."""
-    async with bridge(connect_timeout=0.3) as agent:
+async def unpaired(request, bridge, tmp_path):
+    """The bridge on a real socket: in this process, which is quicker, unless `--through-stdio`."""
+    if request.config.option.through_stdio and not request.node.get_closest_marker("in_process"):
+        started = Process.start(tmp_path, "--connect-timeout", "0.3")
+    else:
+        started = bridge(connect_timeout=0.3)
+    async with started as agent:
         yield agent
 
 

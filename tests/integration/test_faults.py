@@ -22,6 +22,7 @@ def stall(notebook):
     notebook.before_call = lambda *_: asyncio.Event().wait()
 
 
+@pytest.mark.in_process
 async def test_a_tab_that_comes_after_the_connect_call_gave_up_works(unpaired, browser, canned):
     assert (await unpaired.connect())["result"] is False
     await Tab.dial(canned, *read_link(browser.links[0]))
@@ -40,6 +41,7 @@ async def test_each_socket_gets_its_own_handshake(unpaired, canned):
     )
 
 
+@pytest.mark.in_process
 async def test_a_call_that_comes_mid_handshake_waits_for_it(unpaired, canned):
     canned.switches.latency = 0.2
     await Tab.dial(canned, *address(unpaired))
@@ -92,6 +94,7 @@ async def test_keep_alive_ends_a_silent_tab_and_spares_a_quiet_one(bridge, canne
         tab.break_off()
 
 
+@pytest.mark.in_process
 async def test_every_call_but_a_run_has_a_deadline(unpaired, canned, monkeypatch):
     monkeypatch.setattr(page, "CALL_DEADLINE", 0.2)
     await unpaired.pair(canned)

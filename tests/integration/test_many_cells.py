@@ -66,6 +66,7 @@ async def trips(notebook, call):
 
 
 @pytest.mark.parametrize("switches", PAGES)
+@pytest.mark.in_process
 async def test_a_hundred_cells_are_imported_in_order_in_few_trips(agent, colab, save, switches):
     vars(colab.switches).update(switches)
     save(numbered(100))
@@ -162,6 +163,7 @@ async def test_update_keeps_a_cell_that_the_user_edits_while_it_works(agent, col
     assert going in colab.cells
 
 
+@pytest.mark.in_process
 async def test_a_move_takes_one_trip_and_an_update_two(agent, colab):
     ids = [colab.append(str(n)).id for n in range(50)]
     await agent.call("get_cells")
@@ -184,6 +186,7 @@ async def test_a_move_succeeds_only_if_the_cell_got_there(agent, colab, switches
 
 
 @pytest.mark.parametrize("switches", PAGES)
+@pytest.mark.in_process
 async def test_twenty_cells_are_deleted_in_three_trips(agent, colab, switches):
     vars(colab.switches).update(switches)
     ids = [colab.append(f"{n}\nmore").id for n in range(40)]

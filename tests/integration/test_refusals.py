@@ -6,7 +6,6 @@ import socket
 import sys
 
 import pytest
-from mcp import MCPError
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
@@ -79,7 +78,6 @@ async def test_a_page_pairs_only_with_a_version_of_mcp_that_we_know(
             await tab.closed()
 
 
-async def test_an_unknown_tool_is_a_protocol_error(unpaired):
-    with pytest.raises(MCPError, match="Unknown tool: 'absent'") as error:
-        await unpaired.raw("absent")
-    assert error.value.code == -32602
+async def test_an_unknown_tool_is_a_protocol_error(process):
+    _, reply = process.begin("tools/call", {"name": "absent"})
+    assert (await reply)["error"] == {"code": -32602, "message": "Unknown tool: 'absent'"}

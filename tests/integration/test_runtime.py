@@ -42,6 +42,7 @@ async def test_a_job_leaves_the_kernel_free_and_gives_its_log_in_parts(agent, co
     assert len(colab.cells) == 3
 
 
+@pytest.mark.in_process
 async def test_a_long_log_is_cut_and_pages_back_whole(agent, colab, monkeypatch):
     job = await agent.call("start_job", command="seq -f 'é%g' 100000")
     assert printed(job).endswith("é100000\n")
@@ -132,6 +133,7 @@ async def test_a_busy_kernel_is_named_at_once(agent, colab):
     assert len(colab.called("run_code_cell")) == runs
 
 
+@pytest.mark.in_process
 async def test_a_kernel_that_is_busy_with_the_users_cell_does_not_hang_a_call(
     agent, colab, monkeypatch
 ):
@@ -142,6 +144,7 @@ async def test_a_kernel_that_is_busy_with_the_users_cell_does_not_hang_a_call(
 
 
 @pytest.mark.parametrize("when", ["before it ran", "after it ran"])
+@pytest.mark.in_process
 async def test_a_stranded_cell_is_harmless_and_the_next_operation_removes_it(
     agent, colab, monkeypatch, when
 ):
@@ -198,6 +201,7 @@ async def test_restart_returns_once_the_new_kernel_answers(agent, colab, when_bu
     assert len(colab.cells) == 3
 
 
+@pytest.mark.in_process
 async def test_restart_says_when_the_new_kernel_is_still_coming(agent, colab, monkeypatch):
     await agent.run("pass")
     monkeypatch.setattr(runtime, "_WHOLE_CALL", 3)

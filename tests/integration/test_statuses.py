@@ -112,6 +112,7 @@ async def test_stop_in_the_tab_is_stopped_whatever_swallows_it(agent, colab, cod
     ],
     ids=str,
 )
+@pytest.mark.in_process
 async def test_a_death_is_found_however_the_page_takes_it(agent, colab, switches, monkeypatch):
     for module in (sending, watching):
         monkeypatch.setattr(module, "QUIET_SECONDS", 0.3)

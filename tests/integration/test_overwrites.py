@@ -198,3 +198,12 @@ async def test_content_in_one_place_only_is_never_destroyed_without_being_named(
             seen |= result.keys()
     assert {"kept", "replaced"} <= seen
     assert sorted(os.listdir(workspace)) == ["p"]
+
+
+async def test_a_file_that_is_named_outright_and_does_not_come_is_an_error(agent, colab, workspace):
+    await agent.run("pass")
+    with (colab.kernel.content / "last.pt").open("wb", 0) as checkpoint:
+        checkpoint.write(BLOB[:4000])
+        assert "being written" in await agent.refused("download_files", remotePath="last.pt")
+    assert "copy it" in await agent.refused("download_files", remotePath="/proc/cpuinfo")
+    assert contents(workspace) == {}

@@ -190,3 +190,9 @@ def test_include_searches_on_past_an_unreadable_folder_and_names_it(tmp_path, mo
     assert ([name for name, _, _ in found], left_out) == (["z.pt"], ["pgdata"])
     with pytest.raises(PermissionError):
         sent(tmp_path, include=["pgdata/"])
+
+
+def test_a_posix_class_in_gitignore_matches_as_in_git(tmp_path):
+    write(tmp_path, dict.fromkeys(["run1", "runx", "A.txt", "b.txt"], b""))
+    write(tmp_path, {".gitignore": b"run[[:digit:]]\n[![:lower:]_].txt"})
+    assert sent(tmp_path) == {"runx", "b.txt"}

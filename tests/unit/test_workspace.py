@@ -2,7 +2,7 @@ import pytest
 
 from colab_mcp.adapters.local.names import FileSystem
 from colab_mcp.adapters.local.workspace import LocalWorkspace
-from colab_mcp.application.transfer.plan import MOST_UP
+from colab_mcp.application.transfer.plan import MOST_UP, Plan
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.remote import sending
 from colab_mcp.remote.files import Piece
@@ -92,3 +92,14 @@ async def test_a_link_in_the_destination_cannot_lead_a_file_to_a_hidden_place(wo
     assert await unfit(workspace, FileSystem(), ["config/settings.json", "a"]) == [
         "config/settings.json"
     ]
+
+
+def test_a_named_file_that_this_computer_cannot_hold_is_refused():
+    listing = {"root": "/content/aux", "pieces": [Piece("", 1)], "left_out": []}
+    with pytest.raises(BridgeError, match="another localPath"):
+        Plan(listing, {"root": "aux", "states": [("unfit", 0, None)]}, {}, overwrite=True)
+
+
+@pytest.mark.parametrize("path", ["~\0", "file://["])
+async def test_a_path_that_cannot_be_parsed_gets_a_clear_error(agent, path):
+    assert "not a usable path" in await agent.refused("upload_files", localPath=path)

@@ -11,6 +11,18 @@ from colab_mcp.domain.jsontext import Json
 Rule = tuple[str, bool, bool]
 """An expression; whether it isn't a negation; and whether it is for the path or only its end."""
 
+# Git knows POSIX's classes, as in `[[:digit:]]`, and pathspec doesn't. These occur in file names.
+_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": " \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": " \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
+
 
 def filters(include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Json:
     """An agent's patterns, as `colab_mcp.remote.selection` takes them."""
@@ -50,6 +62,7 @@ def _rule(line: str) -> Rule:
     is_anchored = "/" in body.rstrip("/")
     # `a/**` stands for each entry below `a`, and not for `a`.
     body = re.sub(r"(^|/)\*\*(/?)$", r"\1**/*\2", body)
+    body = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), body)
     source, _ = GitIgnoreSpecPattern.pattern_to_regex("/" + body.removeprefix("/"))
     if source is None:
         raise ValueError(line)

@@ -54,6 +54,8 @@ def source(root: str) -> str:
     top = absolute(root)
     if not (top.is_file() or top.is_dir()):
         raise OSError(f"There is no file or folder {str(top)!r}")
+    if top.is_file() and top.resolve().parts[1] in ("proc", "sys"):  # Their sizes are untrue.
+        raise OSError(f"{str(top)!r} is made up as it is read: copy it to an ordinary file first")
     return str(top)
 
 

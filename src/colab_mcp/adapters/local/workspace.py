@@ -39,7 +39,10 @@ class LocalWorkspace:
         self._file_systems: dict[int, FileSystem] = {}
 
     def resolve(self, path: str) -> str:
-        return self._inside(self._meant(path))
+        try:
+            return self._inside(self._meant(path))
+        except ValueError as error:
+            raise BridgeError(f"{path!r} is not a usable path: {error}.") from None
 
     def destination(self, path: str) -> str:
         real = self.resolve(path)

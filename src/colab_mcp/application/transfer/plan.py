@@ -68,6 +68,11 @@ class Plan:
                 self._kept.append(piece.name)
             else:
                 self.pieces.append(piece._replace(offset=have, replaces=there))
+        if "" in self._unfit:
+            raise BridgeError(
+                f"Nothing was moved: {self.target_root!r} can't be written on this computer, or "
+                "would land on a file of another name. Give another localPath."
+            )
         if blocked:
             raise BridgeError(
                 f"Nothing was moved: a folder is where a file should go, or the reverse, at "

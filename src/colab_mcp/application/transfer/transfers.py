@@ -98,6 +98,10 @@ class Transfers:
             more = f" So it went with {len(errors) - 1} more." if errors[1:] else ""
             others = "" if move.pending else " The other files were moved."
             raise BridgeError(f"{errors[0]}{more}{others} {_AGAIN}")
+        if "" in (*move.tally.changing, *move.tally.kept):  # The file that was named outright.
+            raise BridgeError(
+                "The file is being written, and was not moved. Repeat the call later."
+            )
         return not move.pending
 
 

@@ -200,7 +200,8 @@ class Jobs:
         try:
             state = (await _read_logs(operation, [job], reply))[job]
         except PageError:
-            job.end(Watching())
+            if not job.over:
+                job.move_to(Watching())
             return None
         if state["state"] != "running":
             await self._projects.while_waiting([job], operation)

@@ -44,7 +44,8 @@ class Linking:
                 with suppress(RemoteError):
                     await operation.do("project.leave", root=before.link.remote)
             run.facts["remotePath"] = link.remote
-            run.end(Sent())
+            if not run.over:
+                run.move_to(Sent())
             return await self._sync(linked, run, operation)
 
         return await start_transfer(tab, "sync", work)

@@ -82,7 +82,8 @@ class Transfers:
             run.facts |= plan.facts(move, run.id, self._ledger.trouble)
 
         report()
-        run.end(Sent())
+        if not run.over:
+            run.move_to(Sent())
         try:
             await remember(plan.identical, "found")
             while move.pending and not run.stop_requested:

@@ -104,12 +104,6 @@ async def test_a_file_and_a_folder_can_trade_places(agent, here, there):
     assert os.access(there / "m.py", os.X_OK)
 
 
-async def test_reloading_needs_no_imp_which_colabs_python_lacks(agent, here, there):
-    await agent.run("import sys; sys.modules['imp'] = None\nfrom m import f")
-    write(here, {"m.py": b"def f(): return 2"})
-    assert printed(await agent.run("print(f(), sys.modules.get('imp'))")) == "2 None\n"
-
-
 async def test_a_failed_reload_is_told_until_it_is_fixed(agent, here, there):
     await agent.run("from m import f")
     write(here, {"m.py": b"def f(:"})

@@ -12,6 +12,7 @@ from typing import Any
 from colab_mcp.remote.files import FOLDER, Piece, absolute
 from colab_mcp.remote.receiving import forget_compiled, state_of
 from colab_mcp.remote.reloading import drop, module_files, outdated, reload
+from colab_mcp.remote.upgrading import Classes
 from colab_mcp.remote.uploads import look, store
 
 Json = dict[str, Any]
@@ -31,7 +32,7 @@ class _Project:
         """The local files as the bridge last listed them, so that it needn't list them again."""
         self.modules: dict[str, str | None] = {}
         """For each module's path, the checksum of the oldest version that may be loaded."""
-        self.reloaded_objects: dict[Any, Any] = {}
+        self.classes: Classes = {}
         self.is_entered = False
 
 
@@ -188,7 +189,7 @@ def _reload(root: str, project: _Project, shell: Any) -> Json:
         drop(name)
         del loaded[name]
     changed = {name: file for name, file in loaded.items() if now[file] != project.modules[file]}
-    failures = reload(changed, loaded, shell, project.reloaded_objects)
+    failures = reload(changed, loaded, shell, project.classes)
     stale = {changed[name]: project.modules[changed[name]] for name in failures}
     listed = {f"{root}/{n}": p.digest for n, p in project.files.items() if n.endswith(".py")}
     project.modules = {**listed, **now, **stale}

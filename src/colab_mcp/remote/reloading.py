@@ -1,6 +1,5 @@
 """Bringing the kernel's copies of a project's modules up to date, with its variables left alone."""
 
-import contextlib
 import importlib
 import linecache
 import os
@@ -12,6 +11,11 @@ from typing import Any
 
 from colab_mcp.remote.importers import Importers
 from colab_mcp.remote.receiving import forget_compiled
+from colab_mcp.remote.upgrading import Classes, run_again
+
+_SET_BY_IMPORT = {
+    f"__{key}__" for key in ("name", "package", "loader", "spec", "path", "file", "builtins")
+}
 
 
 def module_files() -> Iterator[tuple[str, str]]:
@@ -34,36 +38,27 @@ def drop(name: str) -> None:
 
 
 def reload(
-    changed: dict[str, str], project: dict[str, str], shell: Any, earlier: dict[Any, Any]
+    changed: dict[str, str], project: dict[str, str], shell: Any, classes: Classes
 ) -> dict[str, str]:
-    """Reload the `changed` ones of the `project`'s modules, and say why any failed.
-
-    `earlier` is where IPython keeps the functions and classes that each reload must upgrade.
-    """
+    """Reload the `changed` ones of the `project`'s modules, and say why any failed."""
     importlib.invalidate_caches()
     linecache.checkcache()
     if not changed:
         return {}
-    superreload = _autoreload().superreload
     importers = Importers(project, shell)
     failures: dict[str, str] = {}
-    pending = list(changed)
+    # A module needs more than any that it imports, unless they import each other.
+    pending = sorted(changed, key=lambda name: len(importers.needed_by(name)))
     while pending:
         for name in pending:
             module = sys.modules[name]
             old = dict(vars(module))
-            forget_compiled(Path(changed[name]))
             try:
-                superreload(module, importlib.reload, earlier)
+                _run_again(name, changed[name], classes)
             except (Exception, SystemExit) as error:  # noqa: BLE001 - it is the user's code
-                sys.modules[name] = module
                 failures[name] = f"{type(error).__name__}: {error}"[:200]
                 continue
             failures.pop(name, None)
-            _keep_submodules(name, old)
-            for key, new in list(vars(module).items()):
-                for reference in earlier.get((name, key), ()):
-                    _upgrade_wrapped(reference(), new, vars(module), set())
             importers.rebind(name, old, vars(module))
         # A module may need a new name from one that was reloaded after it.
         pending = list(failures) if len(failures) < len(pending) else []
@@ -89,50 +84,20 @@ def outdated(
         for variable, value in list(shell.user_ns.items()):
             if id(type(value)) in own or (is_dropped and value is module):
                 found.add(variable)
+        for holder in project if is_dropped else ():
+            names = vars(sys.modules[holder])
+            found |= {f"{holder}.{key}" for key in names if names[key] is module}
     return sorted(label for label in found if not label.startswith("_"))
 
 
-def _upgrade_wrapped(old: Any, new: Any, own: dict[str, Any], seen: set[int]) -> None:
-    """IPython misses keyword-only defaults, and the function inside a decorator's wrapper.
-
-    Only functions whose globals are `own` change, since a closure may hold a library's function.
-    """
-    if old is new or type(old) is not type(new) or id(old) in seen:
-        return
-    seen.add(id(old))
-    inner = []
-    if issubclass(type(old), type):
-        inner = [(member, vars(new).get(key)) for key, member in vars(old).items()]
-    elif type(old) in (staticmethod, classmethod):
-        inner = [(old.__func__, new.__func__)]
-    elif type(old) is property:
-        inner = [(old.fget, new.fget), (old.fset, new.fset)]
-    elif type(old) is types.FunctionType and old.__code__.co_qualname == new.__code__.co_qualname:
-        # A closure's cell may be empty, or the new code may need other cells than the old has.
-        with contextlib.suppress(ValueError):
-            if old.__globals__ is own is new.__globals__:
-                old.__code__ = new.__code__
-                old.__defaults__, old.__kwdefaults__ = new.__defaults__, new.__kwdefaults__
-            cells = zip(old.__closure__ or (), new.__closure__ or (), strict=True)
-            inner = [(was.cell_contents, now.cell_contents) for was, now in cells]
-    for was, now in inner:
-        _upgrade_wrapped(was, now, own, seen)
-
-
-def _keep_submodules(package: str, old: dict[str, Any]) -> None:
-    """IPython empties a package before it reloads it, and only a first import binds these."""
-    for name, value in old.items():
-        if value is not None and sys.modules.get(f"{package}.{name}") is value:
-            vars(sys.modules[package]).setdefault(name, value)
-
-
-def _autoreload() -> types.ModuleType:
-    """IPython 7 takes `reload` from `imp`, which Python 3.12 removed."""
-    before = sys.modules.get("imp")
-    sys.modules["imp"] = importlib
-    try:
-        return importlib.import_module("IPython.extensions.autoreload")
-    finally:
-        del sys.modules["imp"]
-        if before:
-            sys.modules["imp"] = before
+def _run_again(name: str, file: str, classes: Classes) -> None:
+    module: Any = sys.modules[name]
+    forget_compiled(Path(file))
+    # Only a first import binds a submodule in its package.
+    kept = {
+        key: value
+        for key, value in vars(module).items()
+        if key in _SET_BY_IMPORT
+        or (value is not None and sys.modules.get(f"{name}.{key}") is value)
+    }
+    run_again(module, module.__loader__.get_code(name), kept | {"__doc__": None}, classes)

@@ -43,7 +43,7 @@ class Settings(BaseSettings):
     @classmethod
     def _is_a_notebook(cls, link: str | None) -> str | None:
         try:
-            return parse_link(link).url if link else None
+            return parse_link(link).full_url() if link else None
         except BridgeError as error:
             raise ValueError(str(error)) from None
 

@@ -134,10 +134,13 @@ async def test_a_bad_link_is_refused_before_a_browser_opens_or_a_tab_is_dropped(
 
 
 async def test_settings_choose_the_notebook_and_account_and_a_links_account_wins(bridge, channel):
-    async with bridge({"channel": channel}, notebook=DRIVE, account="me@x.org") as agent:
+    link = f"{DRIVE}?dbu=/vm#mcpProxyToken=old&datalabBackendUrl=/vm"
+    async with bridge({"channel": channel}, notebook=link, account="me@x.org") as agent:
         default = await agent.connect(openBrowser=False)
         named = await agent.connect(openBrowser=False, notebookUrl=f"{DRIVE}2?authuser=3")
-    assert default["link"] == f"{DRIVE}?authuser=me%40x.org{FRAGMENT}"
+    assert default["link"] == (
+        f"{DRIVE}?authuser=me%40x.org&dbu=%2Fvm{FRAGMENT}&datalabBackendUrl=/vm"
+    )
     assert named["link"] == f"{DRIVE}2?authuser=3{FRAGMENT}"
 
 

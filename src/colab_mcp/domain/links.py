@@ -64,11 +64,16 @@ class NotebookLink:
         return self.path.startswith("/drive/")
 
     def pairing_url(self, token: str, port: int) -> str:
-        dbu, address = self.backend or (None, None)
         # The token goes in the fragment, which the browser doesn't send to any server.
-        url = f"{self._url(dbu)}#mcpProxyToken={token}&mcpProxyPort={port}"
-        # The page reads this address as it stands, without decoding it.
-        return f"{url}&datalabBackendUrl={quote(address, safe=':/?=')}" if address else url
+        return self.full_url(f"mcpProxyToken={token}", f"mcpProxyPort={port}")
+
+    def full_url(self, *fragment: str) -> str:
+        """The notebook's address with the machine's, and with these fields in its fragment."""
+        dbu, address = self.backend or (None, None)
+        if address:
+            # The page reads this address as it stands, without decoding it.
+            fragment += (f"datalabBackendUrl={quote(address, safe=':/?=')}",)
+        return self._url(dbu) + (f"#{'&'.join(fragment)}" if fragment else "")
 
     def or_account(self, account: str | None) -> "NotebookLink":
         return replace(self, account=self.account or account)

@@ -129,3 +129,17 @@ async def test_a_job_of_a_dropped_tab_is_not_looked_for_in_another(unpaired, col
     job = await unpaired.call("start_job", command="sleep 99", notebook="train", waitSeconds=0.1)
     await tab.close()
     assert (outcome(await unpaired.wait(job)), second.kernel.machines) == ("lost", 0)
+
+
+async def test_a_call_for_an_unnamed_tab_that_has_yet_to_pair_goes_to_no_other(unpaired, canned):
+    await unpaired.pair(canned, "train")
+    await unpaired.connect(openBrowser=False, notebookUrl="scratch")
+    assert not (await unpaired.call("get_status"))["connected"]
+    assert "No Colab tab" in await unpaired.refused("add_text_cell", content="x")
+    assert await states(unpaired) == {None: "unpaired", "train": "connected"}
+
+
+async def test_the_steps_to_pair_a_named_tab_again_give_its_name(unpaired, canned):
+    await (await unpaired.pair(canned, "train")).close()
+    await unpaired.status_until(lambda status: not status["connected"])
+    assert "notebook='train'" in await unpaired.refused("get_cells")

@@ -8,7 +8,7 @@ from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.cell_memory import CellMemory
 from colab_mcp.domain.edit_guard import EditGuard
-from colab_mcp.domain.errors import NotConnected
+from colab_mcp.domain.errors import CONNECT_TOOL, NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
 from colab_mcp.domain.ports import FrontendChannel, Page
 
@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 class Connection:
     """Observes one slot of the channel, and gives each paired tab a `Notebook` of its own."""
 
-    def __init__(self, channel: FrontendChannel, on_change: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, name: str | None, channel: FrontendChannel, on_change: Callable[[], Awaitable[None]]
+    ) -> None:
         self.channel = channel
         self.token = channel.token
         """That of its slot."""
@@ -29,6 +31,7 @@ class Connection:
         self.last_refusal: tuple[str, float] | None = None
         self.last_disconnect: tuple[str, float] | None = None
         self.pairings = 0
+        self._name = name
         self._guard = EditGuard()
         self._memory = CellMemory()
         self._on_change = on_change
@@ -37,11 +40,15 @@ class Connection:
     async def notebook(self) -> Notebook:
         """The paired tab's notebook. A call that comes during a handshake waits for it."""
         await self.settled()
-        if self.current is None and self.last_disconnect:
-            raise NotConnected(f"The last one went: {self.last_disconnect[0]}. {SAME_TAB_STEPS}")
-        if self.current is None:
-            raise NotConnected
-        return self.current
+        if self.current:
+            return self.current
+        advice = f"Call {CONNECT_TOOL} first."
+        if self.last_disconnect:
+            advice = f"The last one went: {self.last_disconnect[0]}. {SAME_TAB_STEPS}"
+        if self._name:
+            # Without the name, that tool would pair the unnamed tab.
+            advice += f" Give that tool notebook={self._name!r}."
+        raise NotConnected(advice)
 
     async def settled(self) -> None:
         while self._handshakes:

@@ -24,7 +24,7 @@ MakePairing = Callable[[Connection, Callable[[], Awaitable[None]]], Pairing]
 class Tab:
     def __init__(self, name: str | None, tabs: "Tabs") -> None:
         self.name = name
-        self.connection = Connection(tabs.channel, self._connection_changed)
+        self.connection = Connection(name, tabs.channel, self._connection_changed)
         self.pairing = tabs.make_pairing(self.connection, self._leave_notebook)
         self.runs = Runs(tabs.tasks)
         self.machines = tabs.machines
@@ -121,8 +121,10 @@ class Tabs:
         self._named: dict[str, Tab] = {}
 
     def all(self) -> list[Tab]:
-        """Those in use. The unnamed tab counts once it has paired, or if there is no other."""
-        has_unnamed = self.unnamed.connection.pairings or not self._named
+        """Those in use. The unnamed tab counts once it was opened, or if there is no other."""
+        has_unnamed = (
+            self.unnamed.connection.pairings or self.unnamed.pairing.link or not self._named
+        )
         return [self.unnamed] * bool(has_unnamed) + list(self._named.values())
 
     @property

@@ -14,6 +14,11 @@ import anyio
 
 from tests.standin import Tab, read_link
 
+# What a kernel is left with when its working folder is on a Drive that has gone.
+LOSES_ITS_FOLDER = """import os
+def getcwd(): raise OSError(107, "Transport endpoint is not connected")
+os.getcwd = getcwd"""
+
 
 async def until(condition, seconds=20):
     """For state that has no event: a file, another process, the stand-in's lists."""

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from colab_mcp.application.runs import sending, watching
-from tests.harness import Process, outcome, printed, until, users_cells
+from tests.harness import LOSES_ITS_FOLDER, Process, outcome, printed, until, users_cells
 from tests.standin import Notebook, both_kernels
 from tests.standin.notebook import DropSocket
 
@@ -45,6 +45,14 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("%%capture\n%cd .", "ok"),
         ("!exit 2\n%reset -f", "error shell 2"),
         ("%reset -f\n!true", "ok"),
+        ("%%time\n# notes\n%%writefile a.py\nx = 1", "error usage"),
+        ("%%time\n!true", "ok"),
+        ("said = {}\nsaid['a'] = !exit 3", "error shell 3"),
+        ("%%capture\nls nowhere", "error shell 2"),
+        ("%%capture\ncd nowhere", "error usage"),
+        ("%cd -q nowhere", "error usage"),
+        ("%cd nowhere\nprint('a' * 30_000)", "error usage"),
+        ("%%capture\n%cd nowhere\nprint('a' * 30_000)", "error usage"),
         ("%%script no-such-program\n1", "error usage"),
         (DIES, "error kernel_died"),
         ("import os; os._exit(1)", "error kernel_died"),
@@ -291,3 +299,31 @@ async def test_a_drop_at_any_call_leaves_no_false_ok_and_no_second_run(agent, co
         await agent.pair(colab)
     assert outcome(await agent.wait(first)) in ("lost", "unconfirmed", "error shell 3")
     assert len(users_cells(colab)) <= 1
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+async def test_an_exception_that_ipython_cannot_format_is_not_ok(agent, has_journal):
+    await agent.run(LOSES_ITS_FOLDER)
+    if has_journal:
+        await agent.call("get_runtime_info")
+    run = await agent.run("exec('1 / 0')")
+    assert outcome(run) == ("error" if has_journal else "unconfirmed")
+    # That cell's count was used twice, so counts no longer match places in the history.
+    later = await agent.run("!exit 3")
+    assert (outcome(later), "notice" in later) == ("error shell 3", False)
+
+
+async def test_a_captured_command_is_not_ok_in_a_kernel_that_restarted_unnoticed(agent, colab):
+    await agent.call("get_runtime_info")
+    await colab.kernel.restart()
+    assert outcome(await agent.run("files = !exit 3")) == "unconfirmed"
+
+
+async def test_an_interrupt_of_a_forked_worker_is_not_stop_in_the_tab(agent):
+    code = """import os, signal
+if (worker := os.fork()) == 0:
+    try: signal.raise_signal(signal.SIGINT)
+    finally: os._exit(0)
+os.waitpid(worker, 0)
+!true"""
+    assert outcome(await agent.run(code)) == "ok"

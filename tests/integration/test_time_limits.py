@@ -112,3 +112,9 @@ async def test_a_limit_that_a_restart_took_away_is_told(agent, colab):
     colab.before_call = restart_before_the_cell
     run = await agent.run(code, timeoutSeconds=0.1)
     assert (outcome(run), "time limit may not have held" in run["note"]) == ("ok", True)
+
+
+async def test_a_limit_that_had_to_insist_leaves_no_tracing_on(agent):
+    insist = "os.kill(os.getpid(), signal.SIGRTMIN + 9); time.sleep(9)"
+    await agent.run(f"import os, signal, sys, time\n{insist}", timeoutSeconds=9)
+    assert printed(await agent.run("print(sys.gettrace())")) == "None\n"

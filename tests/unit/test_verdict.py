@@ -110,6 +110,7 @@ def test_the_kernel_is_needed_only_when_the_page_leaves_doubt():
     [
         *("!ls", "if a:\n\t!ls", "x = !ls", "a, b = !ls", "%time !ls", "%pip install a", "ls"),
         *("pip install a", "%%bash\nls", "%%capture\n!ls", "get_ipython().system('ls')", "train()"),
+        *("a[f'{b}'] = !ls", "a = %sx ls", "%%!\nls", "%%time\npip install a", "%run a.ipynb"),
     ],
 )
 def test_these_may_run_a_shell_command(source):
@@ -121,6 +122,7 @@ def test_these_may_run_a_shell_command(source):
     [
         *("print('hi!')", "(a\n != b)", "a = b != c", "# !ls", "%matplotlib inline", "ls = 1"),
         *("%%writefile a.sh\n!ls", "%%time\nf()", "%load_ext a", "cat.meow()", "trained = 1"),
+        *("a = '!'", "# a = !ls", "%run a.py", "%%capture\nimport a"),
     ],
 )
 def test_these_do_not(source):

@@ -5,12 +5,15 @@ from collections.abc import Collection
 
 # These magics hand their line to the shell. In a cell of one line they also work without the `%`.
 _COMMANDS = "pip|conda|ls|ll|cat|cp|mv|rm|rmdir|mkdir|system|sx|sc|shell"
+ONE_LINE = r"\A\s*(?:%%(?:capture|time)\b.*\n\s*|%time[ \t]+)?"
+"""What may come before that one line."""
 _SHELL = re.compile(
     rf"""
-    ^[ \t]*(?:%\w+[ \t].*?|[\w,. \t]+=[ \t]*)?!(?!=)
-    | ^[ \t]*%%?(?:{_COMMANDS}|bash|sh|script|perl|ruby|python[23]?)\b
-    | \A\s*(?:{_COMMANDS})(?:[ \t]+[^=\s].*)?\s*\Z
-    | \A\s*%%capture\b(?s:.*?)^[ \t]*%  # This would hide a refused magic's message.
+    ^(?:[^\n#=]+=)?[ \t]*
+      (?: (?:%%|%\w+[ \t].*?)?!(?!=) | %%?(?:{_COMMANDS}|bash|sh|script|perl|ruby|python[23]?)\b )
+    | {ONE_LINE}(?:{_COMMANDS})(?:[ \t]+[^=\s].*)?\s*\Z
+    | ^[ \t]*%run\b.*\.ipy(?:nb)?\b
+    | ^[ \t]*%%capture\b(?s:.*?)^[ \t]*(?:%|cd[ \t])  # This would hide a failed magic's message.
     | get_ipython\(\)\.(?:system|getoutput)
     """,
     re.MULTILINE | re.VERBOSE,

@@ -8,12 +8,13 @@ and what the kernel's account adds when it isn't.
 import math
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.domain.run_state import Ended, Unconfirmed
+from colab_mcp.domain.shell import ONE_LINE
 
 _LOOK_AGAIN = "wait_for_run looks again; don't run it again before that."
 NO_SIGN = (
@@ -52,20 +53,30 @@ _PIPEFAIL = "Jobs run with pipefail; `set +o pipefail` turns that off."
 _JOB_ENDS = {
     "stopped": Ended("stopped"),
     "timed out": Ended("stopped", "It was ended at its time limit.", "timeout"),
-    "dead": Ended("error", "The job is dead: it was killed from outside, and left no exit code."),
+    "dead": Ended(
+        "error",
+        "The job is dead, and left no exit code: it was killed from outside, or the disk was full.",
+    ),
 }
 
-_USAGE = re.compile(r"UsageError: ")
+# IPython writes these to stderr in place of an error record, and so can any cell.
+_FAILURES_IN_WORDS = {
+    "a magic in it": re.compile(r"UsageError: "),
+    "it": re.compile(r"Internal Python error in the inspect module"),
+}
 _INTERRUPTED = re.compile(r"(?m)\^C\r?$|^Process is (?:interrupted|terminated|killed)\.$")
+# The check for a line's start comes second, since a pattern that starts with text is found faster.
+_NO_FOLDER = r"""\[(?<!.\[)Errno \d+\] .*: ['"].*"""
 # Two magics print their failure and raise nothing, so not even the kernel knows of it.
 _QUIET_FAILURES = [
     (
-        re.compile(r"(?m)^[ \t]*%cd\b|\A\s*cd\b"),
-        re.compile(r"(?m)^\[Errno \d+\] [^\n]*: '[^\n]*\n/"),
+        re.compile(rf"(?m)^[ \t]*%(?:cd|pushd)\b|{ONE_LINE}cd\b"),
+        re.compile(rf"{_NO_FOLDER}\n/"),  # It goes on to print the folder that it stays in.
     ),
+    (re.compile(r"(?m)^[ \t]*%?cd[ \t]+-q\b"), re.compile(_NO_FOLDER)),
     (re.compile(r"\A\s*%%"), re.compile(r"\ACouldn't find program: '")),
 ]
-# Each of those marks is near the end of a stream, so a huge one needn't be searched whole.
+# What ended a cell is near the end of a stream, so a huge one needn't be searched whole.
 _TAIL = 20_000
 
 
@@ -137,6 +148,8 @@ class Account:
     """Whether it is known to have taken another's place since the cell was sent."""
     follows_another: bool = False
     """Whether any kernel ran on this machine before it."""
+    was_last_before: bool = False
+    """Whether this cell was the last that the kernel before it began."""
     kernel_age: float = math.inf
     error: str | None = ""
     """The name of the exception that ended the cell."""
@@ -145,7 +158,7 @@ class Account:
     interrupted: bool | None = None
     timed_out: bool = False
     hidden_stdout: str = ""
-    """What `%%capture` took, where a magic may have printed its failure there."""
+    """Of what `%%capture` took, the lines in which `%cd` may have printed its failure."""
 
 
 def exception_in(records: Sequence[Json]) -> str | None:
@@ -172,8 +185,8 @@ def judge(evidence: Evidence, account: Account | None) -> Ended | Unconfirmed:
         return _unfinished(evidence, account)
     if evidence.uses_shell or _printed(evidence, "stdout", _INTERRUPTED):
         return Unconfirmed(_NO_ACCOUNT.format("a shell command in it"))
-    if _printed(evidence, "stderr", _USAGE):
-        return Unconfirmed(_NO_ACCOUNT.format("a magic in it"))
+    if doubt := _failure_in_words(evidence):
+        return doubt
     if evidence.is_overdue:
         return Unconfirmed("The cell ended, perhaps cut short by its time limit.")
     return _unless_a_magic_failed(evidence)
@@ -192,9 +205,9 @@ def _by_the_kernel(
     if account.error == "UsageError":
         return Ended("error", "IPython refused a magic, and ran nothing after it.", "usage")
     if account.error:
-        return _raised(account.error, f"It raised {account.error}, which the outputs don't show.")
-    if account.error is None and _printed(evidence, "stderr", _USAGE):
-        return Unconfirmed(_NO_ACCOUNT.format("a magic in it"))
+        return _raised(account.error, f"It raised {account.error}, and has no error output.")
+    if account.error is None and (doubt := _failure_in_words(evidence)):
+        return doubt
     if code is None and evidence.uses_shell:
         return Unconfirmed(_NO_ACCOUNT.format("a shell command in it"))
     if code:
@@ -209,7 +222,6 @@ def job_verdict(state: Json) -> Ended | None:
         notes = [
             f"The job is dead: it {_describe_exit(code)}" * (128 < code < 160 and code != 141),
             f"A command in it {_describe_exit(code)} {_PIPEFAIL}" * (code == 141),
-            "It left processes running: stop_run ends them." * bool(state["left"]),
         ]
         return Ended("error" if code else "ok", " ".join(filter(None, notes)), exit_code=code)
     return _JOB_ENDS.get(state["state"])
@@ -246,6 +258,13 @@ def _raised(exception: str, note: str = "") -> Ended:
     return Ended("stopped" if exception == "KeyboardInterrupt" else "error", note)
 
 
+def _failure_in_words(evidence: Evidence) -> Unconfirmed | None:
+    for what, words in _FAILURES_IN_WORDS.items():
+        if _printed(evidence, "stderr", words):
+            return Unconfirmed(_NO_ACCOUNT.format(what))
+    return None
+
+
 def _looks_stopped(evidence: Evidence, code: int | None) -> bool:
     """For a cell that ran before the kernel kept a journal."""
     is_script = evidence.before.source.lstrip().startswith("%%")
@@ -257,7 +276,7 @@ def _unless_a_magic_failed(evidence: Evidence, hidden_stdout: str = "") -> Ended
     for magic, complaint in _QUIET_FAILURES:
         if not magic.search(evidence.before.source):
             continue
-        if _printed(evidence, "stdout", complaint):
+        if any(map(complaint.search, _streams(evidence, "stdout"))):
             return Ended("error", "A magic in it failed, as its output says.", "usage")
         if complaint.search(hidden_stdout):
             return Ended("error", "A magic in it failed, and %%capture hid why.", "usage")
@@ -265,5 +284,8 @@ def _unless_a_magic_failed(evidence: Evidence, hidden_stdout: str = "") -> Ended
 
 
 def _printed(evidence: Evidence, name: str, words: re.Pattern[str]) -> bool:
-    streams = (record for record in evidence.outputs if record.get("name") == name)
-    return any(words.search(joined(record.get("text"))[-_TAIL:]) for record in streams)
+    return any(words.search(text[-_TAIL:]) for text in _streams(evidence, name))
+
+
+def _streams(evidence: Evidence, name: str) -> Iterator[str]:
+    return (joined(each.get("text")) for each in evidence.outputs if each.get("name") == name)

@@ -74,8 +74,10 @@ def continuity(shell: Any, cell: str, count: int) -> str:
     return "restarted" if any(digest(source) == cell for source in rows) else "replaced"
 
 
-def has_earlier_session(shell: Any) -> bool:
-    return bool(_earlier_sessions(shell.history_manager, "LIMIT 1"))
+def last_earlier_cell(shell: Any) -> str | None:
+    """The last source that a kernel before this one began to run on this machine."""
+    rows = _earlier_sessions(shell.history_manager, "ORDER BY session DESC, line DESC LIMIT 1")
+    return rows[0] if rows else None
 
 
 def started_at(shell: Any, count: int) -> float | None:

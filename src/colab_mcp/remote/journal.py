@@ -4,13 +4,14 @@ import collections
 import contextlib
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from typing import Any
 
-from colab_mcp.remote.history import has_earlier_session, hook, started_at
+from colab_mcp.remote.history import hook, last_earlier_cell, started_at
 from colab_mcp.remote.sources import digest
 from colab_mcp.remote.time_limit import TimeLimit
 
@@ -28,35 +29,46 @@ class _Journal:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
         self._shell = shell
-        self._running: Any = None
-        self._count = 0
+        self._running: Json | None = None
+        """The start of the running cell's entry."""
+        self._earlier_refusal: BaseException | None = None
         self._captured_code = 0
         self._hidden_stdout = ""
         self._inner_error: BaseException | None = None
         # Python writes each signal's number here, so Stop shows even if a `!` command swallows it.
         self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        os.register_at_fork(after_in_child=lambda: self._swap_wakeup(self._wakeup, -1))
 
     def before_cell(self, info: Any) -> None:
         if not info.store_history:  # A magic such as %%capture runs its body as an inner cell.
             return
-        self._running, self._count = info, self._shell.execution_count
+        # A cell's place in the history is its count, until IPython fails and uses a count twice.
+        place = len(self._shell.history_manager.input_hist_raw)
+        self._running = {"count": self._shell.execution_count, "place": place}
         self._inner_error, self._hidden_stdout = None, ""
+        self._earlier_refusal = _last_refusal()
         self._note_exit_code(0)
         self._swap_wakeup(-1, self._wakeup)
         self.limit.start(info.raw_cell)
 
     def after_cell(self, result: Any) -> None:
         error = result and (result.error_before_exec or result.error_in_exec)
-        if self._running is None or (result and result.info not in (self._running, None)):
-            self._inner_error = self._running and (error or self._inner_error)
-            # A failed %cd only prints, and %%capture hides that from the page.
-            source = getattr(result and result.info, "raw_cell", "")
-            if "%cd" in source and isinstance(sys.stdout, io.StringIO):
-                self._hidden_stdout = sys.stdout.getvalue()[-_KEPT_STDOUT:]
+        if self._running is None:
             return
-        error, self._inner_error = error or self._inner_error, None
-        self._running = None
+        if result and result.info and not result.info.store_history:
+            self._inner_error = error or self._inner_error
+            # A failed %cd only prints, and %%capture hides that from the page.
+            if "cd" in result.info.raw_cell and isinstance(sys.stdout, io.StringIO):
+                failures = re.findall(r"(?m)^\[Errno .*\n.?", sys.stdout.getvalue())
+                self._hidden_stdout = "\n".join(failures)[:_KEPT_STDOUT]
+            return
         timed_out = self.limit.finish()
+        # %%time shows a magic's refusal by itself, and leaves it out of the result.
+        refusal = None if _last_refusal() is self._earlier_refusal else _last_refusal()
+        error, self._inner_error = error or self._inner_error or refusal, None
+        begun, self._running = self._running, None
+        # There is no result if IPython itself failed as it wrote the cell's traceback.
+        name = type(error).__name__ if error else "" if result else "an exception"
         self._swap_wakeup(self._wakeup, -1)
         signals = b""
         with contextlib.suppress(BlockingIOError):
@@ -66,8 +78,8 @@ class _Journal:
             self._shell.user_ns["_exit_code"] = int(code)
         self.entries.append(
             {
-                "count": self._count,
-                "error": type(error).__name__ if error else "",
+                **begun,
+                "error": name,
                 "exit_code": code if type(code) is int else self._captured_code,
                 "interrupted": signal.SIGINT in signals,
                 "timed_out": timed_out,
@@ -125,20 +137,30 @@ def arm(memory: Json, cell: str, seconds: float | None) -> None:
 def account(shell: Any, memory: Json, cell: str, count: int | None) -> Json:
     """What is known of the latest run of the cell with that digest, or of its run as `count`."""
     sources = shell.history_manager.input_hist_raw
+    entries, earlier = list(memory["journal"].entries), last_earlier_cell(shell)
     result: Json = {
         "is_fresh": not any(sources),
         "kernel_age": _kernel_age(),
-        "follows_another": has_earlier_session(shell),
+        "follows_another": earlier is not None,
+        "was_last_before": earlier is not None and digest(earlier) == cell,
     }
     places = range(len(sources) - 1, 0, -1)
-    numbers = [count] if count in places else places
+    noted = [e["place"] for e in entries if e["count"] == count and e["place"] in places]
+    numbers = noted or ([count] if count in places else places)
     found = next((n for n in numbers if sources[n] and digest(sources[n]) == cell), None)
     if found is None:
         return result | {"ran_other": count in places and bool(sources[count].strip())}
     started = started_at(shell, found)
-    entry = next((e for e in memory["journal"].entries if e["count"] == found), None)
+    entry = next((e for e in reversed(entries) if e["place"] == found), None)
     entry = entry or {"count": found, "error": _error(found), "exit_code": _exit_code(shell, found)}
-    return result | entry | {"age": started and time.time() - started}
+    result |= entry | {"age": started and time.time() - started}
+    return {name: value for name, value in result.items() if name != "place"}
+
+
+def _last_refusal() -> BaseException | None:
+    """The last exception that IPython showed, if that was a magic's refusal."""
+    error = getattr(sys, "last_value", None)
+    return error if type(error).__name__ == "UsageError" else None
 
 
 def _kernel_age() -> float:
@@ -164,6 +186,8 @@ def _exit_code(shell: Any, count: int) -> int | None:
     sources = shell.history_manager.input_hist_parsed
     code = shell.user_ns.get("_exit_code", 0)
     if not isinstance(code, int) or any("get_ipython()" in s for s in sources[count + 1 :]):
+        return None
+    if "get_ipython().getoutput(" in sources[count]:  # `x = !command` sets no `_exit_code`.
         return None
     surely_ran_one = "\nget_ipython().system(" in f"\n{sources[count]}"
     is_the_first = not any("get_ipython()" in source for source in sources[:count])

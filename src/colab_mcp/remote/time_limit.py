@@ -57,6 +57,8 @@ class TimeLimit:
         timer, self._timer, self._idle_since = self._timer, None, time.monotonic()
         if timer is None:
             return False
+        if sys.gettrace() is _trace_nothing:
+            sys.settrace(None)
         with timer:
             timer.kill()
             assert timer.stdout
@@ -89,8 +91,12 @@ class TimeLimit:
         if frames:
             # Python calls a frame's trace function only while there is a global one, and removes
             # that one when the frame's raises.
-            sys.settrace(lambda *_: None)
+            sys.settrace(_trace_nothing)
             raise KeyboardInterrupt
+
+
+def _trace_nothing(*_: object) -> None:
+    return None
 
 
 def _insisting_signal() -> int:

@@ -52,7 +52,7 @@ async def join(run: CellRun, cell: Cell, place: Place) -> State | None:
     if run.evidence.count:
         if state := await _unless_of_old_source(run):
             return state
-    elif account and account.follows_another and account.kernel_age < time.monotonic() - began:
+    elif account and account.was_last_before and account.kernel_age < time.monotonic() - began:
         run.saw_it_running()
         return verdict(run, account)
     run.tab.sent_cells.remove(cell)

@@ -172,6 +172,8 @@ async def _cells(batch: Batch, news: list[_News], room: int, attachments: Attach
 
 def _hint(news: _News) -> str:
     run = news.run
+    if isinstance(run, Job) and run.leftovers:
+        return "It left processes running: stop_run ends them."
     if not isinstance(run, CellRun) or run.evidence is None:
         return ""
     if run.over:

@@ -222,3 +222,13 @@ async def test_a_job_that_is_stopped_before_it_starts_never_does(agent, colab):
     (colab.kernel.content / "go").touch()
     await theirs
     assert (await agent.call("get_runtime_info"))["jobs"] == []
+
+
+async def test_a_job_that_turned_out_to_be_missing_after_a_wait_is_lost(agent, colab):
+    await agent.run("pass")
+    page_is_back = asyncio.Event()
+    colab.before_call = lambda *_: page_is_back.wait()
+    unknown = await agent.call("wait_for_run", runId="job-00000000", waitSeconds=0)
+    page_is_back.set()
+    await agent.run("pass")
+    assert (outcome(unknown), outcome(await agent.wait(unknown))) == ("unconfirmed", "lost")

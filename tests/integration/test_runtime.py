@@ -8,7 +8,9 @@ import psutil
 import pytest
 
 from colab_mcp.application.machine import jobs, runtime, temporary_cell
-from tests.harness import printed, until
+from tests.harness import LOSES_ITS_FOLDER, outcome, printed, until, write
+from tests.integration.test_project_on_drive import MOUNT
+from tests.standin import Notebook
 from tests.standin.notebook import DropSocket
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
@@ -85,8 +87,8 @@ async def test_stop_ends_the_whole_tree(agent):
 async def test_what_a_job_leaves_running_is_named_and_can_be_stopped(agent):
     job = await agent.call("start_job", command="sleep 99 & echo $!")
     assert (job["status"], "stop_run" in job["note"]) == ("ok", True)
-    await agent.call("stop_run", runId=job["runId"])
-    assert not alive(int(printed(job)))
+    stopped = await agent.call("stop_run", runId=job["runId"])
+    assert (alive(int(printed(job))), "left processes" in stopped["note"]) == (False, False)
 
 
 @pytest.mark.parametrize(
@@ -268,3 +270,61 @@ async def test_a_job_whose_start_gave_no_reply_is_found_with_its_log(agent, cola
     job = await agent.call("start_job", command="echo once")
     assert job["status"] == "unconfirmed"
     assert printed(await agent.wait(job)) == "once\n"
+
+
+async def test_a_working_folder_on_a_drive_that_has_gone_prevents_no_release(agent):
+    job = await agent.call("start_job", command=UNTIL_GO, waitSeconds=0)
+    await agent.run(f"{LOSES_ITS_FOLDER}\nopen('go', 'w').close()")
+    assert outcome(await agent.wait(job)) == "ok 0"
+    assert (await agent.call("get_runtime_info"))["workingFolder"] is None
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
+async def test_a_poll_that_fails_on_the_machine_does_not_end_the_job(agent, colab):
+    job = await start(agent, f"echo a; {UNTIL_GO}; echo b")
+    (log,) = colab.kernel.home.glob(".colab-mcp/jobs/*/log")
+    hidden = log.rename(log.with_name("hidden"))
+    assert "couldn't be read" in (await agent.wait(job, waitSeconds=0.1))["note"]
+    hidden.rename(log)
+    (colab.kernel.content / "go").touch()
+    assert printed(await agent.wait(job)) == "b\n"
+
+
+@pytest.mark.in_process
+async def test_a_drive_that_was_mounted_again_is_flushed_again(agent, colab, monkeypatch):
+    colab.kernel.set_drive(seconds=99)
+    with monkeypatch.context() as patch:
+        patch.setattr(runtime, "_FLUSH_WAIT", 0)
+        assert "Not released yet" in await agent.refused("release_runtime")
+    colab.kernel.set_drive()
+    await until(lambda: colab.kernel.drive_flushes == ["flushed"])
+    await agent.run(MOUNT.format(folder="drive"))
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+    assert colab.kernel.drive_flushes == ["flushed", "flushed"]
+
+
+async def test_a_job_that_one_notebook_lacks_is_found_through_the_other(agent, colab, tmp_path):
+    other = Notebook(type(colab.kernel)(tmp_path / "other"), seed=1)
+    try:
+        await agent.pair(other, "train")
+        await agent.call("get_runtime_info", notebook="train")
+        files = {"command.sh": b"true", "log": b"", "exit": b"0", "record.json": b'{"started": 0}'}
+        write(other.kernel.home / ".colab-mcp/jobs/job-0123abcd", files)
+        job = {"runId": "job-0123abcd"}
+        assert outcome(await agent.wait(job)) == "lost"
+        assert outcome(await agent.wait(job, notebook="train")) == "ok 0"
+    finally:
+        await other.close()
+        await other.kernel.close()
+
+
+async def test_a_job_that_is_still_to_start_after_a_release_can_be_stopped(agent, colab):
+    await agent.call("release_runtime")
+    page_is_back = asyncio.Event()
+    colab.before_call = lambda *_: page_is_back.wait()
+    starting = asyncio.create_task(agent.call("start_job", command="true"))
+    (job,) = (await agent.status_until(lambda status: status["activeRuns"]))["activeRuns"]
+    assert outcome(await agent.call("stop_run", runId=job["runId"])) == "stopped"
+    assert outcome(await starting) == "stopped"
+    page_is_back.set()
+    assert (await agent.call("get_runtime_info"))["jobs"] == []

@@ -112,15 +112,21 @@ def _serve(request: Json, reply: Json, library: _Library, given: Json, data: str
 
 
 def _restore_working_folder() -> str | None:
-    """Re-enter a working folder that was deleted. Returns its path if it had to be made again."""
-    with contextlib.suppress(FileNotFoundError):
+    """Re-enter a working folder that was deleted. Returns its path if it had to be made again.
+
+    One on a Drive that is no longer mounted is left alone, and must not stop a poll or a release.
+    """
+    with contextlib.suppress(OSError):
         os.getcwd()
         return None
-    folder = os.readlink("/proc/self/cwd").removesuffix(" (deleted)")
-    is_missing = not os.path.isdir(folder)
-    os.makedirs(folder, exist_ok=True)
-    os.chdir(folder)
-    return folder if is_missing else None
+    with contextlib.suppress(OSError):
+        link = os.readlink("/proc/self/cwd")
+        if (folder := link.removesuffix(" (deleted)")) != link:
+            is_missing = not os.path.isdir(folder)
+            os.makedirs(folder, exist_ok=True)
+            os.chdir(folder)
+            return folder if is_missing else None
+    return None
 
 
 def _machine_id(home: Path) -> str | None:

@@ -19,7 +19,10 @@ from colab_mcp.remote.jobs import overview
 def info(home: Path) -> dict[str, Any]:
     lines = Path("/proc/meminfo").read_text().splitlines()
     memory = {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines}
-    disk = shutil.disk_usage(".")
+    try:
+        folder, disk = os.getcwd(), shutil.disk_usage(".")
+    except OSError:  # It is on a Drive that is no longer mounted.
+        folder, disk = None, shutil.disk_usage("/")
     tpu = os.environ.get("TPU_ACCELERATOR_TYPE") or ("COLAB_TPU_1VM" in os.environ and "unknown")
     drives = mounts()
     return {
@@ -29,7 +32,7 @@ def info(home: Path) -> dict[str, Any]:
         "cpus": os.cpu_count(),
         "memory": {"totalGiB": _gib(memory["MemTotal"]), "freeGiB": _gib(memory["MemAvailable"])},
         "disk": {"totalGiB": _gib(disk.total), "freeGiB": _gib(disk.free)},
-        "workingFolder": os.getcwd(),
+        "workingFolder": folder,
         "driveMounted": bool(drives),
         **({"drivePath": drives[0]} if drives else {}),
         "jobs": overview(home),
@@ -48,8 +51,9 @@ def flush_drive(memory: dict[str, Any], seconds: float) -> bool | str:
     """
     # Colab prints a line when there is nothing to flush, and that isn't for the user's logs.
     with contextlib.redirect_stdout(io.StringIO()):
-        if "flush" not in memory:
-            failures: list[str] = []
+        thread, failures = memory.get("flush", (None, []))
+        was_mounted_again = thread and not (thread.is_alive() or failures) and mounts()
+        if thread is None or was_mounted_again:
             memory["flush"] = threading.Thread(target=_flush, args=(failures,)), failures
             memory["flush"][0].start()
         thread, failures = memory["flush"]

@@ -15,7 +15,7 @@ from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import stream
-from colab_mcp.domain.errors import PageError
+from colab_mcp.domain.errors import PageError, RemoteError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import CALL_DEADLINE
 from colab_mcp.domain.remote_cell import Reply
@@ -51,6 +51,8 @@ class Job(Run):
         self.tab = tab
         """The tab that it is polled through."""
         self.machine: Machine = tab.machine
+        self.is_unseen = False
+        """Whether it is known only by its id, so that its machine is a guess."""
         self.offset = 0
         """How far the log has been read."""
         self.leftovers = 0
@@ -74,7 +76,7 @@ class Job(Run):
         await self._jobs.stop(self)
 
     def settle_on(self, machine: Machine) -> None:
-        """It belongs to the machine where it was started or found."""
+        """It belongs to the machine where it was started, found or last looked for."""
         self.machine.jobs.forget(self)
         self.machine = machine
         machine.jobs.put(self)
@@ -98,6 +100,7 @@ class Job(Run):
             self.missing_in = self.tab.connection.current
             self.end(Lost(_MISSING))
         elif not self.over:
+            self.is_unseen = False
             self.settle_on(self.tab.machine)
             self.started, self.leftovers = time.monotonic() - state["elapsed"], state.get("left", 0)
             self.move_to(job_verdict(state) or Watching())
@@ -142,7 +145,12 @@ class Jobs:
         job = tab.machines.job(job_id)
         if not isinstance(job, Job):
             job = Job(job_id, tab, self)
+            job.is_unseen = True
             job.move_to(Watching(doubt=_UNCHECKED))
+        if not job.has_begun:
+            return job
+        if job.is_unseen:
+            job.settle_on(tab.machine)
         job.tab = _tab_to_poll(job, tab)
         if job.machine.released or job.tab.machine.released:
             job.end(Lost(JOBS_LOST if job.machine.released else _MISSING))
@@ -199,7 +207,7 @@ class Jobs:
             return None
         try:
             state = (await _read_logs(operation, [job], reply))[job]
-        except PageError:
+        except (PageError, RemoteError):
             if not job.over:
                 job.move_to(Watching())
             return None
@@ -212,7 +220,7 @@ class Jobs:
         jobs = [job for job in jobs if job.waiters and isinstance(job.state, Watching)]
         try:
             await self._poll_jobs(tab, jobs)
-        except PageError as error:
+        except (PageError, RemoteError) as error:
             _remark(jobs, f"The job's state couldn't be read just now. {error}")
         except Exception as error:  # noqa: BLE001 - each job reports it
             for job in jobs:
@@ -285,4 +293,5 @@ def _tab_to_poll(job: Job, asked: Tab) -> Tab:
 
 
 def _is_known_missing(job: Job) -> bool:
-    return job.missing_in is not None and job.missing_in is job.tab.connection.current
+    was_told = isinstance(job.state, Lost) and job.missing_in is not None
+    return was_told and job.missing_in is job.tab.connection.current

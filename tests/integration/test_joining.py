@@ -99,9 +99,10 @@ async def test_a_cancelled_call_that_is_sent_again_joins_the_first(process, cola
     await until(marks.exists)
     cancelled.cancel()
     await asyncio.wait([cancelled])
-    again = await process.call(tool, **arguments, waitSeconds=0)
+    again = await process.call(tool, **arguments, waitSeconds=0, timeoutSeconds=9)
     (colab.kernel.content / "go").touch()
     assert "not started again" in again["note"]
+    assert "limit doesn't hold" in again["note"]
     assert (outcome(await process.wait(again))[:2], marks.read_text()) == ("ok", "ran\n")
     await process.call(tool, **arguments)
     assert marks.read_text() == "ran\nran\n"
@@ -287,3 +288,13 @@ async def test_a_run_that_the_user_started_after_an_edit_is_joined(agent, colab)
     run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.1)
     go(colab)
     assert (outcome(await agent.wait(run)), users_cells(colab)) == ("ok", [UNTIL_GO])
+
+
+async def test_a_saved_cell_is_not_blamed_for_the_death_of_the_cell_ahead(agent, colab):
+    await agent.run(f"{UNTIL_GO}\nos._exit(1)", waitSeconds=0)
+    saved = colab.append("print(1)", outputs=[stream("saved\n")])
+    run = await agent.call("run_code_cell", cellId=saved.id, waitSeconds=0)
+    await until(lambda: colab.cells[1].outputs)
+    go(colab)
+    ended = await agent.wait(run)
+    assert (outcome(ended), printed(ended)) == ("ok", "1\n")

@@ -257,6 +257,16 @@ class TestRunCells:
         ]
         assert notebook.executed == ["a"]
 
+    async def test_the_same_range_again_takes_up_what_a_stop_spared(self, agent, notebook):
+        gate = notebook.hold("a")
+        notebook.append("a")
+        notebook.append("b")
+        run = await agent.call("run_cells", waitSeconds=0)
+        await agent.call("stop_run", runId=run["runId"])
+        again = await agent.call("run_cells", waitSeconds=0)
+        gate.set()
+        assert ((await agent.wait(again))["status"], notebook.executed) == ("ok", ["a", "b"])
+
     async def test_it_shares_cells_with_runs_called_before_and_after_it(self, agent, notebook):
         before = await started(agent, notebook, "a")
         later = notebook.append("b")
@@ -496,3 +506,21 @@ async def test_a_cell_that_the_user_started_is_picked_up_from_the_notebook(agent
     gate.set()
     assert (await agent.wait(run))["status"] == "ok"
     assert "no cell" in await agent.refused("wait_for_run", runId="nothing")
+
+
+async def test_a_cell_whose_id_looks_like_a_runs_can_be_run_again(agent, notebook):
+    notebook.set("first", id="cell-00000001", source="x")
+    for _ in range(2):
+        assert (await agent.call("run_code_cell", cellId="cell-00000001"))["status"] == "ok"
+
+
+async def test_white_space_that_the_editor_tidied_is_no_edit(agent, notebook):
+    notebook.hold(code := "a\r\nb\n")
+    call = asyncio.create_task(agent.run(code))
+    await until(lambda: notebook.executed)
+    call.cancel()
+    await asyncio.wait([call])
+    notebook.set("c1", source="a\nb")
+    await asyncio.sleep(0.1)
+    assert "not started again" in (await agent.run(code, waitSeconds=0))["note"]
+    assert "note" not in await agent.call("run_code_cell", cellId="c1", waitSeconds=0)

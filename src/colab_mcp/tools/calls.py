@@ -21,6 +21,7 @@ _JOINED = (
     "This is the run that the same call started earlier, whose result never reached you. It was "
     "not started again."
 )
+_NO_LIMIT = "This time limit doesn't hold for a run that had begun."
 
 
 @dataclass
@@ -29,6 +30,7 @@ class _Untold:
 
     run: Run
     kernel_changes: int
+    limit: float | None
     joinable_from: float = field(default_factory=lambda: time.monotonic() + _TOGETHER)
 
     async def can_be_joined(self, tab: Tab) -> bool:
@@ -63,10 +65,11 @@ class RunCalls:
         """As `start`; but a client that gave up on this `call`, and sends it again, joins it."""
         deadline, earlier = self._deadline(seconds), self._untold.get((tab, call))
         if earlier and await earlier.can_be_joined(tab):
-            return await self._report(tab, earlier.run, deadline, _JOINED, limit)
+            remark = f"{_JOINED} {_NO_LIMIT}" if limit and limit != earlier.limit else _JOINED
+            return await self._report(tab, earlier.run, deadline, remark, limit)
         run = await start()
         self._drop_ended(tab)
-        untold = self._untold[tab, call] = _Untold(run, tab.kernel_changes)
+        untold = self._untold[tab, call] = _Untold(run, tab.kernel_changes, limit)
         try:
             return await self._report(tab, run, deadline, "", limit)
         finally:
@@ -102,7 +105,7 @@ class RunCalls:
     ) -> ToolResult:
         await wait([run], deadline - time.monotonic(), progress)
         if limit and isinstance(run, CellRun) and (run.origin != "sent" or run.limit != limit):
-            remark = f"{remark} This time limit doesn't hold for a run that had begun.".strip()
+            remark = remark if _NO_LIMIT in remark else f"{remark} {_NO_LIMIT}".strip()
         result = await self._reports.one(tab, run, {}, remark)
         self.tell_of([run])
         return result

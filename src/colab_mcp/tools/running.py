@@ -74,7 +74,9 @@ def running_tools(
         """
         span = Span(_end(cell_index_start, from_cell_id), _end(cell_index_end, to_cell_id))
         start = partial(batches.start, tab, span, keep_going, timeout_seconds)
-        return await calls.start_once(tab, ("run_cells", span), start, wait_seconds)
+        return await calls.start_once(
+            tab, ("run_cells", span), start, wait_seconds, timeout_seconds
+        )
 
     @tool("adds")
     async def wait_for_run(

@@ -42,7 +42,8 @@ def runtime_tools(jobs: Jobs, projects: Projects, calls: RunCalls, results: Resu
         if wait_seconds is not None:
             request = replace(request, linger=min(request.linger, wait_seconds + 0.1))
         start = partial(jobs.start, tab, request)
-        return await calls.start_once(tab, ("start_job", command, *names), start, wait_seconds)
+        call = ("start_job", command, *names)
+        return await calls.start_once(tab, call, start, wait_seconds, timeout_seconds)
 
     @tool("adds")
     async def get_runtime_info(tab: Tab) -> ToolResult:

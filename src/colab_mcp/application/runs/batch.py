@@ -84,9 +84,7 @@ class Batch(Run):
         sent = [part for part in self.parts if part.evidence]
         cells = await (await sent[0].tab.notebook()).all_cells() if sent else []
         now = {cell.id: cell.source for cell in cells}
-        return all(
-            part.evidence and now.get(part.cell_id) == part.evidence.before.source for part in sent
-        )
+        return all(part.is_of(now.get(part.cell_id, "")) for part in sent)
 
 
 def status_in_batch(part: CellRun) -> str:
@@ -221,11 +219,11 @@ def _share_out(
     ids = [cell.id for cell in cells]
     others = (run.parts for run in tab.runs.active() if isinstance(run, Batch))
     same = next((parts for parts in others if [part.cell_id for part in parts] == ids), ())
-    shared = {part.cell_id: part for part in same}
+    shared = {part.cell_id: part for part in same if not isinstance(part.state, NotRun)}
     parts, own, comes_first = [], dict[CellRun, _Asked](), None
     for cell in cells:
         part = shared.get(cell.id) or going(tab, cell.id)
-        if part and part.evidence and part.evidence.before.source != cell.source:
+        if part and part.evidence and not part.is_of(cell.source):
             raise _refusal(cell.id, "its old code is still running, or part of a run that is")
         # A run that is still `Received` was called after this batch, which takes it on.
         if part is None or isinstance(part.state, Received):

@@ -15,7 +15,7 @@ from colab_mcp.application.runs.polling import Poller, wait
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.waiting import Signal
-from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.cells import Cell, normalized
 from colab_mcp.domain.errors import NoSuchCell, NotConnected
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.run_state import Joining, NotRun, Queued, Received, Watching
@@ -140,6 +140,10 @@ class CellRun(Run):
         before = self.evidence.before if self.evidence else Cell("", "", "")
         return [*self.records, before.source, *before.outputs]
 
+    def is_of(self, source: str) -> bool:
+        """Whether this is the source that it ran, but for what an editor may have tidied."""
+        return bool(self.evidence and normalized(self.evidence.before.source) == normalized(source))
+
     def begin(self, before: Cell, origin: Origin, dispatch: Dispatch | None) -> Evidence:
         """Start gathering evidence. The outputs and count of `before` are an earlier run's."""
         self.notebook.memory.learn([before])
@@ -219,7 +223,7 @@ class CellRun(Run):
         with suppress(NoSuchCell):
             if self.evidence:
                 cell = await (await self.tab.notebook()).find(self.cell_id)
-                return cell.source == self.evidence.before.source
+                return self.is_of(cell.source)
         return True
 
     async def stop(self) -> None:

@@ -7,12 +7,12 @@ import anyio
 
 from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.runs.cell import CellRun
-from colab_mcp.application.runs.run import Run, kind_of
+from colab_mcp.application.runs.run import Run
 from colab_mcp.application.runs.sending import Sending, Sync, read_code_cell
 from colab_mcp.application.runs.watching import look
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.waiting import Place, holding
-from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.cells import Cell, normalized
 from colab_mcp.domain.errors import BridgeError, NoSuchCell
 from colab_mcp.domain.run_state import (
     Ended,
@@ -69,7 +69,8 @@ class CellRuns:
     async def run_cell(self, tab: Tab, cell_id: str, limit: float | None) -> Run:
         """Start the cell's run, or join the one that is going."""
         notebook = await tab.notebook()
-        if kind_of(cell_id) and tab.runs.get(cell_id) and not going(tab, cell_id):
+        named = tab.runs.get(cell_id)
+        if named and named.facts.get("cellId") != cell_id and not going(tab, cell_id):
             raise NoSuchCell(cell_id)
         if (run := going(tab, cell_id)) and (joined := await _join(run)):
             return joined
@@ -124,7 +125,8 @@ class CellRuns:
         state = await sending.send(cell)
         if isinstance(state, Ended) and run.evidence and not sending.put_off_sync:
             await self._projects.after_run(run.tab, run, run)
-        return _noted(state, _EDITED) if cell.source != asked.source else state
+        was_edited = normalized(cell.source) != normalized(asked.source)
+        return _noted(state, _EDITED) if was_edited else state
 
 
 async def _join(run: CellRun) -> Run | None:
@@ -132,7 +134,7 @@ async def _join(run: CellRun) -> Run | None:
         async with run.notebook.turns.join():
             source = (await run.notebook.find(run.cell_id)).source
         for each in (run, going(run.tab, run.cell_id)):
-            if each and (each.evidence is None or each.evidence.before.source == source):
+            if each and (each.evidence is None or each.is_of(source)):
                 return each
             if each and not each.over:
                 raise NotJoined(each, _OLD_CODE)

@@ -99,7 +99,7 @@ async def _is_outdated(run: CellRun, notebook: Notebook) -> bool:
         cell = await notebook.find(run.cell_id, outputs=True)
         if run.evidence is None:
             return cell.count not in (None, run.count_when_queued)
-        is_foreign = notebook is not run.notebook and cell.source != run.evidence.before.source
+        is_foreign = notebook is not run.notebook and not run.is_of(cell.source)
         return is_foreign or _shows_another_run(run, cell)
     return False
 
@@ -111,7 +111,7 @@ def _shows_another_run(run: CellRun, cell: Cell) -> bool:
     if evidence.count is None:  # The kernel died under it, or told of its end before the page.
         return cell.count not in (None, evidence.before.count) and cell.outputs != run.records
     if cell.count is None:  # It has been started again, unless an edit cleared it.
-        return bool(cell.outputs) or cell.source == evidence.before.source
+        return bool(cell.outputs) or run.is_of(cell.source)
     differs = bool(cell.outputs) and exception_in(cell.outputs) != exception_in(run.records)
     return differs or cell.count != evidence.count
 

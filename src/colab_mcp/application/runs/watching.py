@@ -120,7 +120,7 @@ def _first_look(run: CellRun, cell: Cell) -> None:
 async def _watch(run: CellRun, cell: Cell) -> None:
     evidence, kernel = run.evidence, run.tab.machine.kernel
     assert evidence
-    is_another_cell = cell.source != evidence.before.source and not (cell.count or cell.outputs)
+    is_another_cell = not (run.is_of(cell.source) or cell.count or cell.outputs)
     if run.origin == "found" and is_another_cell:
         run.end(Lost(_NOT_HERE))
     elif not evidence.has_ended:

@@ -1,5 +1,6 @@
 """The runs that the bridge remembers, within a bound on memory."""
 
+import gc
 import time
 from collections.abc import Awaitable, Callable
 
@@ -10,6 +11,7 @@ from colab_mcp.domain.run_state import Watching
 
 KEPT_RUNS = 200
 KEPT_CHARACTERS = 64 * 2**20
+_WORTH_COLLECTING = 8 * 2**20
 _ATTENTION_SPAN = 60.0
 
 
@@ -18,6 +20,7 @@ class Runs:
         self.tasks = tasks
         self._runs: dict[str, Run] = {}
         self._weights: dict[Run, int] = {}
+        self._forgotten_weight = 0
 
     def get(self, name: str) -> Run | None:
         return self._runs.get(name)
@@ -30,7 +33,7 @@ class Runs:
         self._runs |= dict.fromkeys(run.names, run)
 
     def forget(self, run: Run) -> None:
-        self._weights.pop(run, None)
+        self._forgotten_weight += self._weights.pop(run, 0)
         for name in run.names:
             if self._runs.get(name) is run:
                 del self._runs[name]
@@ -75,6 +78,10 @@ class Runs:
             if not run.waiters:
                 weight -= self._weights[run]
                 self.forget(run)
+        # A run refers to itself, and Python's collector goes by objects made, not by their size.
+        if self._forgotten_weight > _WORTH_COLLECTING:
+            self._forgotten_weight = 0
+            gc.collect()
 
 
 def _weigh(value: object) -> int:

@@ -279,6 +279,26 @@ async def test_a_run_of_the_old_source_is_not_ok_after_the_join_was_given_up(age
     assert (ended["status"], "your edit" in ended["note"]) == ("unconfirmed", True)
 
 
+async def test_a_stop_while_the_kernel_is_asked_which_source_ran_sends_nothing(agent, colab):
+    cell = await user_starts(colab)
+    await agent.call("get_cells")
+    await agent.call("update_cell", cellId=cell.id, content="print('new')")
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.1)
+    stops = []
+
+    async def stop_at_the_next_probe(tool, arguments):
+        if tool == "run_code_cell" and cell.count and not stops:
+            stops.append(asyncio.create_task(agent.call("stop_run", runId=cell.id)))
+            await asyncio.sleep(0.02)
+
+    colab.before_call = stop_at_the_next_probe
+    go(colab)
+    await until(lambda: stops)
+    await stops[0]
+    await until(lambda: len(colab.cells) == 2)
+    assert (outcome(await agent.wait(run)), users_cells(colab)) == ("unconfirmed", [UNTIL_GO])
+
+
 async def test_a_run_that_the_user_started_after_an_edit_is_joined(agent, colab):
     cell = colab.append("old")
     await agent.call("get_cells")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import outcome, printed, write
+from tests.harness import LOSES_ITS_FOLDER, outcome, printed, write
 
 # Nothing can mount Drive here, so this `mount` shows the bridge's code another mount table.
 MOUNT = """
@@ -47,3 +47,10 @@ async def test_a_batch_syncs_after_its_cell_that_mounts_drive(process, colab, mo
     batch = await process.call("run_cells")
     assert (outcome(batch), batch["sync"]["sent"]) == ("ok", ["m.py"])
     assert await process.read_all(last.id, "outputs") == "2\n"
+
+
+async def test_a_kernel_whose_working_folder_went_with_drive_can_be_linked(agent, colab, workspace):
+    write(workspace / "p", {"m.py": b""})
+    await agent.run(LOSES_ITS_FOLDER)
+    linked = await agent.call("sync_project", localPath="p")
+    assert (outcome(linked), linked["remotePath"]) == ("ok", str(colab.kernel.content / "p"))

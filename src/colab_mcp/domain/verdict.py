@@ -158,7 +158,7 @@ class Account:
     interrupted: bool | None = None
     timed_out: bool = False
     hidden_stdout: str = ""
-    """Of what `%%capture` took, the lines in which `%cd` may have printed its failure."""
+    """Of what `%%capture` took, the lines in which a magic may have printed its failure."""
 
 
 def exception_in(records: Sequence[Json]) -> str | None:

@@ -18,6 +18,7 @@ from colab_mcp.remote.time_limit import TimeLimit
 Json = dict[str, Any]
 _KEPT_CELLS = 1000
 _KEPT_STDOUT = 20_000
+_QUIET_FAILURE = re.compile(r"(?m)^\[Errno .*\n.?|\ACouldn't find program: .*")
 
 
 class _Earlier(int):
@@ -57,9 +58,9 @@ class _Journal:
             return
         if result and result.info and not result.info.store_history:
             self._inner_error = error or self._inner_error
-            # A failed %cd only prints, and %%capture hides that from the page.
-            if "cd" in result.info.raw_cell and isinstance(sys.stdout, io.StringIO):
-                failures = re.findall(r"(?m)^\[Errno .*\n.?", sys.stdout.getvalue())
+            # A failed %cd or %%script only prints, and %%capture hides that from the page.
+            if isinstance(sys.stdout, io.StringIO):
+                failures = _QUIET_FAILURE.findall(sys.stdout.getvalue())
                 self._hidden_stdout = "\n".join(failures)[:_KEPT_STDOUT]
             return
         timed_out = self.limit.finish()

@@ -43,9 +43,7 @@ def fingerprint(pieces: Iterable[Piece]) -> str:
 
 def locate(root: str, home: Path, memory: Json, shell: Any) -> str:
     """The full path. A relative one isn't taken to lie in the project that the kernel works in."""
-    here = Path.cwd()
-    in_project = any(map(here.is_relative_to, memory.get("projects", ())))
-    if root[0] not in "/~" and (in_project or _startup_file(str(here), shell).exists()):
+    if root[0] not in "/~" and not _has_own_working_folder(memory, shell):
         root = os.path.join(shell.starting_dir, root)
     root = os.path.realpath(absolute(root))
     if look(root, [Piece("", FOLDER)], home)["states"][0][0] == "blocked":
@@ -129,6 +127,15 @@ def apply(
 def leave(root: str, memory: Json, shell: Any) -> None:
     _startup_file(root, shell).unlink(missing_ok=True)
     _project(root, memory).is_entered = False
+
+
+def _has_own_working_folder(memory: Json, shell: Any) -> bool:
+    try:
+        here = Path.cwd()
+    except OSError:  # It is on a Drive that is no longer mounted.
+        return False
+    in_project = any(map(here.is_relative_to, memory.get("projects", ())))
+    return not (in_project or _startup_file(str(here), shell).exists())
 
 
 def _project(root: str, memory: Json) -> _Project:

@@ -55,10 +55,11 @@ async def join(run: CellRun, cell: Cell, place: Place) -> State | None:
     elif account and account.was_last_before and account.kernel_age < time.monotonic() - began:
         run.saw_it_running()
         return verdict(run, account)
+    if not isinstance(run.state, Joining):  # A stop came while the kernel was being asked.
+        return run.state
     run.tab.sent_cells.remove(cell)
     run.forget_evidence()
-    if isinstance(run.state, Joining):
-        run.move_to(Queued())
+    run.move_to(Queued())
     return None
 
 

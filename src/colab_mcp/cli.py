@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from contextlib import AsyncExitStack
+from importlib import import_module
 from typing import NoReturn
 
 from colab_mcp import __version__
@@ -59,12 +60,16 @@ async def _serve(arguments: list[str]) -> NoReturn:
             raise SetupError(f"--log: can't write in {settings.log}: {error.strerror}") from None
         print(f"colab-mcp: running with no log: {error}", file=sys.stderr)
 
+    _import_the_injector()
     from fastmcp import FastMCP
 
     from colab_mcp.adapters.stdio import serve_stdio
     from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
     from colab_mcp.session import ColabSessionProxy
 
+    # Defining the tools does make garbage, so from here on only new objects are collected.
+    gc.freeze()
+    gc.enable()
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
@@ -75,8 +80,8 @@ async def _serve(arguments: list[str]) -> NoReturn:
             log.info("version %s, listening on port %d", __version__, proxy.wss.port)
         else:
             server = FastMCP("colab-mcp", version=__version__, middleware=[RefuseUnknownTools()])
+        gc.collect()
         gc.freeze()
-        gc.enable()
         serving = asyncio.create_task(serve_stdio(server))
         serving.add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -84,3 +89,10 @@ async def _serve(arguments: list[str]) -> NoReturn:
     log.log(logging.ERROR if crash else logging.INFO, "stopped", exc_info=crash)
     # A thread that reads stdin can't be cancelled, and would keep the process alive.
     os._exit(1 if crash else 0)
+
+
+def _import_the_injector() -> None:
+    """It would load PyYAML, a megabyte, for configuration files that the bridge doesn't have."""
+    sys.modules["yaml"] = None  # type: ignore[assignment]
+    import_module("dependency_injector.containers")
+    del sys.modules["yaml"]

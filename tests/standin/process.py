@@ -103,8 +103,10 @@ class KernelProcess:
         """As a restart does: the kernel's process group goes, and detached processes stay."""
         self._on_death = None
         if self._watching and not self._watching.done():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
+            # Just after the fork the kernel has no group of its own yet.
+            for kill in (os.kill, os.killpg):
+                with contextlib.suppress(ProcessLookupError):
+                    kill(self.pid, signal.SIGKILL)
             await asyncio.shield(self._watching)
 
     async def close(self):

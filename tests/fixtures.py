@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 
 import anyio
 import pytest
@@ -60,7 +61,9 @@ async def skipping_clock(monkeypatch):
 
     monkeypatch.setattr(selector, "select", select_or_skip)
     monkeypatch.setattr(time, "monotonic", lambda: monotonic() + skipped)
-    return lambda: monkeypatch.setattr(selector, "select", select)
+    stop_skipping = partial(monkeypatch.setattr, selector, "select", select)
+    yield stop_skipping
+    stop_skipping()  # As the loop closes, it waits a limited time for its own threads.
 
 
 @pytest.fixture

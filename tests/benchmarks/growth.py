@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+from functools import partial
 
 from tests.benchmarks.rig import paired, plot, seconds, sound, table, training_log
 from tests.standin import CannedKernel, Notebook, RealKernel
@@ -36,6 +37,7 @@ async def _notebook_tools(scale, latency):
                 offset = page.get("nextOffset")
 
         await time("`get_status`", "get_status")
+        await time("`open_colab_browser_connection`, connected", "open_colab_browser_connection")
         await time("`get_cells`, one page", "get_cells")
         await time("`get_cells`, one page with outputs", "get_cells", includeOutputs=True)
         await time("`get_cells`, one page of outline", "get_cells", outline=True)
@@ -47,6 +49,7 @@ async def _notebook_tools(scale, latency):
             oldText=notebook.cell(middle).source,
             newText=notebook.cell(middle).source,
         )
+        await time("`add_text_cell`", "add_text_cell", content="x")
         await time("`run_code`", "run_code", code="x")
         await time("`get_cells`, a search", "get_cells", search="x_50 =")
         await time("`export_notebook`", "export_notebook", 3, localPath="n.ipynb", overwrite=True)
@@ -86,6 +89,10 @@ async def _machine_tools(scale, latency):
                 "start_job",
                 command=f"head -c {scale}000000 <(seq 9999999)",
             )
+            command = f"for _ in $(seq {5 * scale}); do sleep 99 & done; wait"
+            job = await agent.call("start_job", command=command, waitSeconds=0.5)
+            stop = partial(agent.call, "stop_run", runId=job["runId"])
+            figures["`stop_run`, a job with 5 children"] = await seconds(stop)
             await sound(agent, "run_code", code=_VARIABLES.format(100 * scale))
             await time("`get_variables`, of 100", "get_variables")
             await time("`sync_project`, 200 files", "sync_project", localPath="p", remotePath="r")

@@ -122,11 +122,17 @@ async def test_a_users_run_is_joined_though_something_is_ahead_in_the_queue(agen
     assert colab.executed.count(UNTIL_GO) == 1
 
 
-async def test_our_own_run_is_joined_after_a_drop_and_a_wait(agent, tab, colab):
-    run = await agent.run(UNTIL_GO, waitSeconds=0)
-    await until(lambda: colab.cell(run["cellId"]).outputs)
+@pytest.fixture
+async def run(agent, tab, colab):
+    """Our own run, still going in a tab that has dropped and been paired again."""
+    started = await agent.run(UNTIL_GO, waitSeconds=0)
+    await until(lambda: colab.cell(started["cellId"]).outputs)
     await tab.close()
     await agent.pair(colab)
+    return started
+
+
+async def test_our_own_run_is_joined_after_a_drop_and_a_wait(agent, colab, run):
     await agent.wait(run, waitSeconds=0.3)
     again = await agent.call("run_code_cell", cellId=run["cellId"], waitSeconds=0.3)
     go(colab)
@@ -134,11 +140,7 @@ async def test_our_own_run_is_joined_after_a_drop_and_a_wait(agent, tab, colab):
     assert colab.executed.count(UNTIL_GO) == 1
 
 
-async def test_our_own_run_that_was_edited_after_a_drop_runs_its_new_source(agent, tab, colab):
-    run = await agent.run(UNTIL_GO, waitSeconds=0)
-    await until(lambda: colab.cell(run["cellId"]).outputs)
-    await tab.close()
-    await agent.pair(colab)
+async def test_our_own_run_that_was_edited_after_a_drop_runs_its_new_source(agent, colab, run):
     await agent.wait(run, waitSeconds=0)
     await agent.call("update_cell", cellId=run["cellId"], content="print('new')")
     again = await agent.call("run_code_cell", cellId=run["cellId"], waitSeconds=0.1)

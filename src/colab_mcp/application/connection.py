@@ -8,7 +8,7 @@ from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.cell_memory import CellMemory
 from colab_mcp.domain.edit_guard import EditGuard
-from colab_mcp.domain.errors import CONNECT_TOOL, NotConnected
+from colab_mcp.domain.errors import CONNECT_FIRST, NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
 from colab_mcp.domain.ports import FrontendChannel, Page
 
@@ -42,7 +42,7 @@ class Connection:
         await self.settled()
         if self.current:
             return self.current
-        advice = f"Call {CONNECT_TOOL} first."
+        advice = CONNECT_FIRST
         if self.last_disconnect:
             advice = f"The last one went: {self.last_disconnect[0]}. {SAME_TAB_STEPS}"
         if self._name:

@@ -50,6 +50,10 @@ def stream(text: str) -> Json:
     return {"output_type": "stream", "name": "stdout", "text": text}
 
 
+def printed(records: Sequence[Json]) -> str:
+    return "".join(joined(r.get("text")) for r in records if r.get("name") == "stdout")
+
+
 def size_of(records: Sequence[Json]) -> int:
     """About how many characters of text and images the records hold."""
     parts = (record.get("data", record) for record in records)

@@ -1,6 +1,7 @@
 """The one error tree. A message gives the cause and the next step, and is shown to the agent."""
 
 CONNECT_TOOL = "open_colab_browser_connection"
+CONNECT_FIRST = f"Call {CONNECT_TOOL} first."
 
 
 class BridgeError(Exception):
@@ -26,7 +27,7 @@ class TabLost(BridgeError):
 class NotConnected(TabLost):
     """The call was never sent."""
 
-    def __init__(self, advice: str = f"Call {CONNECT_TOOL} first.") -> None:
+    def __init__(self, advice: str = CONNECT_FIRST) -> None:
         super().__init__(f"No Colab tab is connected. {advice}")
 
 

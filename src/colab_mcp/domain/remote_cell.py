@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pybase64 import b64decode, b64encode_as_string
 
-from colab_mcp.domain.cells import TEMPORARY_MARK
+from colab_mcp.domain.cells import TEMPORARY_MARK, printed
 from colab_mcp.domain.errors import NoProof, NoSign
 from colab_mcp.domain.jsontext import Json, joined
 
@@ -70,12 +70,12 @@ def read_reply(records: Sequence[Json], nonce: str) -> Reply:
             "The page shows no sign that the bridge's code ran. The kernel may be busy or dead, "
             'or the tab may be waiting for a click on "Run anyway". Ask the user to look.'
         )
-    printed = "".join(joined(r.get("text")) for r in records if r.get("name") == "stdout")
-    start, end = printed.find(f"<{nonce}:"), printed.rfind(f":{nonce}>")
+    text = printed(records)
+    start, end = text.find(f"<{nonce}:"), text.rfind(f":{nonce}>")
     try:
         if not 0 <= start < end:
             raise ValueError("no reply")
-        fields, _, data = printed[start + len(nonce) + 2 : end].partition(":")
+        fields, _, data = text[start + len(nonce) + 2 : end].partition(":")
         inflater = zlib.decompressobj()
         reply = json.loads(inflater.decompress(b64decode(fields), _LARGEST_REPLY))
         if not inflater.eof:

@@ -65,13 +65,12 @@ class RunCalls:
         """As `start`; but a client that gave up on this `call`, and sends it again, joins it."""
         deadline, earlier = self._deadline(seconds), self._untold.get((tab, call))
         if earlier and await earlier.can_be_joined(tab):
-            remark = f"{_JOINED} {_NO_LIMIT}" if limit and limit != earlier.limit else _JOINED
-            return await self._report(tab, earlier.run, deadline, remark, limit)
+            return await self._report(tab, earlier.run, deadline, _JOINED, limit, earlier.limit)
         run = await start()
         self._drop_ended(tab)
         untold = self._untold[tab, call] = _Untold(run, tab.kernel_changes, limit)
         try:
-            return await self._report(tab, run, deadline, "", limit)
+            return await self._report(tab, run, deadline, "", limit, limit)
         finally:
             untold.joinable_from, untold.kernel_changes = 0, tab.kernel_changes
 
@@ -101,11 +100,19 @@ class RunCalls:
         self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}
 
     async def _report(
-        self, tab: Tab, run: Run, deadline: float, remark: str = "", limit: float | None = None
+        self,
+        tab: Tab,
+        run: Run,
+        deadline: float,
+        remark: str = "",
+        limit: float | None = None,
+        first_limit: float | None = None,
     ) -> ToolResult:
+        """`limit` is this call's, and `first_limit` that of the same call as it first came."""
         await wait([run], deadline - time.monotonic(), progress)
-        if limit and isinstance(run, CellRun) and (run.origin != "sent" or run.limit != limit):
-            remark = remark if _NO_LIMIT in remark else f"{remark} {_NO_LIMIT}".strip()
+        is_anothers = isinstance(run, CellRun) and (run.origin != "sent" or run.limit != limit)
+        if limit and (is_anothers or limit != first_limit):
+            remark = f"{remark} {_NO_LIMIT}".strip()
         result = await self._reports.one(tab, run, {}, remark)
         self.tell_of([run])
         return result

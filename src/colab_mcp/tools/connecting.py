@@ -14,7 +14,7 @@ from colab_mcp.domain import jsontext
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.links import parse_link
-from colab_mcp.domain.run_state import Failed, Watching
+from colab_mcp.domain.run_state import Watching
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import progress, tool
 from colab_mcp.tools.render.results import content, text_block
@@ -121,8 +121,7 @@ def _runs(tab: Tab) -> tuple[list[Run], list[Run]]:
     """The active ones, and the last few that ended. A batch stands for its cells."""
     runs = tab.known_runs()
     parts = {part for run in runs if isinstance(run, Batch) for part in run.parts}
-    refused = {run for run in runs if isinstance(run.state, Failed) and run.state.was_refused}
-    listed = [run for run in runs if run not in parts and run not in refused]
+    listed = [run for run in runs if run not in parts and not run.was_refused]
     return [run for run in listed if not run.over], [r for r in listed if r.over][-_RUNS_SHOWN:]
 
 

@@ -15,7 +15,7 @@ from colab_mcp.application.tabs import Tab, Tabs
 from colab_mcp.domain.cells import Cell, stream
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run_state import Failed, Lost, Unconfirmed
+from colab_mcp.domain.run_state import Lost, Unconfirmed
 from colab_mcp.domain.verdict import exception_in
 
 _COMPARE_WITHIN = 5.0
@@ -42,7 +42,7 @@ class Lookup:
             return run
         if isinstance(run.state, Lost | Unconfirmed):
             resume(run, notebook)
-        elif _was_refused(run) or await _is_outdated(run, notebook):
+        elif run.was_refused or await _is_outdated(run, notebook):
             latest = tab.runs.get(run.cell_id)
             return latest if latest and latest is not run else pick_up(tab, notebook, run.cell_id)
         return run
@@ -65,7 +65,7 @@ class Lookup:
         try:
             cell = await _read(notebook, run.cell_id)
         except NoSuchCell:
-            if _was_refused(run):
+            if run.was_refused:
                 raise
             return _whole(run)
         # The notebook can lag behind a run's reply, and an edit may clear it.
@@ -87,10 +87,6 @@ class Lookup:
 async def _read(notebook: Notebook, cell_id: str) -> Cell:
     async with notebook.turns.join():
         return await notebook.find(cell_id, outputs=True)
-
-
-def _was_refused(run: Run) -> bool:
-    return isinstance(run.state, Failed) and run.state.was_refused
 
 
 async def _is_outdated(run: CellRun, notebook: Notebook) -> bool:

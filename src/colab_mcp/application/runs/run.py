@@ -94,6 +94,10 @@ class Run:
         return not isinstance(self._state, Received | Queued | NotRun)
 
     @property
+    def was_refused(self) -> bool:
+        return isinstance(self._state, Failed) and self._state.was_refused
+
+    @property
     def is_starting(self) -> bool:
         """Whether it is worth a moment past a short wait to learn if the call will be refused."""
         return isinstance(self._state, Received)

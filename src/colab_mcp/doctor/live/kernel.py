@@ -6,8 +6,8 @@ import secrets
 from colab_mcp.application.machine.jobs import JobRequest
 from colab_mcp.application.machine.remote_code import packed_source, version
 from colab_mcp.application.runs.run import Run
-from colab_mcp.doctor.live.rig import Rig, finished, printed, privately
-from colab_mcp.domain.cells import TEMPORARY_MARK
+from colab_mcp.doctor.live.rig import Rig, finished, privately
+from colab_mcp.domain.cells import TEMPORARY_MARK, printed
 from colab_mcp.domain.remote_cell import cell_source, read_reply
 from colab_mcp.domain.run_state import Ended
 from colab_mcp.remote.sources import digest

@@ -2,7 +2,8 @@
 
 import time
 
-from colab_mcp.doctor.live.rig import Rig, printed, privately, slow
+from colab_mcp.doctor.live.rig import Rig, privately, slow
+from colab_mcp.domain.cells import printed
 from colab_mcp.domain.verdict import exception_in
 from colab_mcp.tools.render.outputs import clean
 

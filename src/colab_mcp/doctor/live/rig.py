@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -15,9 +15,9 @@ from colab_mcp.application.runs.polling import wait
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
 from colab_mcp.container import Container
-from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.cells import Cell, printed
 from colab_mcp.domain.errors import BridgeError, PageRefused
-from colab_mcp.domain.jsontext import Json, joined
+from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import CALL_DEADLINE
 
 HEADING = "# colab-mcp doctor: delete this cell freely."
@@ -42,10 +42,6 @@ for names, name in places:
         names[name] = saved[name]
 print("done")
 """
-
-
-def printed(records: Sequence[Json]) -> str:
-    return "".join(joined(r.get("text")) for r in records if r.get("name") == "stdout")
 
 
 def privately(code: str, **names: object) -> str:

@@ -5,8 +5,8 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from colab_mcp.doctor.live.rig import HEADING, Rig, printed, privately
-from colab_mcp.domain.cells import TEMPORARY_MARK
+from colab_mcp.doctor.live.rig import HEADING, Rig, privately
+from colab_mcp.domain.cells import TEMPORARY_MARK, printed
 from colab_mcp.domain.errors import PageError, TabLost
 
 # In kB. The last of each is a transfer's largest chunk, as base64.

@@ -6,7 +6,8 @@ from collections.abc import Awaitable
 import anyio
 
 from colab_mcp.application.notebook.notebook import together
-from colab_mcp.doctor.live.rig import HEADING, Rig, printed, privately, slow
+from colab_mcp.doctor.live.rig import HEADING, Rig, privately, slow
+from colab_mcp.domain.cells import printed
 from colab_mcp.domain.errors import PageRefused
 from colab_mcp.domain.ports import CALL_DEADLINE
 

@@ -81,7 +81,7 @@ class Reports:
         self, tab: Tab, runs: Sequence[Run], shown: Shown, max_bytes: int | None
     ) -> ToolResult:
         """A batch's cells aren't listed here: a wait for it alone has them."""
-        if refusal := next((r.state for r in runs if _was_refused(r)), None):
+        if refusal := next((r.state for r in runs if r.was_refused), None):
             raise BridgeError(refusal.note)
         news, attachments = await self._news(runs, shown), self._results.attachments()
         rows = []
@@ -139,10 +139,6 @@ def _parts(run: Run) -> Sequence[Run]:
 
 def _is_final(run: Run) -> bool:
     return run.over and not isinstance(run.state, Lost | Unconfirmed)
-
-
-def _was_refused(run: Run) -> bool:
-    return isinstance(run.state, Failed) and run.state.was_refused
 
 
 async def _cells(batch: Batch, news: list[_News], room: int, attachments: Attachments) -> Json:

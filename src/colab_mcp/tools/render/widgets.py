@@ -19,9 +19,10 @@ def bar_name(record: Json) -> str | None:
     if not isinstance(bundle, dict) or WIDGET not in bundle:
         return None
     first_state = joined(bundle.get("text/plain"))[:300]
-    if _CONSTRUCTOR.search(first_state) and _CONTROL.search(first_state):
+    constructor = _CONSTRUCTOR.search(first_state)
+    if constructor and _CONTROL.search(first_state):
         return None
-    bar = _CONSTRUCTOR.search(first_state) or _TQDM.match(first_state)
+    bar = constructor or _TQDM.match(first_state)
     return next(filter(None, bar.groups()), "").strip(": ")[:40] if bar else None
 
 

@@ -15,18 +15,18 @@ from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
 from colab_mcp.adapters.tab.tokens import SecretTokens
-from colab_mcp.application.machine.jobs import Jobs
+from colab_mcp.application.files.hooks import Projects
+from colab_mcp.application.files.linking import Linking
+from colab_mcp.application.files.links import TabLinks
+from colab_mcp.application.files.local import ProjectFiles
+from colab_mcp.application.files.transfers import Transfers
 from colab_mcp.application.notebook.files import NotebookCopies
 from colab_mcp.application.pairing import Pairing
-from colab_mcp.application.project.files import ProjectFiles
-from colab_mcp.application.project.hooks import Projects
-from colab_mcp.application.project.linking import Linking
-from colab_mcp.application.project.links import TabLinks
 from colab_mcp.application.runs.batch import Batches
 from colab_mcp.application.runs.cells import CellRuns
 from colab_mcp.application.runs.lookup import Lookup
 from colab_mcp.application.tabs import Tabs
-from colab_mcp.application.transfer.transfers import Transfers
+from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.settings import Settings
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.connecting import connect_tool, status_tool

@@ -7,7 +7,8 @@ import signal
 import psutil
 import pytest
 
-from colab_mcp.application.machine import jobs, runtime, temporary_cell
+from colab_mcp.application.kernel import visit
+from colab_mcp.application.workflows import jobs, runtime
 from tests.harness import LOSES_ITS_FOLDER, outcome, printed, until, write
 from tests.integration.test_project_on_drive import MOUNT
 from tests.standin import Notebook
@@ -162,7 +163,7 @@ async def test_a_stranded_cell_is_harmless_and_the_next_operation_removes_it(
 
     colab.before_call = strand
     if when == "before it ran":
-        monkeypatch.setattr(temporary_cell, "_TICKET_SECONDS", 0.001)
+        monkeypatch.setattr(visit, "_TICKET_SECONDS", 0.001)
     job = await agent.call("start_job", command="echo ran >> marks")
     monkeypatch.undo()
     assert (job["status"], len(colab.cells)) == ("lost", 2)

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from colab_mcp.application.transfer.plan import MOST_DOWN
+from colab_mcp.application.files.plan import MOST_DOWN
 from tests.harness import printed, until, write
 from tests.standin.notebook import DropSocket
 

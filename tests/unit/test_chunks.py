@@ -1,6 +1,6 @@
 import pytest
 
-from colab_mcp.application.machine.chunks import ChunkSize
+from colab_mcp.application.kernel.chunks import ChunkSize
 from colab_mcp.domain.errors import Dropped, NoProof, NoSign
 
 LARGEST = 4 * 2**20

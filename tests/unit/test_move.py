@@ -1,7 +1,7 @@
 from contextlib import suppress
 
-from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.transfer.move import Move
+from colab_mcp.application.files.move import Move
+from colab_mcp.application.kernel.chunks import ChunkSize
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.remote.files import MOST_UNPACKED, Piece
 

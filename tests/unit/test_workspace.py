@@ -2,7 +2,7 @@ import pytest
 
 from colab_mcp.adapters.local.names import FileSystem
 from colab_mcp.adapters.local.workspace import LocalWorkspace
-from colab_mcp.application.transfer.plan import MOST_UP, Plan
+from colab_mcp.application.files.plan import MOST_UP, Plan
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.remote import sending
 from colab_mcp.remote.files import Piece

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.connection import Connection
-from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.machine.machine import Machines
+from colab_mcp.application.kernel.chunks import ChunkSize
+from colab_mcp.application.kernel.machine import Machines
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.pairing import Pairing
 from colab_mcp.application.runs.polling import wait

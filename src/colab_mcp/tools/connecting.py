@@ -6,7 +6,7 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.runs.batch import Batch
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab, Tabs

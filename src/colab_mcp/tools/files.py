@@ -5,8 +5,8 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
+from colab_mcp.application.files.transfers import Transfers
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.transfer.transfers import Transfers
 from colab_mcp.domain.patterns import filters
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Wait, tool

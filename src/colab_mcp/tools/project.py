@@ -5,7 +5,7 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.project.linking import Linking
+from colab_mcp.application.files.linking import Linking
 from colab_mcp.application.tabs import Tab
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Wait, tool

@@ -7,10 +7,10 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.machine import runtime
-from colab_mcp.application.machine.jobs import JobRequest, Jobs
-from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows import runtime
+from colab_mcp.application.workflows.jobs import JobRequest, Jobs
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Limit, Wait, tool

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.machine.runtime import quick_operation
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.domain.jsontext import Json, size
 from colab_mcp.tools.definition import tool
 from colab_mcp.tools.render.results import Results
@@ -23,8 +23,8 @@ def variables_tool(results: Results) -> Tool:
     ) -> ToolResult:
         """The kernel's variables: types, shapes and short values. May start a billed machine."""
         most = results.limit // _SMALLEST_ENTRY
-        async with quick_operation(tab) as operation:
-            found = (await operation.ask("variables.describe", search=search, most=most)).value
+        async with quick_visit(tab) as visit:
+            found = (await visit.ask("variables.describe", search=search, most=most)).value
         shown: list[Json] = []
         result: Json = {"variables": shown}
         if modules := found["modules"]:

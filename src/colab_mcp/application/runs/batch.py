@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
+from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.project.hooks import Projects
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.cells import going
 from colab_mcp.application.runs.polling import Poller

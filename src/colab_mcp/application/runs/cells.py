@@ -5,7 +5,7 @@ from functools import partial
 
 import anyio
 
-from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.runs.sending import Sending, Sync, read_code_cell

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import anyio
 
-from colab_mcp.application.machine.jobs import Jobs
 from colab_mcp.application.notebook.notebook import Notebook, together
 from colab_mcp.application.runs.batch import Batch, status_in_batch
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run, kind_of
 from colab_mcp.application.runs.watching import pick_up, resume
 from colab_mcp.application.tabs import Tab, Tabs
+from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.domain.cells import Cell, stream
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError
 from colab_mcp.domain.jsontext import Json

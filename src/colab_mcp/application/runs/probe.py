@@ -7,7 +7,7 @@ import time
 
 import anyio
 
-from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.domain.errors import NoProof, NoSign, PageError, RemoteError
 from colab_mcp.domain.verdict import Account
@@ -27,10 +27,10 @@ async def probe(run: CellRun, patience: float) -> Account:
     """Raises `PageError` if the kernel doesn't answer."""
     evidence, dispatch = run.evidence, run.dispatch
     assert evidence
-    async with Operation(run.tab, run.notebook, patience) as operation:
+    async with Visit(run.tab, run.notebook, patience) as visit:
         try:
             cell = digest(evidence.before.source)
-            said = await operation.peek("journal.account", cell=cell, count=evidence.count)
+            said = await visit.peek("journal.account", cell=cell, count=evidence.count)
         except NoSign:
             raise
         except (NoProof, RemoteError):

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.files.hooks import Projects
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.cell import QUIET_SECONDS, CellRun, Dispatch
 from colab_mcp.application.runs.ending import conclude
 from colab_mcp.application.runs.joining import begin_to_join, join
@@ -150,18 +150,18 @@ class Sending:
 
     async def _prepare(self, cell: Cell) -> None:
         run, self._prepared = self._run, cell.source
-        async with Operation(run.tab, run.notebook) as operation:
+        async with Visit(run.tab, run.notebook) as visit:
             if self._sync:
-                await self._sync_project(self._sync, cell, operation)
+                await self._sync_project(self._sync, cell, visit)
             if self._needs_arming() and not run.over:
-                await _arm(run, cell, operation)
+                await _arm(run, cell, visit)
             elif self._needs_journal(cell) and not run.over:
                 with run.blocked(), suppress(PageError):
-                    await operation.hello()
+                    await visit.hello()
 
-    async def _sync_project(self, sync: Sync, cell: Cell, operation: Operation) -> None:
+    async def _sync_project(self, sync: Sync, cell: Cell, visit: Visit) -> None:
         try:
-            await sync.projects.before_run(sync.run, operation)
+            await sync.projects.before_run(sync.run, visit)
         except DriveNotMounted:
             if not mounts_drive(cell.source):
                 raise
@@ -169,10 +169,10 @@ class Sending:
             sync.projects.report(sync.run).note(_BEFORE_THE_SYNC)
 
 
-async def _arm(run: CellRun, cell: Cell, operation: Operation) -> None:
+async def _arm(run: CellRun, cell: Cell, visit: Visit) -> None:
     try:
         run.tab.machine.kernel.is_armed = True
-        await operation.do("journal.arm", cell=digest(cell.source), seconds=run.limit)
+        await visit.do("journal.arm", cell=digest(cell.source), seconds=run.limit)
         run.tab.machine.kernel.is_armed = bool(run.limit)
     except PageError as error:
         if run.limit:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from colab_mcp.application.machine.temporary_cell import RUN_PATIENCE
+from colab_mcp.application.kernel.visit import RUN_PATIENCE
 from colab_mcp.application.tabs import Tab
 from colab_mcp.doctor.install import Check
 from colab_mcp.doctor.live import kernel, page, sizes, unknowns

@@ -3,9 +3,9 @@
 import re
 import secrets
 
-from colab_mcp.application.machine.jobs import JobRequest
-from colab_mcp.application.machine.remote_code import packed_source, version
+from colab_mcp.application.kernel.remote_code import packed_source, version
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.workflows.jobs import JobRequest
 from colab_mcp.doctor.live.rig import Rig, finished, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
 from colab_mcp.domain.remote_cell import cell_source, read_reply
@@ -71,13 +71,13 @@ async def versions(rig: Rig) -> str:
 
 async def journal(rig: Rig) -> bool | str:
     table = [("a silent cell", "pass", ""), ("a syntax error", "1 +", "SyntaxError")]
-    async with rig.operation() as operation:
-        await operation.hello()
+    async with rig.visit() as visit:
+        await visit.hello()
         for name, code, error in table:
             async with rig.cell(code) as cell_id:
                 await rig.page.run(cell_id)
                 cell = digest((await rig.read(cell_id)).source)
-            said = await operation.peek("journal.account", cell=cell, count=None)
+            said = await visit.peek("journal.account", cell=cell, count=None)
             # Only an entry that the hooks wrote says whether the cell was interrupted.
             if (said.get("error"), said.get("interrupted")) != (error, False):
                 return f"not {name}"
@@ -133,8 +133,8 @@ async def job(rig: Rig) -> bool | str:
 async def reload(rig: Rig) -> bool:
     """Linking a project would move the user's kernel, so only its way of reloading is tried."""
     name = f"colab_mcp_doctor_{secrets.token_hex(4)}"
-    async with rig.operation() as operation:
-        await operation.peek("reloading.drop", name=name)  # This sends the code to the kernel.
+    async with rig.visit() as visit:
+        await visit.peek("reloading.drop", name=name)  # This sends the code to the kernel.
     return await rig.ask(_RELOAD, VERSION=version(), NAME=name) == "True"
 
 

@@ -50,6 +50,6 @@ async def count(rig: Rig) -> bool | str:
 
 async def steps(rig: Rig) -> bool:
     """A step raises unless the reply to that very request comes."""
-    async with rig.operation() as operation:
-        counts = [(await operation.hello()).count for _ in range(3)]
+    async with rig.visit() as visit:
+        counts = [(await visit.hello()).count for _ in range(3)]
     return counts == sorted(set(counts))

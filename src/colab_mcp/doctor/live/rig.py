@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 
-from colab_mcp.application.machine.temporary_cell import RUN_PATIENCE, Operation
+from colab_mcp.application.kernel.visit import RUN_PATIENCE, Visit
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.polling import wait
 from colab_mcp.application.runs.run import Run
@@ -99,8 +99,8 @@ class Rig:
                 await self.container.cell_runs().run_cell(self.tab, cell_id, limit)
             )
 
-    def operation(self) -> Operation:
-        return Operation(self.tab, self.notebook)
+    def visit(self) -> Visit:
+        return Visit(self.tab, self.notebook)
 
     @asynccontextmanager
     async def running(self, cell_id: str) -> AsyncIterator["asyncio.Task[list[Json]]"]:

@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 from fastmcp.tools import ToolResult
 
-from colab_mcp.application.machine.jobs import Job
 from colab_mcp.application.runs.batch import Batch, status_in_batch
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.jobs import Job
 from colab_mcp.domain.cells import prompt_in
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json, size

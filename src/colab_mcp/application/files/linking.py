@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
-from colab_mcp.application.machine.runtime import quick_operation
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ProjectFiles, Stopped
-from colab_mcp.application.project.hooks import Projects
-from colab_mcp.application.project.links import Linked, TabLinks, linked_to
+from colab_mcp.application.files.hooks import Projects
+from colab_mcp.application.files.links import Linked, TabLinks, linked_to
+from colab_mcp.application.files.local import ProjectFiles, Stopped
+from colab_mcp.application.files.transfers import start_transfer
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.transfer.transfers import start_transfer
+from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.domain import patterns
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import BridgeError, RemoteError
@@ -32,9 +32,9 @@ class Linking:
         patterns.filters(pull or ())
         folder = local and self._files.workspace.destination(local)
 
-        async def work(run: Run, operation: Operation) -> bool:
+        async def work(run: Run, visit: Visit) -> bool:
             before = self._links.get(tab)
-            link = await self._link_for(tab, folder or None, remote, operation)
+            link = await self._link_for(tab, folder or None, remote, visit)
             link.pull = link.pull if pull is None else pull
             await self._find_results(link)
             linked = await linked_to(tab, link)
@@ -42,11 +42,11 @@ class Linking:
             if before and (before.link.local, before.link.remote) != (link.local, link.remote):
                 await self._files.links.forget(before.link)
                 with suppress(RemoteError):
-                    await operation.do("project.leave", root=before.link.remote)
+                    await visit.do("project.leave", root=before.link.remote)
             run.facts["remotePath"] = link.remote
             if not run.over:
                 run.move_to(Sent())
-            return await self._sync(linked, run, operation)
+            return await self._sync(linked, run, visit)
 
         return await start_transfer(tab, "sync", work)
 
@@ -67,7 +67,7 @@ class Linking:
         return {"status": "ok", "remotePath": remote, "note": note}
 
     async def _link_for(
-        self, tab: Tab, local: str | None, remote: str | None, operation: Operation
+        self, tab: Tab, local: str | None, remote: str | None, visit: Visit
     ) -> Link:
         linked, workspace = self._links.get(tab), self._files.workspace
         known = [linked.link] if linked else []
@@ -77,7 +77,7 @@ class Linking:
         known = [link for link in (*known, *await self._links.stored()) if link.local == local]
         await self._files.scan(known[0] if known else Link(local, ""))
         default = known[0].remote if known else f"./{workspace.name(local)}"
-        reply = await operation.ask("project.locate", root=remote or default)
+        reply = await visit.ask("project.locate", root=remote or default)
         same = [link for link in known if link.remote == reply.value]
         if here := next((link for link in same if link.machine == reply.machine), None):
             return here
@@ -95,12 +95,12 @@ class Linking:
             matching = await self._files.matching(link)
             link.results = {piece.name: piece.size for piece in matching if piece.name in names}
 
-    async def _sync(self, linked: Linked, run: Run, operation: Operation) -> bool:
+    async def _sync(self, linked: Linked, run: Run, visit: Visit) -> bool:
         report = self._projects.report(run)
         try:
-            scan = await self._projects.push(linked, run, operation, move_in=True)
+            scan = await self._projects.push(linked, run, visit, move_in=True)
             report.add("leftOut", scan.stays_home())
-            await self._projects.pull(linked, report, operation, lambda: run.stop_requested)
+            await self._projects.pull(linked, report, visit, lambda: run.stop_requested)
         except Stopped:
             return False
         finally:
@@ -114,7 +114,7 @@ async def _leave(tab: Tab, linked: Linked) -> bool:
     if linked.is_idle or tab.machine.released or tab.machine.id != linked.machine:
         return False
     with suppress(BridgeError):
-        async with quick_operation(tab) as operation:
-            await operation.do("project.leave", root=linked.link.remote)
+        async with quick_visit(tab) as visit:
+            await visit.do("project.leave", root=linked.link.remote)
         return True
     return False

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
-from colab_mcp.application.machine.chunks import ChunkSize
-from colab_mcp.application.transfer.remote_folders import BYTES_PER_PIECE
+from colab_mcp.application.files.remote_folders import BYTES_PER_PIECE
+from colab_mcp.application.kernel.chunks import ChunkSize
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote.files import FOLDER, MOST_UNPACKED, Piece

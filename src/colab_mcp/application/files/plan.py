@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import PurePath
 
-from colab_mcp.application.transfer.move import Move, Tally
+from colab_mcp.application.files.move import Move, Tally
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.sync_plan import LastMoved, who_changed

@@ -7,11 +7,11 @@ from typing import Any
 
 import anyio
 
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ProjectFiles, Scan, Stopped, version
-from colab_mcp.application.project.report import SyncReport
-from colab_mcp.application.transfer.move import Move
-from colab_mcp.application.transfer.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
+from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, version
+from colab_mcp.application.files.move import Move
+from colab_mcp.application.files.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
+from colab_mcp.application.files.report import SyncReport
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import CONFLICT_MARK, Link
@@ -35,7 +35,7 @@ class Push:
         self,
         files: ProjectFiles,
         link: Link,
-        operation: Operation,
+        visit: Visit,
         report: SyncReport,
         is_stopped: Callable[[], bool],
     ) -> None:
@@ -47,7 +47,7 @@ class Push:
         """Whether the kernel was working in the project already."""
         self._files = files
         self._link = link
-        self._operation = operation
+        self._visit = visit
         self._report = report
         self._is_stopped = is_stopped
         self._machine: str | None = None
@@ -115,14 +115,14 @@ class Push:
             return len(page), len(page) * ON_THE_WIRE
 
         while True:
-            done += await self._operation.tab.up.fit(step, (len(entries) - done) * ON_THE_WIRE)
+            done += await self._visit.tab.up.fit(step, (len(entries) - done) * ON_THE_WIRE)
             if done >= len(entries):
                 return found
 
     async def _ask(
         self, pieces: list[Piece], gone: list[str], whole: str | None, is_first: bool
     ) -> Json:
-        reply = await self._operation.ask(
+        reply = await self._visit.ask(
             "project.check",
             root=self._link.remote,
             pieces=pieces,
@@ -222,7 +222,7 @@ class Push:
             return await self._apply(some, lengths, data, is_last=is_last)
 
         self.failures = None
-        move = Move(pieces, partial(workspace.pack, link.local), unpack, self._operation.tab.up)
+        move = Move(pieces, partial(workspace.pack, link.local), unpack, self._visit.tab.up)
         try:
             while move.pending:
                 if self._is_stopped():
@@ -243,7 +243,7 @@ class Push:
         self, pieces: list[Piece], lengths: list[int], data: bytes, *, is_last: bool
     ) -> Json:
         clear = self._clear[:_FEW]
-        reply = await self._operation.do(
+        reply = await self._visit.do(
             "project.apply",
             data,
             root=self._link.remote,

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import anyio
 
-from colab_mcp.application.machine.remote_code import needed_by, packed_source, version
+from colab_mcp.application.kernel.remote_code import needed_by, packed_source, version
 from colab_mcp.application.notebook.notebook import Notebook, together
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import TEMPORARY_MARK
@@ -32,7 +32,7 @@ _TICKET_SECONDS = 5.0
 _LATE = 2.0
 
 
-class Operation:
+class Visit:
     """Steps that share one temporary cell, which the first adds and `async with` removes.
 
     Whoever makes one holds the kernel, or is asking about the cell that does.
@@ -71,7 +71,7 @@ class Operation:
         return await self._call({})
 
     async def peek(self, function: str, **arguments: Any) -> Any:
-        """Ask something while another operation may be under way, leaving its ticket alone."""
+        """Ask something while another visit may be under way, leaving its ticket alone."""
         return (await self._call(_request(function, arguments) | {"peek": True})).value
 
     async def ask(self, function: str, **arguments: Any) -> Reply:
@@ -117,7 +117,7 @@ class Operation:
         request |= {"mark": TEMPORARY_MARK, "version": version(), "needs": sorted(needs)}
         if kernel.witness:
             request["witness"] = kernel.witness
-        # The kernel may have restarted since an earlier operation, and this spares a second try.
+        # The kernel may have restarted since an earlier visit, and this spares a second try.
         sent = kernel.modules if self.ticket else frozenset()
         sources = {name: packed_source(name) for name in sorted(needs - sent)}
         return cell_source(packed_source("core"), request, sources, data)

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ProjectFiles, Scan, Stopped
-from colab_mcp.application.project.links import Linked, TabLinks
-from colab_mcp.application.project.pull import Pull
-from colab_mcp.application.project.push import Push
-from colab_mcp.application.project.report import SyncReport
+from colab_mcp.application.files.links import Linked, TabLinks
+from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped
+from colab_mcp.application.files.pull import Pull
+from colab_mcp.application.files.push import Push
+from colab_mcp.application.files.report import SyncReport
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.probe import may_probe
 from colab_mcp.application.runs.run import Run
@@ -67,16 +67,16 @@ class Projects:
             linked and (linked.is_in_doubt(tab) or await self._files.has_changed(linked.link))
         )
 
-    async def before_run(self, run: Run, operation: Operation, *, is_job: bool = False) -> None:
-        """Called before a cell, a batch or a job. The operation's first step adds its cell.
+    async def before_run(self, run: Run, visit: Visit, *, is_job: bool = False) -> None:
+        """Called before a cell, a batch or a job. The visit's first step adds its cell.
 
         A job needs a first step anyway, so the machine's files are always checked for it.
         """
-        if not (is_job or await self.is_due(operation.tab)):
+        if not (is_job or await self.is_due(visit.tab)):
             return
         try:
-            if linked := await self._links.settle(operation):
-                await self.push(linked, run, operation, move_in=False)
+            if linked := await self._links.settle(visit):
+                await self.push(linked, run, visit, move_in=False)
         except Stopped:
             pass
         except (TabLost, MachineReplaced):
@@ -105,19 +105,19 @@ class Projects:
             _tell_of_failures(linked, report)
         if linked.link.pull and last and may_probe(last) and tab.machine.id == linked.link.machine:
             try:
-                async with Operation(tab, await tab.notebook()) as operation:
-                    await self.pull(linked, report, operation)
+                async with Visit(tab, await tab.notebook()) as visit:
+                    await self.pull(linked, report, visit)
             except TabLost as error:
                 _tell_of_no_pull(report, error)
         if tab.machine.id != linked.link.machine or (tab.machine.kernel.id is None):
             report.note(_RAN_WITHOUT)
 
-    async def while_waiting(self, jobs: Sequence[Run], operation: Operation) -> None:
+    async def while_waiting(self, jobs: Sequence[Run], visit: Visit) -> None:
         """Called after each poll of jobs, before it is reported."""
-        if jobs and (linked := await self._links.settle(operation)):
+        if jobs and (linked := await self._links.settle(visit)):
             linked.used_at = time.time()
-            report, tab = self.report(jobs[0]), operation.tab
-            await self.pull(linked, report, operation, lambda: tab in self._stopping)
+            report, tab = self.report(jobs[0]), visit.tab
+            await self.pull(linked, report, visit, lambda: tab in self._stopping)
 
     @contextmanager
     def giving_way(self, tab: Tab) -> Iterator[None]:
@@ -128,20 +128,20 @@ class Projects:
         finally:
             self._stopping.remove(tab)
 
-    async def after_stop(self, job: Run, operation: Operation) -> None:
+    async def after_stop(self, job: Run, visit: Visit) -> None:
         """Called when a job has been stopped, before that is reported."""
         with anyio.move_on_after(_LAST_PULL_SECONDS) as scope:
-            await self.while_waiting([job], operation)
+            await self.while_waiting([job], visit)
         if scope.cancelled_caught:
             _tell_of_no_pull(self.report(job), _NO_TIME)
 
-    async def before_release(self, operation: Operation) -> Json:
+    async def before_release(self, visit: Visit) -> Json:
         """A job may have ended while nobody waited, and its results would go with the machine."""
         facts: Json = {}
-        if not (linked := await self._links.settle(operation)):
+        if not (linked := await self._links.settle(visit)):
             return facts
         with anyio.move_on_after(_LAST_PULL_SECONDS):
-            if await self.pull(linked, SyncReport(facts), operation):
+            if await self.pull(linked, SyncReport(facts), visit):
                 return facts
         raise BridgeError(
             "Not released: some of the project's results aren't home yet. Call sync_project to "
@@ -149,16 +149,16 @@ class Projects:
             **facts,
         )
 
-    async def push(self, linked: Linked, run: Run, operation: Operation, *, move_in: bool) -> Scan:
-        tab, link, report = operation.tab, linked.link, self.report(run)
-        push = Push(self._files, link, operation, report, lambda: run.stop_requested or run.over)
+    async def push(self, linked: Linked, run: Run, visit: Visit, *, move_in: bool) -> Scan:
+        tab, link, report = visit.tab, linked.link, self.report(run)
+        push = Push(self._files, link, visit, report, lambda: run.stop_requested or run.over)
         if linked.kernel_changes == tab.kernel_changes:
             push.listed = linked.listed
         machine, linked.kernel_changes = link.machine, None
         try:
             scan = await push.run(move_in=move_in)
         finally:
-            if operation.ticket:
+            if visit.ticket:
                 linked.machine = tab.machine.id
             await self._forget_if_unlinked(tab, linked)
         linked.listed, linked.kernel_changes = push.listed, tab.kernel_changes
@@ -178,15 +178,15 @@ class Projects:
         self,
         linked: Linked,
         report: SyncReport,
-        operation: Operation,
+        visit: Visit,
         is_stopped: Callable[[], bool] = lambda: False,
     ) -> bool:
         """Returns whether all came home. A failure is reported, and doesn't change a run's end."""
-        tab = operation.tab
+        tab = visit.tab
         if not linked.link.pull or tab.machine.released or tab.machine.id != linked.link.machine:
             return True
         try:
-            is_all = await Pull(self._files, linked.link, operation, report, is_stopped).run()
+            is_all = await Pull(self._files, linked.link, visit, report, is_stopped).run()
         except Stopped:
             _tell_of_no_pull(report, "A stop interrupted the pull.")
             return False

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import PurePosixPath
 
-from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.files.move import Move
+from colab_mcp.application.files.plan import MOST_DOWN, MOST_UP, Plan, listed
+from colab_mcp.application.files.remote_folders import RemoteFolders
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.transfer.move import Move
-from colab_mcp.application.transfer.plan import MOST_DOWN, MOST_UP, Plan, listed
-from colab_mcp.application.transfer.remote_folders import RemoteFolders
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
@@ -32,8 +32,8 @@ class Transfers:
         source = self._workspace.resolve(local)
         name = self._workspace.name(local)
 
-        async def work(run: Run, operation: Operation) -> bool:
-            colab = RemoteFolders(operation)
+        async def work(run: Run, visit: Visit) -> bool:
+            colab = RemoteFolders(visit)
             listing = listed(await self._workspace.survey(source, MOST_UP, filters or {}), MOST_UP)
             there = await colab.compare(_target(remote, name, listing), listing["pieces"])
             ends = Ends(source, there["root"], colab.machine)
@@ -49,8 +49,8 @@ class Transfers:
         if local:
             self._workspace.destination(local)
 
-        async def work(run: Run, operation: Operation) -> bool:
-            colab = RemoteFolders(operation)
+        async def work(run: Run, visit: Visit) -> bool:
+            colab = RemoteFolders(visit)
             listing = listed(await colab.survey(remote, MOST_DOWN, filters or {}), MOST_DOWN)
             name = PurePosixPath(listing["root"]).name
             target = self._workspace.destination(_target(local, name, listing))
@@ -107,7 +107,7 @@ class Transfers:
 
 
 async def start_transfer(
-    tab: Tab, kind: str, transfer: Callable[[Run, Operation], Awaitable[bool]]
+    tab: Tab, kind: str, transfer: Callable[[Run, Visit], Awaitable[bool]]
 ) -> Run:
     """`transfer` moves the run to `Sent` once it is accepted, and returns False if it stopped."""
     await tab.refuse_if_busy(may_queue=True)
@@ -118,10 +118,10 @@ async def start_transfer(
     async def work() -> None:
         if not place.has_turn:
             run.move_to(Queued("Queued behind another run."))
-        async with place, Operation(tab, notebook) as operation:
+        async with place, Visit(tab, notebook) as visit:
             if run.over:
                 return
-            finished = await transfer(run, operation)
+            finished = await transfer(run, visit)
         run.end(Ended("ok") if finished else Ended("stopped", _AGAIN))
 
     tab.runs.launch(run, work)

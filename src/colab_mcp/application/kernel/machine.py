@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
-from colab_mcp.application.machine.kernel import Kernel
+from colab_mcp.application.kernel.kernel import Kernel
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run
 from colab_mcp.domain.remote_cell import Reply

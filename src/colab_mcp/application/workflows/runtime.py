@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.files.hooks import Projects
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json
@@ -29,12 +29,12 @@ _CHECK_IN_TAB = (
 
 
 @asynccontextmanager
-async def quick_operation(tab: Tab) -> AsyncIterator[Operation]:
-    """An operation for a tool that isn't a run: refused if the kernel is busy, and never long."""
+async def quick_visit(tab: Tab) -> AsyncIterator[Visit]:
+    """A visit for a tool that isn't a run: refused if the kernel is busy, and never long."""
     with anyio.move_on_after(_WHOLE_CALL):
         await tab.refuse_if_busy()
         notebook = await tab.notebook()
-        async with tab.machine.kernel.join(tab), Operation(tab, notebook, CALL_DEADLINE) as steps:
+        async with tab.machine.kernel.join(tab), Visit(tab, notebook, CALL_DEADLINE) as steps:
             yield steps
         return
     raise NoAnswer(
@@ -44,8 +44,8 @@ async def quick_operation(tab: Tab) -> AsyncIterator[Operation]:
 
 
 async def describe(tab: Tab) -> Json:
-    async with quick_operation(tab) as operation:
-        info: Json = (await operation.ask("runtime.info")).value
+    async with quick_visit(tab) as visit:
+        info: Json = (await visit.ask("runtime.info")).value
     jobs = sorted(info["jobs"], key=lambda job: not _has_processes(job))
     info["jobs"] = [_job_summary(job) for job in jobs[:_JOBS_SHOWN]]
     if older := len(jobs[_JOBS_SHOWN:]):
@@ -55,14 +55,14 @@ async def describe(tab: Tab) -> Json:
 
 async def restart(tab: Tab) -> Json:
     give_up = anyio.current_time() + _WHOLE_CALL - 1
-    async with quick_operation(tab) as operation:
-        old = (await operation.do("runtime.restart")).kernel
+    async with quick_visit(tab) as visit:
+        old = (await visit.do("runtime.restart")).kernel
         tab.machine.restart_for(tab)
         await anyio.sleep(0.7)
         with anyio.CancelScope(deadline=give_up):
             while True:
                 with anyio.move_on_after(_PROBE), suppress(PageError):
-                    if (await operation.hello()).kernel != old:
+                    if (await visit.hello()).kernel != old:
                         return {"restarted": True, "note": "Variables are gone; files stay."}
                     tab.machine.kernel.forget()
                 await anyio.sleep(0.5)
@@ -75,10 +75,10 @@ async def restart(tab: Tab) -> Json:
 
 async def release(tab: Tab, projects: Projects) -> Json:
     if not tab.machine.released:
-        async with quick_operation(tab) as operation:
+        async with quick_visit(tab) as visit:
             if not tab.machine.released:  # Another release may have been ahead in the queue.
-                pulled = await _prepare_release(operation, projects)
-                return await _release(operation) | pulled
+                pulled = await _prepare_release(visit, projects)
+                return await _release(visit) | pulled
     return {
         "status": "already_requested",
         "note": "The release was already asked for, and the bridge has run no cell since. If "
@@ -86,20 +86,20 @@ async def release(tab: Tab, projects: Projects) -> Json:
     }
 
 
-async def _prepare_release(operation: Operation, projects: Projects) -> Json:
+async def _prepare_release(visit: Visit, projects: Projects) -> Json:
     """Refuse while the release would lose work: a job's, or what Drive hasn't received yet.
 
     Returns the facts of a linked project's last pull.
     """
-    jobs = (await operation.ask("jobs.overview")).value
+    jobs = (await visit.ask("jobs.overview")).value
     if busy := [job["id"] for job in jobs if _has_processes(job)]:
         raise BridgeError(
             f"Not released: it would end running jobs, or what a finished job left running "
             f"({', '.join(busy)}). Call wait_for_run or stop_run first."
         )
-    pulled = await projects.before_release(operation)
+    pulled = await projects.before_release(visit)
     try:
-        flushed = (await operation.do("runtime.flush_drive", seconds=_FLUSH_WAIT)).value
+        flushed = (await visit.do("runtime.flush_drive", seconds=_FLUSH_WAIT)).value
     except PageError as error:
         raise BridgeError(f"Not released: Drive may hold unsent writes. {error}") from None
     if flushed is False:
@@ -115,17 +115,17 @@ async def _prepare_release(operation: Operation, projects: Projects) -> Json:
     return pulled
 
 
-async def _release(operation: Operation) -> Json:
+async def _release(visit: Visit) -> Json:
     note = "The release was sent, and the machine didn't answer, as happens when it goes."
     try:
         with anyio.move_on_after(2 * _PROBE), suppress(PageError):
-            await operation.do("runtime.release")
+            await visit.do("runtime.release")
             note = "Colab's unassign() was called, and returned."
     finally:
         # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
-        if operation.may_have_run:
-            operation.tab.machine.release()
-    if not operation.may_have_run:
+        if visit.may_have_run:
+            visit.tab.machine.release()
+    if not visit.may_have_run:
         raise BridgeError("Not released: the page didn't take the request. Call again.")
     return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}
 

@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
-from colab_mcp.application.machine.machine import JOBS_LOST, Machine
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.hooks import Projects
+from colab_mcp.application.files.hooks import Projects
+from colab_mcp.application.kernel.machine import JOBS_LOST, Machine
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
@@ -125,14 +125,14 @@ class Jobs:
         async def work() -> None:
             if not place.has_turn:
                 job.move_to(Queued("Queued behind another run."))
-            async with place, Operation(tab, notebook) as operation:
+            async with place, Visit(tab, notebook) as visit:
                 if not job.over:
-                    await self._projects.before_run(job, operation, is_job=True)
-                if not job.over and operation.ticket is None:
-                    await operation.hello()  # Until this is answered, nothing can have started.
+                    await self._projects.before_run(job, visit, is_job=True)
+                if not job.over and visit.ticket is None:
+                    await visit.hello()  # Until this is answered, nothing can have started.
                 if job.over:
                     return
-                state = await self._start(job, operation, request)
+                state = await self._start(job, visit, request)
             if state:
                 job.take(state)
             self.poller(tab).rest()
@@ -174,10 +174,10 @@ class Jobs:
                 await held.enter_async_context(tab.machine.kernel.join(tab))
             if tab.machine.released:  # A release was ahead in the queue.
                 return
-            operation = await held.enter_async_context(Operation(tab, notebook, CALL_DEADLINE))
-            left = (await operation.do("jobs.stop", job=job.id)).value
-            states = await _read_logs(operation, [job])
-            await self._projects.after_stop(job, operation)
+            visit = await held.enter_async_context(Visit(tab, notebook, CALL_DEADLINE))
+            left = (await visit.do("jobs.stop", job=job.id)).value
+            states = await _read_logs(visit, [job])
+            await self._projects.after_stop(job, visit)
         job.take(states[job])
         job.leftovers = 0
         if left:
@@ -189,30 +189,30 @@ class Jobs:
             self._pollers[tab] = Poller(partial(self._poll, tab), tab.runs.tasks.start_soon)
         return self._pollers[tab]
 
-    async def _start(self, job: Job, operation: Operation, request: JobRequest) -> Json | None:
-        job.settle_on(operation.tab.machine)
+    async def _start(self, job: Job, visit: Visit, request: JobRequest) -> Json | None:
+        job.settle_on(visit.tab.machine)
         job.move_to(Sent())
         try:
-            reply = await operation.do(
+            reply = await visit.do(
                 "jobs.start",
                 job=job.id,
-                project=self._projects.folder(operation.tab),
+                project=self._projects.folder(visit.tab),
                 room=_FIRST_CHUNK,
                 **asdict(request),
             )
         except PageError as error:
-            if not operation.may_have_run:
+            if not visit.may_have_run:
                 raise
             job.end(Unconfirmed(f"{error} wait_for_run shows whether the job started."))
             return None
         try:
-            state = (await _read_logs(operation, [job], reply))[job]
+            state = (await _read_logs(visit, [job], reply))[job]
         except (PageError, RemoteError):
             if not job.over:
                 job.move_to(Watching())
             return None
         if state["state"] != "running":
-            await self._projects.while_waiting([job], operation)
+            await self._projects.while_waiting([job], visit)
         return state
 
     async def _poll(self, tab: Tab) -> int:
@@ -236,20 +236,18 @@ class Jobs:
         if busy := kernel.busy_with(may_queue=False):
             _remark(jobs, f"It can't be checked while run {busy.id} has the kernel.")
             return
-        async with kernel.join(tab), Operation(tab, notebook, CALL_DEADLINE) as operation:
+        async with kernel.join(tab), Visit(tab, notebook, CALL_DEADLINE) as visit:
             jobs = [job for job in jobs if not job.over]
             if tab.machine.released or not jobs:  # A release may have been ahead in the queue.
                 return
-            states = await _read_logs(operation, jobs)
+            states = await _read_logs(visit, jobs)
             found = [job for job in jobs if states[job]["state"] != "missing"]
-            await self._projects.while_waiting(found, operation)
+            await self._projects.while_waiting(found, visit)
         for job in jobs:
             job.take(states[job])
 
 
-async def _read_logs(
-    operation: Operation, jobs: list[Job], first: Reply | None = None
-) -> dict[Job, Json]:
+async def _read_logs(visit: Visit, jobs: list[Job], first: Reply | None = None) -> dict[Job, Json]:
     """Read each log as far as it had got, and return each job's state at that point."""
 
     def take_in(reply: Reply, some: list[Job], room: int) -> tuple[dict[Job, Json], int]:
@@ -260,9 +258,9 @@ async def _read_logs(
 
     async def read(some: list[Job], room: int) -> tuple[dict[Job, Json], int]:
         offsets = {job.id: job.offset for job in some}
-        return take_in(await operation.ask("jobs.poll", offsets=offsets, room=room), some, room)
+        return take_in(await visit.ask("jobs.poll", offsets=offsets, room=room), some, room)
 
-    chunks = operation.tab.down
+    chunks = visit.tab.down
     states = (
         take_in(first, jobs, _FIRST_CHUNK)[0] if first else await chunks.fit(partial(read, jobs), 0)
     )

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import SCRATCH_CELL
 from colab_mcp.domain.ports import Links
@@ -75,13 +75,13 @@ class TabLinks:
         self._settled[tab] = tab.connection.pairings
         return False
 
-    async def settle(self, operation: Operation) -> Linked | None:
+    async def settle(self, visit: Visit) -> Linked | None:
         """The tab's link. A newly paired tab gets one only on the evidence that it is its own."""
-        tab = operation.tab
+        tab = visit.tab
         if not await self.is_open(tab):
             return self.get(tab)
-        if operation.ticket is None:
-            await operation.hello()
+        if visit.ticket is None:
+            await visit.hello()
         machine, linked = tab.machine.id, self.get(tab)
         if linked and ((machine and linked.machine == machine) or await _is_same(tab, linked)):
             self.put(tab, linked)

@@ -16,7 +16,7 @@ _TOGETHER = 1.0
 class _Holder(NamedTuple):
     tab: "Tab"
     run: Run | None
-    """None for a short operation of the bridge's own."""
+    """None for a short visit of the bridge's own."""
 
 
 class Kernel:

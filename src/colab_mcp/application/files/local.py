@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from colab_mcp.application.project.report import SyncReport
-from colab_mcp.application.transfer.plan import MOST_UP, listed
+from colab_mcp.application.files.plan import MOST_UP, listed
+from colab_mcp.application.files.report import SyncReport
 from colab_mcp.domain import patterns
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import Ledger, Links, Workspace

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import PurePosixPath
 
-from colab_mcp.application.machine.temporary_cell import Operation
-from colab_mcp.application.project.files import ANY_SIZE, ProjectFiles, Stopped, version
-from colab_mcp.application.project.report import SyncReport
-from colab_mcp.application.transfer.move import Move, Tally
-from colab_mcp.application.transfer.plan import MOST_DOWN, listed
-from colab_mcp.application.transfer.remote_folders import RemoteFolders
+from colab_mcp.application.files.local import ANY_SIZE, ProjectFiles, Stopped, version
+from colab_mcp.application.files.move import Move, Tally
+from colab_mcp.application.files.plan import MOST_DOWN, listed
+from colab_mcp.application.files.remote_folders import RemoteFolders
+from colab_mcp.application.files.report import SyncReport
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.project import CONFLICT_MARK, Link
@@ -23,7 +23,7 @@ class Pull:
         self,
         files: ProjectFiles,
         link: Link,
-        operation: Operation,
+        visit: Visit,
         report: SyncReport,
         is_stopped: Callable[[], bool],
     ) -> None:
@@ -33,8 +33,8 @@ class Pull:
         self._is_stopped = is_stopped
         self._missed: set[str] = set()
         """Results that this pull had to leave on the machine."""
-        self._size = operation.tab.down
-        self._colab = RemoteFolders(operation)
+        self._size = visit.tab.down
+        self._colab = RemoteFolders(visit)
 
     async def run(self) -> bool:
         """Returns whether all the results are home."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from colab_mcp.application.machine.temporary_cell import Operation
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.jsontext import Json
 
 BYTES_PER_PIECE = 150
@@ -15,12 +15,12 @@ ON_THE_WIRE = 45
 class RemoteFolders:
     """Implements `Folders`. Listings go in chunks too, since they can be megabytes."""
 
-    def __init__(self, operation: Operation) -> None:
+    def __init__(self, visit: Visit) -> None:
         self.machine = ""
         """The id of the machine, once it has listed or compared something."""
-        self._operation = operation
-        self._up = operation.tab.up
-        self._down = operation.tab.down
+        self._visit = visit
+        self._up = visit.tab.up
+        self._down = visit.tab.down
 
     async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
         after = None
@@ -61,18 +61,18 @@ class RemoteFolders:
 
     async def pack(self, root: str, pieces: Sequence[Any], room: int) -> tuple[Json, bytes]:
         # It changes nothing, but run later it would print a file into the notebook.
-        reply = await self._operation.do("sending.pack", root=root, pieces=pieces, room=room)
+        reply = await self._visit.do("sending.pack", root=root, pieces=pieces, room=room)
         return reply.value, reply.data
 
     async def unpack(
         self, root: str, pieces: Sequence[Any], lengths: list[int], data: bytes
     ) -> Json:
-        reply = await self._operation.do(
+        reply = await self._visit.do(
             "uploads.store", data, root=root, pieces=pieces, lengths=lengths
         )
         return dict(reply.value)
 
     async def _ask(self, function: str, **arguments: Any) -> Json:
-        reply = await self._operation.ask(function, **arguments)
+        reply = await self._visit.ask(function, **arguments)
         self.machine = reply.machine or ""
         return dict(reply.value)

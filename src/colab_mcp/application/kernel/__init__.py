@@ -1,0 +1,1 @@
+"""The one door to the Colab machine's kernel."""

@@ -1,1 +1,0 @@
-"""The Colab machine: its kernel, the temporary cell, and jobs."""

@@ -1,1 +1,0 @@
-"""A local folder that is linked to one on the Colab machine."""

@@ -1,1 +1,0 @@
-"""Moving files between the workspace and the Colab machine."""

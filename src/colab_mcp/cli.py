@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from contextlib import AsyncExitStack
-from importlib import import_module
 from typing import NoReturn
 
 from colab_mcp import __version__
@@ -60,7 +59,6 @@ async def _serve(arguments: list[str]) -> NoReturn:
             raise SetupError(f"--log: can't write in {settings.log}: {error.strerror}") from None
         print(f"colab-mcp: running with no log: {error}", file=sys.stderr)
 
-    _import_the_injector()
     from fastmcp import FastMCP
 
     from colab_mcp.adapters.stdio import serve_stdio
@@ -89,10 +87,3 @@ async def _serve(arguments: list[str]) -> NoReturn:
     log.log(logging.ERROR if crash else logging.INFO, "stopped", exc_info=crash)
     # A thread that reads stdin can't be cancelled, and would keep the process alive.
     os._exit(1 if crash else 0)
-
-
-def _import_the_injector() -> None:
-    """It would load PyYAML, a megabyte, for configuration files that the bridge doesn't have."""
-    sys.modules["yaml"] = None  # type: ignore[assignment]
-    import_module("dependency_injector.containers")
-    del sys.modules["yaml"]

@@ -53,6 +53,14 @@ class PageRefused(PageError):
     """The page answered with an error."""
 
 
+class UnknownShape(PageError):
+    """The page answered in a shape that the bridge doesn't know, so nothing was read from it.
+
+    `facts["pageSaid"]` has the start of the answer. It may hold code and outputs, so it is never
+    part of the message, which may be logged.
+    """
+
+
 class NoProof(PageError):
     """A cell with the bridge's own code came back without a whole reply from that code."""
 

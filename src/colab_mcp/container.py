@@ -29,7 +29,8 @@ from colab_mcp.application.tabs import Tabs
 from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.settings import Settings
 from colab_mcp.tools.calls import RunCalls
-from colab_mcp.tools.connecting import connect_tool, status_tool
+from colab_mcp.tools.connect import connect_tool
+from colab_mcp.tools.connecting import status_tool
 from colab_mcp.tools.definition import in_tabs
 from colab_mcp.tools.editing import editing_tools
 from colab_mcp.tools.files import file_tools

@@ -1,64 +1,20 @@
-"""Tools for the connection itself."""
+"""The tool that tells the state of the tabs."""
 
 import time
-from typing import Annotated
 
 from fastmcp.tools import Tool, ToolResult
-from pydantic import Field
 
 from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.runs.batch import Batch
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab, Tabs
-from colab_mcp.domain import jsontext
-from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.links import parse_link
 from colab_mcp.domain.run_state import Watching
 from colab_mcp.tools.calls import RunCalls
-from colab_mcp.tools.definition import progress, tool
-from colab_mcp.tools.render.results import content, text_block
+from colab_mcp.tools.definition import tool
+from colab_mcp.tools.render.results import content
 
 _RUNS_SHOWN = 3
-_LONGEST_NAME = 40
-
-
-def connect_tool(tabs: Tabs) -> Tool:
-    @tool("opens a site")
-    async def open_colab_browser_connection(
-        notebook_url: Annotated[
-            str | None,
-            Field(description="A Colab, Drive or GitHub link, or scratch. Default: the last one."),
-        ] = None,
-        open_browser: Annotated[
-            bool, Field(description="False returns a link and a pairing code for the user.")
-        ] = True,
-        notebook: Annotated[
-            str | None,
-            Field(description="A short name, to pair one more tab. Other tools then take it."),
-        ] = None,
-    ) -> ToolResult:
-        """Opens a Colab notebook in the user's browser and waits for them to click Connect,
-        which unlocks the notebook tools. Returns true once connected (at once if already),
-        otherwise false with the reason and advice. Another notebookUrl switches that tab to it.
-        """
-        name = (notebook or "").strip() or None
-        if name and (len(name) > _LONGEST_NAME or "/" in name or not name.isprintable()):
-            raise BridgeError(
-                f"notebook takes a name of up to {_LONGEST_NAME} characters, such as train. A "
-                "link goes in notebookUrl."
-            )
-        if notebook_url and notebook_url.strip():
-            parse_link(notebook_url)  # A bad link mustn't use up a name.
-        pairing = tabs.open(name).pairing
-        diagnosis = await pairing.connect(notebook_url, open_browser, progress)
-        if diagnosis is None:
-            return ToolResult([text_block("true")], {"result": True})
-        why = {"reason": diagnosis.reason, "advice": diagnosis.advice, **pairing.secrets(diagnosis)}
-        blocks = [text_block("false"), text_block(jsontext.dumps(why))]
-        return ToolResult(blocks, {"result": False, **why})
-
-    return open_colab_browser_connection
 
 
 def status_tool(tabs: Tabs, projects: Projects, calls: RunCalls, limit: int) -> Tool:

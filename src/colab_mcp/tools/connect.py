@@ -1,0 +1,53 @@
+"""The tool that pairs a tab."""
+
+from typing import Annotated
+
+from fastmcp.tools import Tool, ToolResult
+from pydantic import Field
+
+from colab_mcp.application.tabs import Tabs
+from colab_mcp.domain import jsontext
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.links import parse_link
+from colab_mcp.tools.definition import progress, tool
+from colab_mcp.tools.render.results import text_block
+
+_LONGEST_NAME = 40
+
+
+def connect_tool(tabs: Tabs) -> Tool:
+    @tool("opens a site")
+    async def open_colab_browser_connection(
+        notebook_url: Annotated[
+            str | None,
+            Field(description="A Colab, Drive or GitHub link, or scratch. Default: the last one."),
+        ] = None,
+        open_browser: Annotated[
+            bool, Field(description="False returns a link and a pairing code for the user.")
+        ] = True,
+        notebook: Annotated[
+            str | None,
+            Field(description="A short name, to pair one more tab. Other tools then take it."),
+        ] = None,
+    ) -> ToolResult:
+        """Opens a Colab notebook in the user's browser and waits for them to click Connect,
+        which unlocks the notebook tools. Returns true once connected (at once if already),
+        otherwise false with the reason and advice. Another notebookUrl switches that tab to it.
+        """
+        name = (notebook or "").strip() or None
+        if name and (len(name) > _LONGEST_NAME or "/" in name or not name.isprintable()):
+            raise BridgeError(
+                f"notebook takes a name of up to {_LONGEST_NAME} characters, such as train. A "
+                "link goes in notebookUrl."
+            )
+        if notebook_url and notebook_url.strip():
+            parse_link(notebook_url)  # A bad link mustn't use up a name.
+        pairing = tabs.open(name).pairing
+        diagnosis = await pairing.connect(notebook_url, open_browser, progress)
+        if diagnosis is None:
+            return ToolResult([text_block("true")], {"result": True})
+        why = {"reason": diagnosis.reason, "advice": diagnosis.advice, **pairing.secrets(diagnosis)}
+        blocks = [text_block("false"), text_block(jsontext.dumps(why))]
+        return ToolResult(blocks, {"result": False, **why})
+
+    return open_colab_browser_connection

@@ -1,48 +1,130 @@
-"""Where git keeps the ignore rules that aren't in a `.gitignore` file."""
+"""What git knows of a folder: the files that it tracks, and where its other ignore rules are."""
 
 import functools
 import os
 import shutil
 import subprocess
+import sys
 import time
+import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+IGNORES_CASE = sys.platform in ("darwin", "win32")
+"""Git ignores letter case where the usual file system does."""
 
 # One sync lists the folder several times, and starting git is slow on Windows.
 _REMEMBERED_SECONDS = 5
+_SUBMODULE_MODE = "160000"
 
 
-def exclude_files(folder: str) -> list[Path]:
-    """The strongest first, or none unless `folder` is a repository's top. They may not exist."""
-    if not os.path.exists(dot_git := os.path.join(folder, ".git")):
-        return []
-    own = _shared_git_folder(Path(dot_git)) / "info/exclude"
-    return [own, _global_excludes(folder, time.monotonic() // _REMEMBERED_SECONDS)]
+class Index:
+    """What one repository tracks, by names below its top, with forward slashes."""
+
+    def __init__(self, top: str = "", files: Iterable[str] = (), submodules: Iterable[str] = ()):
+        self.files, self.submodules = list(files), list(submodules)
+        self._start = len(os.path.join(top, ""))
+        parents = {name.rpartition("/")[0] for name in self.files} | set(self.submodules)
+        folders = parents | {str(up) for name in parents for up in PurePosixPath(name).parents}
+        self._entries = {(_folded(name), False) for name in self.files}
+        self._entries |= {(_folded(name), True) for name in folders}
+
+    def has(self, path: str, is_folder: bool) -> bool:
+        """A folder counts if it is a submodule, or if something in it is tracked."""
+        return (_folded(path[self._start :].replace(os.sep, "/")), is_folder) in self._entries
 
 
-def _shared_git_folder(git: Path) -> Path:
-    """In a submodule or a worktree, `.git` is a file that points to the folder.
+def tracked(folder: str) -> set[str]:
+    """The files that git tracks in `folder` and its submodules, by names with forward slashes.
 
-    A worktree's folder then points on to that of the main repository.
+    There are none outside a repository, without git, or in a repository that git refuses to read.
     """
-    with suppress(OSError):
-        git = git.parent / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
+    top = repository_of(folder)
+    if top is None:
+        return set()
+    index = index_of(top)
+    names = set(index.files)
+    for submodule in index.submodules:
+        path = os.path.normpath(os.path.join(top, submodule))
+        if is_repository(path) and not os.path.islink(path):
+            names |= {f"{submodule}/{name}" for name in tracked(path)}
+    prefix = "".join(f"{part}/" for part in Path(folder).relative_to(top).parts)
+    return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+
+
+def is_repository(folder: str) -> bool:
+    """Whether it is the top of a repository, a submodule or a worktree."""
+    return os.path.exists(os.path.join(folder, ".git"))
+
+
+def repository_of(folder: str) -> str | None:
+    """The top of the innermost repository that holds `folder`."""
+    return next(filter(is_repository, map(str, [Path(folder), *Path(folder).parents])), None)
+
+
+def index_of(top: str) -> Index:
+    """Git is asked again only when its index file has changed, so most syncs start no process."""
+    try:
+        status = (_git_folder(top) / "index").stat()
+        return _read_index(top, (status.st_ino, status.st_size, status.st_mtime_ns))
+    except (OSError, subprocess.SubprocessError):
+        return Index()
+
+
+def exclude_files(top: str) -> list[Path]:
+    """A repository's ignore files beside `.gitignore`, the strongest first. They may not exist."""
+    git = _git_folder(top)
+    with suppress(OSError):  # A worktree's folder points on to that of the main repository.
         git /= os.fsdecode((git / "commondir").read_bytes()).strip()
+    return [git / "info/exclude", _global_excludes(top, time.monotonic() // _REMEMBERED_SECONDS)]
+
+
+def _git_folder(top: str) -> Path:
+    git = Path(top, ".git")
+    with suppress(OSError):  # In a submodule or a worktree, it is a file that points to the folder.
+        return Path(top, os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip())
     return git
 
 
+@functools.lru_cache(maxsize=64)
+def _read_index(top: str, _version: tuple[int, int, int]) -> Index:
+    files: list[str] = []
+    submodules: list[str] = []
+    for line in _git(top, "ls-files", "--stage", "-z").split("\0")[:-1]:
+        (submodules if line.startswith(_SUBMODULE_MODE) else files).append(line.partition("\t")[2])
+    return Index(top, files, submodules)
+
+
 @functools.lru_cache(maxsize=256)
-def _global_excludes(repository: str, _period: float) -> Path:
+def _global_excludes(top: str, _period: float) -> Path:
     """Git is asked, because its configuration is spread over files that include each other."""
-    # Windows looks in the working folder first, where a download could have put a `git.exe`.
-    if (git := shutil.which("git")) and os.path.isabs(git):
-        with suppress(OSError, subprocess.SubprocessError):
-            named = subprocess.check_output(
-                [git, "-C", repository, "config", "--path", "core.excludesFile"],
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=5,
-            )
-            return Path(repository, os.fsdecode(named).strip())
+    with suppress(OSError, subprocess.SubprocessError):
+        return Path(top, _git(top, "config", "--path", "core.excludesFile").strip())
     home = os.environ.get("HOME") or Path.home()
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "git/ignore")
+
+
+def _git(top: str, *arguments: str) -> str:
+    git = shutil.which("git")
+    # Windows looks in the working folder first, where a download could have put a `git.exe`.
+    if not (git and os.path.isabs(git)):
+        raise FileNotFoundError("git")
+    # A git hook that starts the bridge sets these, and they would point git at its own repository.
+    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+    environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
+    # A repository's configuration can name programs that reading the index would start: a file
+    # system monitor, and the transport that fetches what a partial clone lacks.
+    printed = subprocess.check_output(
+        [git, "-C", top, "-c", "core.fsmonitor=", *arguments],
+        env=environment | {"GIT_ALLOW_PROTOCOL": "none"},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        timeout=20,
+    )
+    return os.fsdecode(printed)
+
+
+def _folded(name: str) -> str:
+    """On macOS, git composes an accent with its letter, and the disk may keep them apart."""
+    return unicodedata.normalize("NFC", name.lower() if IGNORES_CASE else name)

@@ -15,15 +15,14 @@ from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
 from colab_mcp.adapters.tab.tokens import SecretTokens
-from colab_mcp.application.files.hooks import Projects
-from colab_mcp.application.files.linking import Linking
-from colab_mcp.application.files.links import TabLinks
 from colab_mcp.application.files.local import ProjectFiles
+from colab_mcp.application.files.project import Projects
 from colab_mcp.application.files.transfers import Transfers
 from colab_mcp.application.notebook.files import NotebookCopies
 from colab_mcp.application.pairing import Pairing
 from colab_mcp.application.runs.batch import Batches
 from colab_mcp.application.runs.cells import CellRuns
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.lookup import Lookup
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.application.workflows.jobs import Jobs
@@ -75,9 +74,7 @@ class Container(containers.DeclarativeContainer):
     tabs = Singleton(Tabs, channel, state, sent_cells.provider, pairing.provider, tasks)
     transfers = Singleton(Transfers, workspace, ledger)
     project_files = Singleton(ProjectFiles, workspace, ledger, links)
-    tab_links = Singleton(TabLinks, links)
-    projects = Singleton(Projects, project_files, tab_links)
-    linking = Singleton(Linking, projects, project_files, tab_links)
+    projects = Singleton(Hooks, Singleton(Projects, project_files))
     cell_runs = Singleton(CellRuns, projects)
     batches = Singleton(Batches, projects)
     jobs = Singleton(Jobs, projects)
@@ -98,7 +95,7 @@ class Container(containers.DeclarativeContainer):
         Singleton(editing_tools, results),
         Singleton(running_tools, cell_runs, batches, lookup, calls),
         Singleton(file_tools, transfers, calls),
-        Singleton(project_tool, linking, calls, results),
+        Singleton(project_tool, projects, calls, results),
         Singleton(notebook_file_tools, copies, calls, results),
         Singleton(variables_tool, results),
         Singleton(runtime_tools, jobs, projects, calls, results),

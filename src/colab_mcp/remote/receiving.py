@@ -79,6 +79,11 @@ def state_of(target: str, piece: Piece, quick: bool) -> tuple[str, str | None]:
     return "mode" if lacks_mode and os.name != "nt" else "same", there.digest
 
 
+def checksum_of(path: str) -> str | None:
+    """None if there is no file."""
+    return state_of(path, Piece("", 0), True)[1]
+
+
 def unpack(
     root: str, pieces: Sequence[Any], lengths: list[int], staging: Path, data: bytes
 ) -> dict[str, Any]:

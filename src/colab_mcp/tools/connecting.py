@@ -4,8 +4,8 @@ import time
 
 from fastmcp.tools import Tool, ToolResult
 
-from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.runs.batch import Batch
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab, Tabs
 from colab_mcp.domain.jsontext import Json
@@ -17,7 +17,7 @@ from colab_mcp.tools.render.results import content
 _RUNS_SHOWN = 3
 
 
-def status_tool(tabs: Tabs, projects: Projects, calls: RunCalls, limit: int) -> Tool:
+def status_tool(tabs: Tabs, projects: Hooks, calls: RunCalls, limit: int) -> Tool:
     @tool("reads")
     async def get_status(notebook: str | None = None) -> ToolResult:
         """Whether a tab is connected and if not why, its notebook, linked project and runs, and
@@ -33,7 +33,9 @@ def status_tool(tabs: Tabs, projects: Projects, calls: RunCalls, limit: int) -> 
         tab = tabs.find(name)
         active, recent = _runs(tab)
         calls.tell_of([*active, *recent])
-        return content(_status(tab, active, recent) | await projects.status(tab) | states, limit)
+        return content(
+            _status(tab, active, recent) | await projects.of(tab).status() | states, limit
+        )
 
     return get_status
 

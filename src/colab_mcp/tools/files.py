@@ -6,6 +6,7 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.files.transfers import Transfers
+from colab_mcp.application.runs.transfer import start_transfer
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.patterns import filters
 from colab_mcp.tools.calls import RunCalls
@@ -38,7 +39,9 @@ def file_tools(transfers: Transfers, calls: RunCalls) -> list[Tool]:
         to continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
-        starting = transfers.upload(tab, local_path, remote_path, overwrite, chosen)
+        starting = start_transfer(
+            tab, "upload", transfers.upload(local_path, remote_path, overwrite, chosen)
+        )
         return await calls.start(tab, starting, wait_seconds)
 
     @tool("may destroy")
@@ -56,7 +59,9 @@ def file_tools(transfers: Transfers, calls: RunCalls) -> list[Tool]:
         continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
-        starting = transfers.download(tab, remote_path, local_path, overwrite, chosen)
+        starting = start_transfer(
+            tab, "download", transfers.download(remote_path, local_path, overwrite, chosen)
+        )
         return await calls.start(tab, starting, wait_seconds)
 
     return [upload_files, download_files]

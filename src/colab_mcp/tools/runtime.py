@@ -7,7 +7,7 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.files.hooks import Projects
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.workflows import runtime
 from colab_mcp.application.workflows.jobs import JobRequest, Jobs
@@ -21,7 +21,7 @@ Secrets = Annotated[
 ]
 
 
-def runtime_tools(jobs: Jobs, projects: Projects, calls: RunCalls, results: Results) -> list[Tool]:
+def runtime_tools(jobs: Jobs, projects: Hooks, calls: RunCalls, results: Results) -> list[Tool]:
     @tool("runs code")
     async def start_job(
         tab: Tab,

@@ -33,7 +33,7 @@ class Pull:
         self._is_stopped = is_stopped
         self._missed: set[str] = set()
         """Results that this pull had to leave on the machine."""
-        self._size = visit.tab.down
+        self._size = visit.door.down
         self._colab = RemoteFolders(visit)
 
     async def run(self) -> bool:

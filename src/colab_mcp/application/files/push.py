@@ -9,6 +9,7 @@ import anyio
 
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, version
 from colab_mcp.application.files.move import Move
+from colab_mcp.application.files.reloads import Reloads
 from colab_mcp.application.files.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
 from colab_mcp.application.files.report import SyncReport
 from colab_mcp.application.kernel.visit import Visit
@@ -37,12 +38,11 @@ class Push:
         link: Link,
         visit: Visit,
         report: SyncReport,
+        reloads: Reloads,
         is_stopped: Callable[[], bool],
     ) -> None:
         self.listed: dict[str, str] | None = None
         """The versions that the kernel was last told of, if that is known."""
-        self.failures: dict[str, str] | None = None
-        """Why modules could not be reloaded. None if there was no reason to try."""
         self.was_entered = True
         """Whether the kernel was working in the project already."""
         self._files = files
@@ -53,11 +53,14 @@ class Push:
         self._machine: str | None = None
         self._clear: list[tuple[str, str | None, str | None]] = []
         """Files to get out of the way: name, expected checksum, and new name or None to delete."""
-        self._finish: Json = {}
+        self._reloads = reloads
+        self._options: Json = {}
+        self._must_finish = self._has_finished = False
 
-    async def run(self, *, move_in: bool) -> Scan:
+    async def run(self, *, move_in: bool, for_job: bool) -> Scan:
         """`move_in` makes the folder the working one, even if the kernel has been there before."""
-        self._finish = {"move_in": move_in}
+        self._options = self._reloads.options(move_in=move_in, for_job=for_job)
+        self._must_finish = move_in or self._reloads.is_due(for_job=for_job)
         for attempt in range(_ATTEMPTS):
             await anyio.sleep(attempt * 0.25)
             scan = await self._files.scan(self._link)
@@ -78,7 +81,7 @@ class Push:
         last = await self._last_moved(scan, states, gone, is_new)
         await self._plan_deletions(scan, gone, last)
         pieces = self._plan_sending(scan, states, last, is_new)
-        if pieces or self._clear or has_news or not self.was_entered or self._finish["move_in"]:
+        if pieces or self._clear or has_news or not self.was_entered or self._must_finish:
             link.sending = (link.sending or {}) | {piece.name: piece.digest for piece in pieces}
             await self._files.save(link, self._report)
             if unsettled := await self._carry(pieces):
@@ -115,7 +118,7 @@ class Push:
             return len(page), len(page) * ON_THE_WIRE
 
         while True:
-            done += await self._visit.tab.up.fit(step, (len(entries) - done) * ON_THE_WIRE)
+            done += await self._visit.door.up.fit(step, (len(entries) - done) * ON_THE_WIRE)
             if done >= len(entries):
                 return found
 
@@ -221,8 +224,8 @@ class Push:
             is_last = is_all and not (tally.changing or tally.kept or tally.errors)
             return await self._apply(some, lengths, data, is_last=is_last)
 
-        self.failures = None
-        move = Move(pieces, partial(workspace.pack, link.local), unpack, self._visit.tab.up)
+        self._has_finished = False
+        move = Move(pieces, partial(workspace.pack, link.local), unpack, self._visit.door.up)
         try:
             while move.pending:
                 if self._is_stopped():
@@ -235,7 +238,7 @@ class Push:
         if move.tally.errors:
             raise BridgeError(f"On the Colab machine: {move.tally.errors[0].rstrip('.')}.")
         unsettled = move.tally.changing + move.tally.kept
-        if not unsettled and self.failures is None:
+        if not unsettled and not self._has_finished:
             await self._apply([], [], b"", is_last=True)
         return unsettled
 
@@ -250,20 +253,14 @@ class Push:
             clear=clear,
             pieces=pieces,
             lengths=lengths,
-            finish=self._finish if is_last else None,
+            options=self._options if is_last else None,
         )
         del self._clear[:_FEW]
         cleared = set(reply.value["cleared"])
         self._report.add("deleted", [n for n, was, to in clear if was and not to and n in cleared])
-        if finished := reply.value.get("finished"):
-            self.failures = finished["failures"]
-            self._report.add("reloaded", finished["reloaded"])
-            if names := finished["outdated"]:
-                more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-                self._report.note(
-                    "These names came from code that has been renamed or deleted, and still use "
-                    f"the old code: {', '.join(names[:8])}{more}. Import or make them again."
-                )
+        if "finished" in reply.value:
+            self._has_finished = True
+            self._reloads.take(reply.value["finished"], self._report)
         return dict(reply.value)
 
     def _as_sent(self, name: str, digest: str) -> LastMoved:

@@ -19,8 +19,8 @@ class RemoteFolders:
         self.machine = ""
         """The id of the machine, once it has listed or compared something."""
         self._visit = visit
-        self._up = visit.tab.up
-        self._down = visit.tab.down
+        self._up = visit.door.up
+        self._down = visit.door.down
 
     async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
         after = None

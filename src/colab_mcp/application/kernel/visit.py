@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 import anyio
+import anyio.lowlevel
 
 from colab_mcp.application.kernel.remote_code import needed_by, packed_source, version
 from colab_mcp.application.notebook.notebook import Notebook, together
@@ -39,7 +40,7 @@ class Visit:
     """
 
     def __init__(self, tab: Tab, notebook: Notebook, patience: float = RUN_PATIENCE) -> None:
-        self.tab = tab
+        self.door = tab
         self.ticket: str | None = None
         """From the latest reply; so None until the kernel has answered once."""
         self.may_have_run = False
@@ -70,6 +71,10 @@ class Visit:
     async def hello(self) -> Reply:
         return await self._call({})
 
+    async def give_way(self) -> None:
+        """Let whoever is queued for the kernel go first."""
+        await anyio.lowlevel.checkpoint()
+
     async def peek(self, function: str, **arguments: Any) -> Any:
         """Ask something while another visit may be under way, leaving its ticket alone."""
         return (await self._call(_request(function, arguments) | {"peek": True})).value
@@ -95,7 +100,7 @@ class Visit:
         raise NoProof("Something else keeps using this kernel between the bridge's steps.")
 
     async def _step(self, request: Json, data: bytes) -> Reply:
-        tab, nonce = self.tab, secrets.token_hex(6)
+        tab, nonce = self.door, secrets.token_hex(6)
         self.may_have_run, self._nonce = False, nonce
         records = await self._run(self._source(request | {"nonce": nonce}, data))
         reply = read_reply(records, nonce)
@@ -112,7 +117,7 @@ class Visit:
         return reply
 
     def _source(self, request: Json, data: bytes) -> str:
-        kernel = self.tab.machine.kernel
+        kernel = self.door.machine.kernel
         needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
         request |= {"mark": TEMPORARY_MARK, "version": version(), "needs": sorted(needs)}
         if kernel.witness:
@@ -145,7 +150,7 @@ class Visit:
 
     async def _request_run(self) -> Sequence[Json]:
         assert self._cell_id
-        self.tab.machine.will_run_cell()
+        self.door.machine.will_run_cell()
         self.may_have_run = True
         request = asyncio.ensure_future(self._notebook.page.run(self._cell_id))
         try:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.cells import going
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.read_ahead import ReadAhead
 from colab_mcp.application.runs.run import Run, new_id
@@ -109,7 +109,7 @@ def ended_at(part: CellRun) -> State:
 
 
 class Batches:
-    def __init__(self, projects: Projects) -> None:
+    def __init__(self, projects: Hooks) -> None:
         self._projects = projects
 
     async def start(self, tab: Tab, span: Span, keep_going: bool, limit: float | None) -> Run:

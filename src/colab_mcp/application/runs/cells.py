@@ -5,8 +5,8 @@ from functools import partial
 
 import anyio
 
-from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.runs.sending import Sending, Sync, read_code_cell
 from colab_mcp.application.runs.watching import look
@@ -63,7 +63,7 @@ def is_running(tab: Tab, cell_id: str) -> bool:
 
 
 class CellRuns:
-    def __init__(self, projects: Projects) -> None:
+    def __init__(self, projects: Hooks) -> None:
         self._projects = projects
 
     async def run_cell(self, tab: Tab, cell_id: str, limit: float | None) -> Run:

@@ -20,6 +20,7 @@ from colab_mcp.domain.run_state import (
     NotRun,
     Queued,
     Received,
+    Sent,
     State,
     Status,
     Unconfirmed,
@@ -125,6 +126,14 @@ class Run:
     def blocker(self) -> "Poller | None":
         """Set while it keeps the kernel busy with a cell, for as long as that cell takes."""
         return None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stop_requested or self.over
+
+    def accept(self) -> None:
+        if not self.over:
+            self.move_to(Sent())
 
     def holdings(self) -> list[object]:
         """What it keeps in memory that can be large."""

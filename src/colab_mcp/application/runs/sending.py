@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.cell import QUIET_SECONDS, CellRun, Dispatch
 from colab_mcp.application.runs.ending import conclude
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.joining import begin_to_join, join
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.waiting import Place
@@ -31,7 +31,7 @@ _BEFORE_THE_SYNC = (
 class Sync:
     """The linked project is brought up to date first, and what that did is told in `run`."""
 
-    projects: Projects
+    projects: Hooks
     run: Run
 
 
@@ -121,7 +121,7 @@ class Sending:
         if cell.source == self._prepared:
             return None
         is_due = self._needs_arming() or self._needs_journal(cell)
-        is_due = is_due or bool(self._sync and await self._sync.projects.is_due(run.tab))
+        is_due = is_due or bool(self._sync and await self._sync.projects.of(run.tab).is_due())
         return self._prepare if is_due else None
 
     def _may_be_running(self, cell: Cell) -> bool:
@@ -166,7 +166,7 @@ class Sending:
             if not mounts_drive(cell.source):
                 raise
             self.put_off_sync = True
-            sync.projects.report(sync.run).note(_BEFORE_THE_SYNC)
+            sync.projects.of(visit.door).note(sync.run, _BEFORE_THE_SYNC)
 
 
 async def _arm(run: CellRun, cell: Cell, visit: Visit) -> None:

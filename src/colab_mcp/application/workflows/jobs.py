@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
-from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.kernel.machine import JOBS_LOST, Machine
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.polling import Poller
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.tabs import Tab
@@ -111,7 +111,7 @@ def _gap(state: Json) -> str:
 
 
 class Jobs:
-    def __init__(self, projects: Projects) -> None:
+    def __init__(self, projects: Hooks) -> None:
         self._projects = projects
         self._pollers: dict[Tab, Poller] = {}
 
@@ -190,13 +190,13 @@ class Jobs:
         return self._pollers[tab]
 
     async def _start(self, job: Job, visit: Visit, request: JobRequest) -> Json | None:
-        job.settle_on(visit.tab.machine)
+        job.settle_on(visit.door.machine)
         job.move_to(Sent())
         try:
             reply = await visit.do(
                 "jobs.start",
                 job=job.id,
-                project=self._projects.folder(visit.tab),
+                project=self._projects.of(visit.door).folder,
                 room=_FIRST_CHUNK,
                 **asdict(request),
             )
@@ -260,7 +260,7 @@ async def _read_logs(visit: Visit, jobs: list[Job], first: Reply | None = None) 
         offsets = {job.id: job.offset for job in some}
         return take_in(await visit.ask("jobs.poll", offsets=offsets, room=room), some, room)
 
-    chunks = visit.tab.down
+    chunks = visit.door.down
     states = (
         take_in(first, jobs, _FIRST_CHUNK)[0] if first else await chunks.fit(partial(read, jobs), 0)
     )

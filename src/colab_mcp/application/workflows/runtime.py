@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from colab_mcp.application.files.hooks import Projects
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json
@@ -73,7 +73,7 @@ async def restart(tab: Tab) -> Json:
     }
 
 
-async def release(tab: Tab, projects: Projects) -> Json:
+async def release(tab: Tab, projects: Hooks) -> Json:
     if not tab.machine.released:
         async with quick_visit(tab) as visit:
             if not tab.machine.released:  # Another release may have been ahead in the queue.
@@ -86,7 +86,7 @@ async def release(tab: Tab, projects: Projects) -> Json:
     }
 
 
-async def _prepare_release(visit: Visit, projects: Projects) -> Json:
+async def _prepare_release(visit: Visit, projects: Hooks) -> Json:
     """Refuse while the release would lose work: a job's, or what Drive hasn't received yet.
 
     Returns the facts of a linked project's last pull.
@@ -97,7 +97,7 @@ async def _prepare_release(visit: Visit, projects: Projects) -> Json:
             f"Not released: it would end running jobs, or what a finished job left running "
             f"({', '.join(busy)}). Call wait_for_run or stop_run first."
         )
-    pulled = await projects.before_release(visit)
+    pulled = await projects.of(visit.door).before_release(visit)
     try:
         flushed = (await visit.do("runtime.flush_drive", seconds=_FLUSH_WAIT)).value
     except PageError as error:
@@ -124,7 +124,7 @@ async def _release(visit: Visit) -> Json:
     finally:
         # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
         if visit.may_have_run:
-            visit.tab.machine.release()
+            visit.door.machine.release()
     if not visit.may_have_run:
         raise BridgeError("Not released: the page didn't take the request. Call again.")
     return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}

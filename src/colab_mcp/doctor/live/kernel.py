@@ -5,6 +5,7 @@ import secrets
 
 from colab_mcp.application.kernel.remote_code import packed_source, version
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.runs.transfer import start_transfer
 from colab_mcp.application.workflows.jobs import JobRequest
 from colab_mcp.doctor.live.rig import Rig, finished, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
@@ -115,8 +116,12 @@ async def file(rig: Rig) -> bool | str:
     transfers, content = rig.container.transfers(), secrets.token_bytes(50_000)
     remote, back = f"{rig.remote_folder()}/file", rig.workspace / "back"
     (rig.workspace / "sent").write_bytes(content)
-    up = await finished(await transfers.upload(rig.tab, "sent", remote, overwrite=False))
-    down = await finished(await transfers.download(rig.tab, remote, "back", overwrite=False))
+    up = await finished(
+        await start_transfer(rig.tab, "upload", transfers.upload("sent", remote, False))
+    )
+    down = await finished(
+        await start_transfer(rig.tab, "download", transfers.download(remote, "back", False))
+    )
     moved = _as_expected([up, down], "ok, ok")
     return back.read_bytes() == content if moved is True else moved
 

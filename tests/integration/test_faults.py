@@ -6,7 +6,6 @@ import json
 import pytest
 
 from colab_mcp import ColabWebSocketServer
-from colab_mcp.adapters.tab import page
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from tests.harness import printed, until
 from tests.standin import FIRST_CELL, Tab, read_link
@@ -94,17 +93,17 @@ async def test_keep_alive_ends_a_silent_tab_and_spares_a_quiet_one(bridge, canne
         tab.break_off()
 
 
-@pytest.mark.in_process
-async def test_every_call_but_a_run_has_a_deadline(unpaired, canned, monkeypatch):
-    monkeypatch.setattr(page, "CALL_DEADLINE", 0.2)
-    await unpaired.pair(canned)
-    canned.kernel.gates["x"] = gate = asyncio.Event()
-    run = await unpaired.run("x", waitSeconds=0.5)
-    stall(canned)
-    assert "didn't answer" in await unpaired.refused("get_cells")
-    canned.before_call = None
-    gate.set()
-    assert (await unpaired.wait(run))["status"] == "ok"
+async def test_every_call_but_a_run_has_a_deadline(bridge, canned):
+    channel = WebSocketFrontend(ColabWebSocketServer(), call_deadline=1)
+    async with bridge({"channel": channel}) as agent:
+        await agent.pair(canned)
+        canned.kernel.gates["x"] = gate = asyncio.Event()
+        run = await agent.run("x", waitSeconds=0.5)
+        stall(canned)
+        assert "didn't answer" in await agent.refused("get_cells")
+        canned.before_call = None
+        gate.set()
+        assert (await agent.wait(run))["status"] == "ok"
 
 
 async def test_a_result_of_over_64_mib_and_garbage_keep_the_connection(unpaired, canned):

@@ -12,7 +12,6 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.frames import Frame, Opcode
 
 from colab_mcp import COLAB, COLAB_ALT_DOMAIN, ColabWebSocketServer
-from colab_mcp.adapters.tab import listener
 from colab_mcp.domain.errors import SetupError
 
 PING = '{"jsonrpc":"2.0","id":1,"method":"ping"}'
@@ -166,10 +165,8 @@ async def test_what_was_written_for_one_client_never_reaches_the_next(server):
         assert "for the second" in await second.recv()
 
 
-async def test_a_frame_past_the_limit_ends_the_connection_and_says_why(monkeypatch):
-    assert listener.LARGEST_FRAME >= 64 * 2**20
-    monkeypatch.setattr(listener, "LARGEST_FRAME", 1000)
-    async with ColabWebSocketServer() as server, dial(server) as client:
+async def test_a_frame_past_the_limit_ends_the_connection_and_says_why():
+    async with ColabWebSocketServer(largest_frame=1000) as server, dial(server) as client:
         await client.send("x" * 1001)
         assert "size limit" in str(await server.read_stream.receive())
 

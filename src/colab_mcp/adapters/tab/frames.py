@@ -2,21 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCResponse, jsonrpc_message_adapter
+from mcp.types import jsonrpc_message_adapter
 from pydantic_core import from_json
 
 from colab_mcp.domain import jsontext
 
-# A tool's result comes twice: as text in `content`, and then as `structuredContent`.
-_CONTENT_START = re.compile(rb'\{[^{\[]{0,100}"result":\{"content":\[')
-# This can't occur inside a string, where every quote follows a backslash.
-_CONTENT_END = b'],"structuredContent":{'
-_WORTH_CUTTING = 4096
 # Above the size of a download's chunk, which is parsed in one short step.
 _WORTH_PAUSING = 16 * 2**20
 
@@ -37,14 +30,7 @@ class InvalidFrame(ValueError):
         """Whether it starts like a reply and isn't JSON, as when one is cut short."""
 
 
-async def parse_frame(
-    frame: bytes, needs_content: Callable[[int | str], bool] = lambda request_id: True
-) -> SessionMessage | InvalidFrame:
-    """A long result's `content` is left unread if its request can do with `structuredContent`."""
-    if len(frame) > _WORTH_CUTTING:
-        reply = await _without_content(frame)
-        if reply and not reply.result.get("isError") and not needs_content(reply.id):
-            return SessionMessage(reply)
+async def parse_frame(frame: bytes) -> SessionMessage | InvalidFrame:
     is_json = False
     try:
         value, is_json = await parse_json(frame), True
@@ -69,16 +55,6 @@ async def parse_json(data: bytes) -> Any:
         value = jsontext.loads(text)
     await _pause(data)
     return value
-
-
-async def _without_content(frame: bytes) -> JSONRPCResponse | None:
-    start = _CONTENT_START.match(frame)
-    if start and (end := frame.find(_CONTENT_END, start.end())) >= 0:
-        await _pause(frame)
-        with suppress(ValueError):
-            value = await parse_json(b"".join((start[0], memoryview(frame)[end:])))
-            return JSONRPCResponse.model_validate(value)
-    return None
 
 
 async def _pause(data: bytes) -> None:

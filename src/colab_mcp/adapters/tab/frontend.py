@@ -15,13 +15,19 @@ from colab_mcp.adapters.tab.slot import Slot
 from colab_mcp.adapters.tab.socket import TabSocket
 from colab_mcp.domain.errors import BridgeError, PageRefused
 from colab_mcp.domain.pairing import Sighting
-from colab_mcp.domain.ports import ChannelObserver
+from colab_mcp.domain.ports import CALL_DEADLINE, ChannelObserver
 
 
 class WebSocketFrontend:
-    def __init__(self, server: ColabWebSocketServer, handshake_timeout: float = 10.0) -> None:
+    def __init__(
+        self,
+        server: ColabWebSocketServer,
+        handshake_timeout: float = 10.0,
+        call_deadline: float = CALL_DEADLINE,
+    ) -> None:
         self._server = server
         self._handshake_timeout = handshake_timeout
+        self._call_deadline = call_deadline
         self._tasks: TaskGroup | None = None
 
     @property
@@ -69,14 +75,14 @@ class WebSocketFrontend:
         return serve_in_turn
 
     async def _serve(self, rpc: Rpc, observer: ChannelObserver) -> None:
-        tools_changed = asyncio.Event()
+        page, tools_changed = ColabPage(rpc, self._call_deadline), asyncio.Event()
 
         def on_notification(method: str) -> None:
             if method == "notifications/tools/list_changed":
                 tools_changed.set()
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._attend, ColabPage(rpc), tools_changed, observer)
+            tasks.start_soon(self._attend, page, tools_changed, observer)
             why = await rpc.receive(on_notification)
             tasks.cancel_scope.cancel()
         await observer.gone(why)

@@ -29,12 +29,18 @@ class ColabWebSocketServer:
     """Accepts one Colab tab for each slot. The token, streams, lock and event are the first's."""
 
     def __init__(
-        self, port: int = 0, tokens: TokenIssuer | None = None, *, ping_interval: float = 10.0
+        self,
+        port: int = 0,
+        tokens: TokenIssuer | None = None,
+        *,
+        ping_interval: float = 10.0,
+        largest_frame: int = LARGEST_FRAME,
     ) -> None:
         self.port = port
         self.allowed_origins = list(ALLOWED_ORIGINS)
         self._tokens = tokens or SecretTokens()
         self._ping_interval = ping_interval
+        self._largest_frame = largest_frame
         self._sockets: set[TabSocket] = set()
         self._slots: dict[str, Slot] = {}
         self._stack = AsyncExitStack()
@@ -67,7 +73,7 @@ class ColabWebSocketServer:
                     process_request=self._screen,
                     select_subprotocol=_echo_mcp,
                     compression=None,
-                    max_size=LARGEST_FRAME,
+                    max_size=self._largest_frame,
                     open_timeout=_OPEN_TIMEOUT,
                     ping_interval=self._ping_interval,
                     ping_timeout=None,

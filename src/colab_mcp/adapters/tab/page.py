@@ -11,7 +11,6 @@ from colab_mcp.adapters.tab.rpc import Rpc
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import NoAnswer, PageRefused
 from colab_mcp.domain.jsontext import Json, joined
-from colab_mcp.domain.ports import CALL_DEADLINE
 
 # Each tool's arguments and their types. A name that ends in `?` is one that we may leave out.
 _EXPECTED = {
@@ -34,15 +33,16 @@ class UnknownProtocol(Exception):
 
 
 class ColabPage:
-    def __init__(self, rpc: Rpc) -> None:
+    def __init__(self, rpc: Rpc, call_deadline: float) -> None:
         self.extra_tools: list[Json] = []
         self.differences: dict[str, str] = {}
         self._rpc = rpc
+        self._call_deadline = call_deadline
 
     async def initialize(self) -> None:
         client = {"name": "colab-mcp", "version": __version__}
         offer = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        answer = await self._rpc.request("initialize", offer, CALL_DEADLINE)
+        answer = await self._rpc.request("initialize", offer, self._call_deadline)
         if answer.get("protocolVersion") not in HANDSHAKE_PROTOCOL_VERSIONS:
             raise UnknownProtocol(answer.get("protocolVersion"))
         self._rpc.notify("notifications/initialized")
@@ -51,7 +51,7 @@ class ColabPage:
         tools: dict[str, Json] = {}
         params: Json = {}
         for _ in range(20):
-            listing = await self._rpc.request("tools/list", params, CALL_DEADLINE)
+            listing = await self._rpc.request("tools/list", params, self._call_deadline)
             tools |= {t["name"]: t for t in _objects(listing.get("tools")) if _has_text(t, "name")}
             if not _has_text(listing, "nextCursor"):
                 break
@@ -100,19 +100,15 @@ class ColabPage:
         return _records(result.get("outputs"))
 
     async def forward(self, tool: str, arguments: Json) -> Json:
-        return await self._request(tool, arguments, verbatim=True)
+        return await self._request(tool, arguments)
 
     def hang_up(self, why: str) -> None:
         self._rpc.socket.hang_up(why)
 
-    async def _request(
-        self, tool: str, arguments: Json, deadline: float | None = None, *, verbatim: bool = False
-    ) -> Json:
+    async def _request(self, tool: str, arguments: Json, deadline: float | None = None) -> Json:
         try:
             params = {"name": tool, "arguments": arguments}
-            return await self._rpc.request(
-                "tools/call", params, deadline or CALL_DEADLINE, verbatim=verbatim
-            )
+            return await self._rpc.request("tools/call", params, deadline or self._call_deadline)
         except PageRefused as error:
             raise self._refused(tool, str(error)) from None
 

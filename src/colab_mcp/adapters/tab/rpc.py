@@ -38,21 +38,12 @@ class Rpc:
         self.socket = socket
         self._slot = slot
         self._pending: dict[int | str, asyncio.Future[Json | BridgeError]] = {}
-        self._verbatim: set[int | str] = set()
-        slot.needs_content = self._verbatim.__contains__
 
-    async def request(
-        self, method: str, params: Json, deadline: float, *, verbatim: bool = False
-    ) -> Json:
-        """The deadline counts from the tab's last data, since a reply can queue behind others.
-
-        Unless `verbatim`, a result with `structuredContent` may come with an empty `content`.
-        """
+    async def request(self, method: str, params: Json, deadline: float) -> Json:
+        """The deadline counts from the tab's last data, since a reply can queue behind others."""
         request_id, loop = next(_ids), asyncio.get_running_loop()
         self._send(JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=params))
         self._pending[request_id] = loop.create_future()
-        if verbatim:
-            self._verbatim.add(request_id)
         sent_at = loop.time()
         timer: asyncio.TimerHandle
 
@@ -69,7 +60,6 @@ class Rpc:
             result = await self._pending[request_id]
         finally:
             del self._pending[request_id]
-            self._verbatim.discard(request_id)
             timer.cancel()
         if isinstance(result, BridgeError):
             raise result

@@ -32,8 +32,6 @@ class Slot:
         self.live = asyncio.Event()
         self.on_accept: Callable[[TabSocket], None] = lambda client: None
         self.on_sighting: Callable[[Sighting], None] = lambda sighting: None
-        self.needs_content: Callable[[int | str], bool] = lambda request_id: True
-        """Whether the reply to a request must be read whole; see `parse_frame`."""
         incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
         outgoing = anyio.create_memory_object_stream[SessionMessage](math.inf)
         self._incoming, self.read_stream = incoming
@@ -67,7 +65,7 @@ class Slot:
                 self._deliver(Disconnected(client.why_closed))
 
     async def _read_one(self, client: TabSocket) -> None:
-        self._deliver(await parse_frame(await client.recv(decode=False), self.needs_content))
+        self._deliver(await parse_frame(await client.recv(decode=False)))
 
     def _deliver(self, item: SessionMessage | Exception) -> None:
         with suppress(anyio.BrokenResourceError):  # The reader has closed its end.

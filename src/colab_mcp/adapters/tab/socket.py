@@ -3,20 +3,17 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Generator
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from websockets.asyncio.server import ServerConnection
 from websockets.frames import CTRL_OPCODES, CloseCode, Frame
-from websockets.streams import StreamReader
 
 # How long a peer gets to finish closing, so that a call in flight ends within a second.
 _LINGER = 0.3
 _MISSED_BEATS = 3
 # A browser's control frame has two bytes of header and four of mask (RFC 6455, section 5.2).
 _CONTROL_HEADER = 6
-_LARGE_READ = 2**20
 
 
 class TabSocket(ServerConnection):
@@ -30,8 +27,6 @@ class TabSocket(ServerConnection):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        reader: Any = self.protocol.reader
-        reader.read_exact = partial(_read_exact, reader)
         self.token = ""
         """The token that admitted it."""
         self.bytes_heard = 0
@@ -107,21 +102,6 @@ class TabSocket(ServerConnection):
 
     def _abort_soon(self) -> None:
         self._timer = self._timer or self.loop.call_later(_LINGER, self.transport.abort)
-
-
-def _read_exact(reader: StreamReader, size: int) -> Generator[None, None, bytearray]:
-    return StreamReader.read_exact(reader, size) if size < _LARGE_READ else _take(reader, size)
-
-
-def _take(reader: StreamReader, size: int) -> Generator[None, None, bytearray]:
-    """Hand over the buffer itself, where `websockets` would copy it while every call waits."""
-    while len(reader.buffer) < size:
-        if reader.eof:
-            raise EOFError("the stream ends inside a frame")
-        yield
-    taken, reader.buffer = reader.buffer, reader.buffer[size:]
-    del taken[size:]
-    return taken
 
 
 def silent_logger() -> logging.Logger:

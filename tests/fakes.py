@@ -156,11 +156,16 @@ class FakeChannel:
         self.observers[token] = observer
         return token
 
+    def add_token(self, slot_token):
+        return self.add_slot(self.observers[slot_token])
+
     async def pair(self, notebook, token=None):
-        observer = self.observers[token or self.token]
+        """With no token, by the latest link of the first slot."""
+        token = token or [t for t, each in self.observers.items() if each is self.observer][-1]
+        observer = self.observers[token]
         page = FakePage(notebook, observer)
         observer.arriving()
-        await observer.paired(page)
+        await observer.paired(page, token)
         return page
 
 

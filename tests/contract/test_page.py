@@ -22,7 +22,8 @@ class Recorder:
     def arriving(self):
         self.events.put_nowait("arriving")
 
-    async def paired(self, page):
+    async def paired(self, page, token):
+        self.token = token
         self.events.put_nowait(page)
 
     async def gone(self, why):

@@ -79,6 +79,21 @@ async def test_a_sighting_goes_to_the_slot_of_its_token_or_else_to_all(
     await tab.close()
 
 
+async def test_a_slots_tokens_all_admit_one_tab_to_it_and_say_which_came(channel, canned, first):
+    tokens = [channel.add_token(channel.token), channel.token]
+    assert len(set(tokens)) == 2
+    for token, other in (tokens, reversed(tokens)):
+        tab = await Tab.dial(canned, token, channel.port)
+        await paired(first)
+        assert first.token == token
+        await (await Tab.dial(canned, other, channel.port)).closed()
+        with pytest.raises(InvalidStatus):
+            await Tab.dial(canned, "stale", channel.port)
+        await tab.close()
+        seen = [await first.events.get() for _ in range(3)]
+        assert seen == [Sighting.SECOND_TAB, Sighting.STALE_TOKEN, "it was closed or reloaded"]
+
+
 @pytest.fixture
 async def stalled(channel, canned, first):
     """A page that answers only once `release` is set, and the socket of its tab."""

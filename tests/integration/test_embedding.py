@@ -117,3 +117,14 @@ async def test_a_tool_that_the_page_adds_is_forwarded_untouched(proxy, host, can
         await tab.close()
         await agent.status_until(lambda status: not status["connected"])
         assert "new_tool" not in [tool.name for tool in await client.list_tools()]
+
+
+async def test_the_listeners_token_admits_a_tab_whatever_links_were_made(proxy, host, canned):
+    token = proxy.wss.token
+    async with Client(host) as client:
+        agent = ClientAgent(client)
+        for name in "abc":
+            await agent.connect(openBrowser=False, notebookUrl=f"{colab_mcp.COLAB}/drive/{name}")
+        await Tab.dial(canned, token, proxy.wss.port)
+        assert printed(await agent.run("x")) == "x"
+        assert (proxy.wss.token, proxy.wss.connection_live.is_set()) == (token, True)

@@ -6,6 +6,7 @@ import pytest
 from colab_mcp import COLAB, SCRATCH_PATH, UI_CONNECTION_TIMEOUT, Settings
 from colab_mcp.domain.pairing import Sighting
 from tests.fakes import FakeNotebook
+from tests.standin import read_link
 
 CONNECT = "open_colab_browser_connection"
 FRAGMENT = "#mcpProxyToken=the-token&mcpProxyPort=4321"
@@ -16,6 +17,14 @@ DRIVE = f"{COLAB}/drive/abc"
 async def patient(bridge, channel):
     async with bridge({"channel": channel}) as agent:
         yield agent
+
+
+def opened(browser):
+    return [link.partition("#")[0] for link in browser.links]
+
+
+async def pair_by(link, channel):
+    return await channel.pair(FakeNotebook(), read_link(link)[0])
 
 
 async def connect_and_pair(agent, browser, channel, **arguments):
@@ -141,7 +150,7 @@ async def test_settings_choose_the_notebook_and_account_and_a_links_account_wins
     assert default["link"] == (
         f"{DRIVE}?authuser=me%40x.org&dbu=%2Fvm{FRAGMENT}&datalabBackendUrl=/vm"
     )
-    assert named["link"] == f"{DRIVE}2?authuser=3{FRAGMENT}"
+    assert named["link"].startswith(f"{DRIVE}2?authuser=3#")
 
 
 async def test_naming_another_notebook_switches_and_a_drop_reopens_it(patient, browser, channel):
@@ -150,7 +159,7 @@ async def test_naming_another_notebook_switches_and_a_drop_reopens_it(patient, b
     assert await patient.connect(notebookUrl="drive.google.com/file/d/abc/view") == {"result": True}
     await page.drop()
     await connect_and_pair(patient, browser, channel)
-    assert browser.links[1:] == [DRIVE + FRAGMENT] * 2
+    assert opened(browser)[1:] == [DRIVE] * 2
     assert (await patient.call("get_status"))["notebook"] == DRIVE
 
 
@@ -231,5 +240,59 @@ async def test_a_links_machine_reaches_the_browser_each_time_and_no_status_or_lo
     assert await patient.connect(notebookUrl=DRIVE) == {"result": True}
     await page.drop()
     await connect_and_pair(patient, browser, channel)
-    assert browser.links[1:] == [f"{DRIVE}?dbu=%2Ftun%2Fm%2Fvm1{FRAGMENT}"] * 2
+    assert opened(browser)[1:] == [f"{DRIVE}?dbu=%2Ftun%2Fm%2Fvm1"] * 2
     assert "vm1" not in json.dumps(await patient.call("get_status")) + caplog.text
+
+
+@pytest.mark.parametrize("name", [None, "train"])
+@pytest.mark.parametrize("clicked", range(3))
+async def test_the_notebook_is_that_of_the_link_that_paired_and_is_reopened_after_a_drop(
+    unpaired, browser, channel, name, clicked
+):
+    for number in range(3):
+        await unpaired.connect(notebookUrl=f"{DRIVE}{number}", notebook=name)
+    page = await pair_by(browser.links[clicked], channel)
+    assert (await unpaired.call("get_status", notebook=name))["notebook"] == f"{DRIVE}{clicked}"
+    await page.drop()
+    await unpaired.connect(notebook=name)
+    assert opened(browser)[3:] == [f"{DRIVE}{clicked}"]
+
+
+async def test_a_call_for_one_notebook_is_not_answered_true_by_the_tab_of_another(
+    patient, browser, channel
+):
+    earlier = await patient.connect(openBrowser=False, notebookUrl=f"{DRIVE}-earlier")
+    connecting = asyncio.create_task(patient.connect(notebookUrl=DRIVE))
+    await browser.opened.get()
+    await pair_by(earlier["link"], channel)
+    result = await connecting
+    assert (result["result"], result["reason"]) == (False, "other_notebook")
+    assert f"{DRIVE}-earlier" in result["advice"]
+    await connect_and_pair(patient, browser, channel, notebookUrl=DRIVE)
+    assert (await patient.call("get_status"))["notebook"] == DRIVE
+
+
+async def test_the_tab_that_was_left_is_not_taken_for_the_next_when_it_comes_back(
+    patient, browser, channel
+):
+    await connect_and_pair(patient, browser, channel)
+    connecting = asyncio.create_task(patient.connect(notebookUrl=DRIVE))
+    await browser.opened.get()
+    await pair_by(browser.links[0], channel)
+    assert (await connecting)["reason"] == "other_notebook"
+    assert (await patient.call("get_status"))["notebook"] is None
+
+
+async def test_an_earlier_link_to_the_same_notebook_answers_the_call(patient, browser, channel):
+    earlier = await patient.connect(openBrowser=False, notebookUrl=DRIVE)
+    connecting = asyncio.create_task(patient.connect(notebookUrl=DRIVE))
+    await browser.opened.get()
+    await pair_by(earlier["link"], channel)
+    assert await connecting == {"result": True}
+
+
+async def test_a_repeated_call_gives_the_same_code_which_is_not_an_opened_links(unpaired, browser):
+    await unpaired.connect()
+    codes = {(await unpaired.connect(openBrowser=False))["pairingCode"] for _ in range(3)}
+    assert codes == {"the-token-2&4321"}
+    assert browser.links[0].endswith(FRAGMENT)

@@ -30,12 +30,17 @@ class Connection:
         """What the listener saw since the last pairing, or the start of an attempt at one."""
         self.last_refusal: tuple[str, float] | None = None
         self.last_disconnect: tuple[str, float] | None = None
-        self.pairings = 0
+        self.paired_with: list[str] = []
+        """The token that each paired tab came with, the latest last."""
         self._name = name
         self._guard = EditGuard()
         self._memory = CellMemory()
         self._on_change = on_change
         self._handshakes = 0
+
+    @property
+    def pairings(self) -> int:
+        return len(self.paired_with)
 
     async def notebook(self) -> Notebook:
         """The paired tab's notebook. A call that comes during a handshake waits for it."""
@@ -69,11 +74,11 @@ class Connection:
     def arriving(self) -> None:
         self._handshakes += 1
 
-    async def paired(self, page: Page) -> None:
+    async def paired(self, page: Page, token: str) -> None:
         log.info("a tab paired")
         self.current = Notebook(page, self._guard, self._memory)
         self._handshakes -= 1
-        self.pairings += 1
+        self.paired_with.append(token)
         self.sightings.clear()
         await self._publish()
 

@@ -10,7 +10,7 @@ from colab_mcp.application.connection import Connection
 from colab_mcp.application.waiting import Progress
 from colab_mcp.domain.errors import NoBrowser
 from colab_mcp.domain.links import SCRATCH_PATH, NotebookLink, parse_link
-from colab_mcp.domain.pairing import NO_CONTACT, Diagnosis, diagnose, unopened
+from colab_mcp.domain.pairing import NO_CONTACT, Diagnosis, diagnose, other_notebook, unopened
 from colab_mcp.domain.ports import BrowserLauncher
 
 # A browser may try both loopbacks and drop one, and an old tab may dial just before the new one.
@@ -20,13 +20,22 @@ _PROGRESS_EVERY = 2.0
 
 @dataclass
 class _Attempt:
-    deadline: float
+    """A link that was opened or offered. Its token tells its tab from that of any other."""
+
+    link: NotebookLink
+    token: str
+    is_named: bool
+    """Whether the user chose the notebook, by an argument or a setting."""
     pairings: int
-    """`Connection.pairings` at its start. Once that moves on, the attempt has succeeded."""
+    """`Connection.pairings` at its start. Once that moves on, the attempt is over."""
+    deadline: float = 0
     by_hand: Diagnosis | None = None
     """Set when no browser was opened."""
-    is_named: bool = False
-    """Whether the user chose the notebook, by an argument or a setting."""
+
+    @property
+    def notebook(self) -> NotebookLink | None:
+        """What its tab holds. None for a bare pairing code, which can be pasted into any."""
+        return None if self.by_hand and not self.is_named else self.link
 
 
 class Pairing:
@@ -41,8 +50,6 @@ class Pairing:
         notebook: str | None,
         account: str | None,
     ) -> None:
-        self._link: NotebookLink | None = None
-        """The notebook that was last opened or offered."""
         self._connection = connection
         self._before_leaving = before_leaving
         """Raises if the tab mustn't be switched to another notebook now."""
@@ -52,21 +59,23 @@ class Pairing:
         self._account = account
         self._default = (parse_link(notebook) if notebook else NotebookLink()).or_account(account)
         self._has_default = bool(notebook)
+        self._attempts: dict[str, _Attempt] = {}
+        """By token. A tab may come long after its attempt, and after later ones."""
         self._attempt: _Attempt | None = None
+        """The latest."""
         self._warned_of_pairing = 0
 
     @property
     def link(self) -> NotebookLink | None:
-        """The notebook that was last opened or offered; None if the paired tab may be another.
+        """The paired tab's notebook, or None if it may be any; with no tab, the one to reopen.
 
-        The page doesn't say which notebook it holds, and a pairing code can be pasted into any.
+        The page doesn't say which notebook it holds, so only the token that it came with tells.
         """
-        attempt, connection = self._attempt, self._connection
-        if attempt and connection.current:
-            came_by_it = connection.pairings == attempt.pairings + 1
-            if not came_by_it or (attempt.by_hand and not attempt.is_named):
-                return None
-        return self._link
+        if not self._connection.current:
+            return self._last_link()
+        arrived, tokens = self._arrived(), self._connection.paired_with
+        # A tab keeps its token, and may bring it back from another notebook.
+        return arrived.notebook if arrived and tokens.count(arrived.token) == 1 else None
 
     async def connect(
         self, notebook_url: str | None, open_browser: bool, progress: Progress
@@ -81,10 +90,11 @@ class Pairing:
             if named is None or (last and named in (last, replace(last, backend=None))):
                 return None
             await self._leave_notebook()
-        link = named.or_account(self._account) if named else self._link or self._default
-        if not (open_browser and link == self._link and self._is_underway()):
-            self._begin(link, open_browser, bool(named) or self._is_still_named())
-        return await self._wait(progress)
+        link = named.or_account(self._account) if named else self._last_link() or self._default
+        attempt = self._open_attempt()
+        if not (open_browser and attempt and attempt.link == link and self._is_underway(attempt)):
+            attempt = self._begin(link, open_browser, bool(named) or self._is_still_named())
+        return await self._wait(attempt, progress) or self._other_notebook(attempt)
 
     def diagnosis(self) -> Diagnosis | None:
         """Why the latest attempt hasn't paired a tab; None if it has, or there was none."""
@@ -92,10 +102,12 @@ class Pairing:
 
     def secrets(self, diagnosis: Diagnosis) -> dict[str, str]:
         """The link and the pairing code, if the user must carry them to the browser."""
-        if not (self._link and diagnosis.reason in ("manual", "no_browser")):
-            return {}
-        token, port = self._connection.token, self._connection.channel.port
-        return {"link": self._link.pairing_url(token, port), "pairingCode": f"{token}&{port}"}
+        port = self._connection.channel.port
+        for token, attempt in self._attempts.items():
+            if attempt.by_hand is diagnosis:
+                link = attempt.link.pairing_url(token, port)
+                return {"link": link, "pairingCode": f"{token}&{port}"}
+        return {}
 
     def take_unsaved_warning(self) -> str | None:
         """Once for each tab whose notebook Colab doesn't save, or may not."""
@@ -114,11 +126,32 @@ class Pairing:
             )
         return f"Colab doesn't save {what}: export_notebook keeps a copy."
 
+    def _open_attempt(self) -> _Attempt | None:
+        """The latest attempt, if no tab has paired since it began."""
+        attempt = self._attempt
+        return attempt if attempt and attempt.pairings == self._connection.pairings else None
+
+    def _arrived(self) -> _Attempt | None:
+        """The attempt whose token the latest tab came with."""
+        tokens = self._connection.paired_with
+        return self._attempts.get(tokens[-1]) if tokens else None
+
+    def _last_link(self) -> NotebookLink | None:
+        attempt = self._open_attempt() or self._arrived() or self._attempt
+        return attempt.link if attempt else None
+
+    def _other_notebook(self, wanted: _Attempt) -> Diagnosis | None:
+        """Says so if the tab that paired came by a link to another notebook than the named one."""
+        arrived = self._arrived()
+        if not wanted.is_named or not arrived or arrived.notebook == wanted.link:
+            return None
+        return other_notebook(self.link.url if self.link else None)
+
     def _is_still_named(self) -> bool:
         """Whether a call that names no notebook goes on with one that the user chose."""
         if self._attempt is None:
             return self._has_default
-        return self._attempt.is_named and self._attempt.pairings == self._connection.pairings
+        return self._attempt.is_named and self._open_attempt() is not None
 
     def _diagnose(self, attempt: _Attempt) -> Diagnosis | None:
         connection = self._connection
@@ -134,26 +167,36 @@ class Pairing:
         while self._connection.current is leaving:
             await self._connection.changed.wait()
 
-    def _is_underway(self) -> bool:
+    def _is_underway(self, attempt: _Attempt) -> bool:
         """Whether a tab that we opened may still dial, so that another would only confuse."""
-        diagnosis = self.diagnosis()
-        if not self._attempt or not diagnosis or diagnosis.definite or self._attempt.by_hand:
+        diagnosis = self._diagnose(attempt)
+        if not diagnosis or diagnosis.definite or attempt.by_hand:
             return False
         if diagnosis is not NO_CONTACT:
-            self._attempt.deadline = anyio.current_time() + self._timeout
-        return anyio.current_time() < self._attempt.deadline
+            attempt.deadline = anyio.current_time() + self._timeout
+        return anyio.current_time() < attempt.deadline
 
-    def _begin(self, link: NotebookLink, open_browser: bool, is_named: bool) -> None:
-        channel = self._connection.channel
-        self._link = link
-        self._connection.sightings.clear()
-        deadline = anyio.current_time() + self._timeout
-        self._attempt = _Attempt(deadline, self._connection.pairings, is_named=is_named)
+    def _begin(self, link: NotebookLink, open_browser: bool, is_named: bool) -> _Attempt:
+        connection, attempt = self._connection, self._open_attempt()
+        # A repeat of the same call keeps its token, so the user isn't handed a new code each time.
+        asked = link, is_named, open_browser
+        if not attempt or (attempt.link, attempt.is_named, not attempt.by_hand) != asked:
+            attempt = _Attempt(link, self._unused_token(), is_named, connection.pairings)
+            self._attempt = self._attempts[attempt.token] = attempt
+        connection.sightings.clear()
+        attempt.deadline = anyio.current_time() + self._timeout
+        port = connection.channel.port
         if open_browser:
-            url = link.pairing_url(self._connection.token, channel.port)
-            self._tasks.start_soon(self._launch, self._attempt, url)
+            self._tasks.start_soon(self._launch, attempt, link.pairing_url(attempt.token, port))
         else:
-            self._attempt.by_hand = unopened(channel.port, None)
+            attempt.by_hand = unopened(port, None)
+        return attempt
+
+    def _unused_token(self) -> str:
+        connection = self._connection
+        if self._attempts or connection.pairings:
+            return connection.channel.add_token(connection.token)
+        return connection.token
 
     async def _launch(self, attempt: _Attempt, url: str) -> None:
         try:
@@ -162,9 +205,7 @@ class Pairing:
             attempt.by_hand = unopened(self._connection.channel.port, str(error))
             self._connection.changed.give()
 
-    async def _wait(self, progress: Progress) -> Diagnosis | None:
-        attempt = self._attempt
-        assert attempt
+    async def _wait(self, attempt: _Attempt, progress: Progress) -> Diagnosis | None:
         started = next_report = anyio.current_time()
         give_up = attempt.deadline
         while diagnosis := self._diagnose(attempt):

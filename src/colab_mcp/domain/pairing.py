@@ -169,6 +169,17 @@ def diagnose(sightings: Collection[Sighting], *, silent_socket: bool) -> Diagnos
     return _PROMPT_IS_UP if silent_socket else None
 
 
+def other_notebook(url: str | None) -> Diagnosis:
+    """A tab did pair, but not by the link that the call waited for."""
+    holds = f"It holds {url}" if url else "It may hold any notebook"
+    return Diagnosis(
+        "other_notebook",
+        f"A tab connected with another call's link or code. {holds}, and the tools now work in "
+        f"it. To switch, ask the user to close that tab, and call {CONNECT_TOOL} again with the "
+        "same arguments.",
+    )
+
+
 def unopened(port: int, browser_failure: str | None) -> Diagnosis:
     """The steps for pairing by hand. They name the link and the code, and hold neither."""
     return Diagnosis(

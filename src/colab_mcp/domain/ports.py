@@ -62,7 +62,8 @@ class ChannelObserver(Protocol):
 
     def arriving(self) -> None: ...
 
-    async def paired(self, page: Page) -> None: ...
+    async def paired(self, page: Page, token: str) -> None:
+        """`token` is the one that the tab came with."""
 
     async def tools_changed(self) -> None: ...
 
@@ -91,6 +92,9 @@ class FrontendChannel(Protocol):
 
         A sighting that carries no token of ours goes to every slot's observer.
         """
+
+    def add_token(self, slot_token: str) -> str:
+        """Return one more token for that slot, by which a link's tab can be told from others."""
 
 
 @dataclass(frozen=True)

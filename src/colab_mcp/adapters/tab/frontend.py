@@ -56,6 +56,9 @@ class WebSocketFrontend:
         self._tasks.start_soon(self._observe(slot, observer))
         return slot.token
 
+    def add_token(self, slot_token: str) -> str:
+        return self._server.add_token(slot_token)
+
     def _observe(
         self, slot: Slot, observer: ChannelObserver
     ) -> Callable[[], Coroutine[Any, Any, None]]:
@@ -82,13 +85,13 @@ class WebSocketFrontend:
                 tools_changed.set()
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._attend, page, tools_changed, observer)
+            tasks.start_soon(self._attend, page, rpc.socket.token, tools_changed, observer)
             why = await rpc.receive(on_notification)
             tasks.cancel_scope.cancel()
         await observer.gone(why)
 
     async def _attend(
-        self, page: ColabPage, tools_changed: asyncio.Event, observer: ChannelObserver
+        self, page: ColabPage, token: str, tools_changed: asyncio.Event, observer: ChannelObserver
     ) -> None:
         try:
             with anyio.fail_after(self._handshake_timeout):
@@ -104,7 +107,7 @@ class WebSocketFrontend:
         except (TimeoutError, BridgeError):
             page.hang_up("it didn't complete the MCP handshake")
             return
-        await observer.paired(page)
+        await observer.paired(page, token)
         while await tools_changed.wait():
             tools_changed.clear()
             with suppress(BridgeError):

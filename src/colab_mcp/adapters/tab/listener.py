@@ -43,6 +43,7 @@ class ColabWebSocketServer:
         self._largest_frame = largest_frame
         self._sockets: set[TabSocket] = set()
         self._slots: dict[str, Slot] = {}
+        """By token. A slot may have several."""
         self._stack = AsyncExitStack()
         self.first_slot = first = self.add_slot()
         self.token, self.connection_lock, self.connection_live = first.token, first.lock, first.live
@@ -53,6 +54,12 @@ class ColabWebSocketServer:
         slot = Slot(self._tokens.issue())
         self._slots[slot.token] = slot
         return slot
+
+    def add_token(self, slot_token: str) -> str:
+        """Issue one more token that admits a tab to that slot."""
+        token = self._tokens.issue()
+        self._slots[token] = self._slots[slot_token]
+        return token
 
     @property
     def has_silent_socket(self) -> bool:
@@ -91,11 +98,11 @@ class ColabWebSocketServer:
             await self._stack.aclose()
 
     def _close_slots(self) -> None:
-        for slot in self._slots.values():
+        for slot in set(self._slots.values()):
             slot.close()
 
     def _tell_every_slot(self, sighting: Sighting) -> None:
-        for slot in list(self._slots.values()):
+        for slot in set(self._slots.values()):
             slot.on_sighting(sighting)
 
     def _screen(self, connection: ServerConnection, request: Request) -> Response | None:

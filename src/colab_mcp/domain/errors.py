@@ -56,8 +56,8 @@ class PageRefused(PageError):
 class UnknownShape(PageError):
     """The page answered in a shape that the bridge doesn't know, so nothing was read from it.
 
-    `facts["pageSaid"]` has the start of the answer. It may hold code and outputs, so it is never
-    part of the message, which may be logged.
+    `facts["pageSaid"]` quotes the answer, in bounded length. It may hold code and outputs, so it
+    is never part of the message, which may be logged.
     """
 
 

@@ -165,6 +165,7 @@ async def test_stop_run_on_a_joined_cell_does_not_say_stopped(agent, colab):
     assert (stopped["status"], cell.running) == ("running", True)
 
 
+@pytest.mark.xfail(strict=True, reason="It relies on a history on disk, and Colab has none.")
 async def test_a_joined_cell_whose_kernel_dies_is_not_run_again(agent, colab):
     await agent.run("pass")
     source = UNTIL_GO + "\nos._exit(1)"

@@ -67,16 +67,18 @@ async def test_an_unusable_record_is_named_and_so_is_each_replaced_file(
 
 
 @BOTH_WAYS
-async def test_a_file_that_is_being_written_stays_as_it_was_and_the_rest_move(agent, tool, ends):
+async def test_a_file_that_is_being_written_stays_as_it_was_and_the_rest_move(
+    agent, colab, tool, ends
+):
     source, destination = ends
     write(source, {"last.pt": BLOB[:9000], "rows.csv": b"a\nb\n", "history.csv": b"a\n"})
     await move(agent, tool)
     write(source, {"z": b"new"})
     with (
-        (source / "last.pt").open("wb", 0) as checkpoint,
-        (source / "first.pt").open("wb", 0) as first,
-        (source / "rows.csv").open("wb", 0) as rewritten,
-        (source / "history.csv").open("ab", 0) as log,
+        colab.kernel.open(source / "last.pt", "wb", 0) as checkpoint,
+        colab.kernel.open(source / "first.pt", "wb", 0) as first,
+        colab.kernel.open(source / "rows.csv", "wb", 0) as rewritten,
+        colab.kernel.open(source / "history.csv", "ab", 0) as log,
     ):
         for file in (checkpoint, first):
             file.write(BLOB[:4000])
@@ -201,9 +203,7 @@ async def test_content_in_one_place_only_is_never_destroyed_without_being_named(
 
 
 async def test_a_file_that_is_named_outright_and_does_not_come_is_an_error(agent, colab, workspace):
-    await agent.run("pass")
-    with (colab.kernel.content / "last.pt").open("wb", 0) as checkpoint:
-        checkpoint.write(BLOB[:4000])
-        assert "being written" in await agent.refused("download_files", remotePath="last.pt")
+    await agent.run("checkpoint = open('last.pt', 'wb', 0); checkpoint.write(bytes(4000))")
+    assert "being written" in await agent.refused("download_files", remotePath="last.pt")
     assert "copy it" in await agent.refused("download_files", remotePath="/proc/cpuinfo")
     assert contents(workspace) == {}

@@ -63,4 +63,5 @@ print(json.dumps([len(repr(kept)), 'temporary ' + 'cell' in repr(kept + on_disk)
     size, has_ours, first = json.loads(printed(await agent.run(measure)))
     database = sum(file.stat().st_size for file in colab.kernel.home.rglob("history.sqlite*"))
     assert (has_ours, first) == (False, "first = 1")
-    assert 0 < database < size + database < 2 * 2**20 / 10
+    assert size + database < 2 * 2**20 / 10
+    assert bool(database) == (colab.kernel.flavour == "plain")

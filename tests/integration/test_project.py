@@ -21,7 +21,7 @@ def here(workspace):
 async def there(agent, colab, here):
     """The linked folder on the first machine."""
     linked = await agent.call("sync_project", localPath="p")
-    assert (linked["status"], linked["remotePath"]) == ("ok", str(colab.kernel.content / "p"))
+    assert (linked["status"], linked["remotePath"]) == ("ok", "/content/p")
     return colab.kernel.content / "p"
 
 
@@ -124,7 +124,10 @@ async def test_when_both_sides_changed_a_file_the_local_one_runs_and_both_are_ke
     result = await agent.run("import m; print(m.N)")
     (aside,) = there.glob("m.py.*")
     assert (printed(result), result["sync"]["conflicts"]) == ("local\n", ["m.py"])
-    assert (aside.read_bytes(), str(aside) in result["sync"]["note"]) == (b"N = 'remote'", True)
+    assert (aside.read_bytes(), f"/content/p/{aside.name}" in result["sync"]["note"]) == (
+        b"N = 'remote'",
+        True,
+    )
 
 
 async def test_a_remote_edit_that_was_downloaded_is_no_conflict_later(agent, here, there):
@@ -135,18 +138,18 @@ async def test_a_remote_edit_that_was_downloaded_is_no_conflict_later(agent, her
 
 
 async def test_the_remote_path_is_fixed_and_unlinking_deletes_nothing(agent, colab, here, there):
-    assert (await agent.call("sync_project", remotePath="p"))["remotePath"] == str(there)
+    assert (await agent.call("sync_project", remotePath="p"))["remotePath"] == "/content/p"
     await agent.run("%cd /")
     write(here, {"n.py": b"print('n')"})
     assert printed(await agent.run("import os, n; print(os.getcwd())")) == "n\n/\n"
-    assert printed(await job(agent, "pwd")) == f"{there}\n"
+    assert printed(await job(agent, "pwd")) == "/content/p\n"
     status = await agent.call("get_status")
-    assert status["project"] == {"localPath": str(here), "remotePath": str(there)}
+    assert status["project"] == {"localPath": str(here), "remotePath": "/content/p"}
 
     await agent.call("sync_project", unlink=True)
     (here / "n.py").unlink()
     await colab.kernel.restart()
-    assert printed(await agent.run("import os; print(os.getcwd())")) == f"{there.parent}\n"
+    assert printed(await agent.run("import os; print(os.getcwd())")) == "/content\n"
     assert set(contents(there)) == {"m.py", "n.py"}
     assert "project" not in await agent.call("get_status")
 
@@ -154,7 +157,7 @@ async def test_the_remote_path_is_fixed_and_unlinking_deletes_nothing(agent, col
 async def test_another_project_does_not_meet_the_modules_of_the_first(agent, workspace, there):
     await agent.run("import m")
     write(workspace / "q", {"m.py": b"N = 'q'"})
-    assert (await agent.call("sync_project", localPath="q"))["remotePath"] == f"{there.parent}/q"
+    assert (await agent.call("sync_project", localPath="q"))["remotePath"] == "/content/q"
     assert printed(await agent.run("import m; print(m.N)")) == "q\n"
 
 
@@ -162,9 +165,9 @@ async def test_a_bad_link_is_refused_and_the_earlier_one_stands(agent, here, the
     assert "no folder" in await agent.refused("sync_project", localPath="p/m.py")
     assert "outside the workspace" in await agent.refused("sync_project", localPath="..")
     assert "pattern" in await agent.refused("sync_project", pull=["!"])
-    assert "in the way" in await agent.refused("sync_project", remotePath=str(there / "m.py"))
+    assert "in the way" in await agent.refused("sync_project", remotePath="/content/p/m.py")
     assert "Drive" in await agent.refused("sync_project", remotePath="drive/MyDrive/p")
-    assert (await agent.call("get_status"))["project"]["remotePath"] == str(there)
+    assert (await agent.call("get_status"))["project"]["remotePath"] == "/content/p"
     shutil.rmtree(here)
     assert "unlink" in await agent.refused("run_code", code="open('ran', 'w')")
     assert set(contents(there)) == {"m.py"}
@@ -252,7 +255,7 @@ async def test_with_no_arguments_the_first_link_is_of_the_workspace(agent, colab
     assert (await agent.call("sync_project"))["sync"]["sent"] == ["p/m.py"]
     assert (await agent.call("get_status"))["project"] == {
         "localPath": str(workspace),
-        "remotePath": str(colab.kernel.content / "workspace"),
+        "remotePath": "/content/workspace",
     }
 
 

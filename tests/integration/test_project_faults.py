@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import contents, printed, until, write
 from tests.integration.test_project import here, job, there  # noqa: F401
-from tests.integration.test_transfers import BLOB, drop, on_run, small_disk
+from tests.integration.test_transfers import BLOB, drop, on_run
 from tests.standin import Notebook, RealKernel, Tab, read_link
 
 # ruff: noqa: F811 (The fixtures are imported.)
@@ -35,7 +35,7 @@ async def test_the_same_job_resumes_on_a_replaced_machine_in_one_call(agent, col
     resumed = await job(agent, f"ls out; {TRAIN}")
     assert (resumed["status"], printed(resumed)) == ("ok", "3\n4\n")
     assert "new machine" in resumed["sync"]["note"]
-    assert printed(await agent.run("import m, os; print(os.getcwd())")) == f"{there}\n"
+    assert printed(await agent.run("import m, os; print(os.getcwd())")) == "/content/p\n"
 
 
 async def test_a_cell_that_ran_on_a_new_machine_says_so_and_is_not_run_again(agent, colab, there):
@@ -55,12 +55,12 @@ async def test_a_run_after_a_release_restores_the_project_first(agent, there):
 async def test_the_link_survives_a_restart_whether_seen_or_not(agent, colab, here, there):
     code = "import m, os; print(m.N, os.getcwd())"
     await colab.kernel.restart()
-    assert printed(await agent.run(code)) == f"1 {there}\n"
+    assert printed(await agent.run(code)) == "1 /content/p\n"
     write(here, {"m.py": b"N = 2"})
-    assert printed(await agent.run(code)) == f"2 {there}\n"
+    assert printed(await agent.run(code)) == "2 /content/p\n"
     await agent.call("restart_kernel")
     result = await agent.run(code)
-    assert (printed(result), "Restored" in result["sync"]["note"]) == (f"2 {there}\n", True)
+    assert (printed(result), "Restored" in result["sync"]["note"]) == ("2 /content/p\n", True)
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 4])
@@ -86,8 +86,8 @@ async def test_a_chunk_whose_answer_was_lost_is_no_conflict(agent, colab, tab, h
     write(here, {"m.py": b"N = 2", "new.py": b""})
     execute = colab.kernel.execute
 
-    async def drop_once_stored(code, emit):
-        count = await execute(code, emit)
+    async def drop_once_stored(*request):
+        count = await execute(*request)
         if (there / "new.py").exists():
             colab.kernel.execute = execute
             await tab.close()
@@ -103,8 +103,7 @@ async def test_a_chunk_whose_answer_was_lost_is_no_conflict(agent, colab, tab, h
 
 async def test_a_full_disk_starts_no_run_on_old_code(agent, colab, here):
     await agent.run("pass")
-    disk = colab.kernel.content / "p"
-    with small_disk(disk):
+    with colab.kernel.small_disk("/content/p") as disk:
         await agent.call("sync_project", localPath="p")
         write(here, {"big": BLOB, "m.py": b"N = 2"})
         assert "disk is full" in await agent.refused("run_code", code="open('ran', 'w')")
@@ -150,7 +149,7 @@ async def test_a_link_belongs_to_its_tab(agent, elsewhere, there):
     result = await agent.run("x = 1", notebook="other")
     assert ("project" in str(result), elsewhere.executed) == (False, ["x = 1"])
     await agent.call("sync_project", unlink=True, notebook="other")
-    assert (await agent.call("get_status"))["project"]["remotePath"] == str(there)
+    assert (await agent.call("get_status"))["project"]["remotePath"] == "/content/p"
 
 
 async def test_a_file_that_is_being_written_starts_no_run(agent, here, there):
@@ -168,7 +167,7 @@ async def test_a_new_process_picks_the_link_up_on_the_same_machine(
     write(here, {"m.py": b"def f(): return 2"})
     async with bridge() as restarted:
         await restarted.pair(colab)
-        assert (await restarted.call("get_status"))["earlierProject"]["remotePath"] == str(there)
+        assert (await restarted.call("get_status"))["earlierProject"]["remotePath"] == "/content/p"
         result = await restarted.run("f()")
     assert (printed(result), "still linked" in result["notice"]) == ("2", True)
 
@@ -248,7 +247,7 @@ async def test_a_checkpoint_whose_successor_never_came_home_is_restored(agent, c
     await agent.call("sync_project", pull=["out/"])
     await job(agent, TRAIN)
     (there / "out/1").unlink()
-    with (there / "out/2").open("w"):
+    with colab.kernel.open(there / "out/2", "w"):
         assert (await job(agent, "true"))["sync"] == {"changing": ["out/2"]}
     await colab.kernel.replace_machine()
     assert printed(await job(agent, "ls out")) == "1\n"
@@ -262,10 +261,10 @@ async def test_a_result_is_restored_after_the_pull_has_changed(agent, colab, the
     assert (printed(await job(agent, "cat vocab.json")), left_out) == ("words\n", [".gitignore"])
 
 
-async def test_a_release_is_refused_while_a_result_cannot_come_home(agent, here, there):
+async def test_a_release_is_refused_while_a_result_cannot_come_home(agent, colab, here, there):
     await agent.call("sync_project", pull=["out/"])
     (there / "out").mkdir()
-    with (there / "out/model.h5").open("w"):
+    with colab.kernel.open(there / "out/model.h5", "w"):
         assert "aren't home" in await agent.refused("release_runtime")
     (here / "out/model.h5").mkdir(parents=True)
     assert "aren't home" in await agent.refused("release_runtime")
@@ -308,7 +307,7 @@ async def test_a_fresh_start_on_a_new_machine_does_not_replace_the_checkpoint(
     await agent.call("sync_project", pull=["out/"])
     await job(agent, "mkdir out; echo 90 > out/last")
     await colab.kernel.replace_machine()
-    await agent.run(f"!mkdir -p {there}/out; echo 1 > {there}/out/last")
+    await agent.run("!mkdir -p /content/p/out; echo 1 > /content/p/out/last")
     resumed = await job(agent, "cat out/last")
     assert (printed(resumed), resumed["sync"]["conflicts"]) == ("90\n", ["out/last"])
     assert (here / "out/last").read_bytes() == b"90\n"

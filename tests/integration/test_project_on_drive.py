@@ -53,4 +53,4 @@ async def test_a_kernel_whose_working_folder_went_with_drive_can_be_linked(agent
     write(workspace / "p", {"m.py": b""})
     await agent.run(LOSES_ITS_FOLDER)
     linked = await agent.call("sync_project", localPath="p")
-    assert (outcome(linked), linked["remotePath"]) == ("ok", str(colab.kernel.content / "p"))
+    assert (outcome(linked), linked["remotePath"]) == ("ok", "/content/p")

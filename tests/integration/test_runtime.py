@@ -183,8 +183,8 @@ async def test_runtime_info_reports_the_hardware_that_is_there(agent, colab):
     assert (info["gpu"], info["driveMounted"], info["jobs"]) == ([], False, [])
     assert info["memory"]["totalGiB"] == round(psutil.virtual_memory().total / 2**30, 1)
     assert "Change runtime type" in info["note"]
-    (colab.kernel.machine / "bin/nvidia-smi").write_text("#!/bin/sh\necho 'Tesla T4, 15360, 3'\n")
-    (colab.kernel.machine / "bin/nvidia-smi").chmod(0o755)
+    (colab.kernel.bin / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla T4, 15360, 3'\n")
+    (colab.kernel.bin / "nvidia-smi").chmod(0o755)
     job = await agent.call("start_job", command="true")
     info = await agent.call("get_runtime_info")
     assert info["gpu"] == [{"name": "Tesla T4", "totalMiB": 15360, "usedMiB": 3}]

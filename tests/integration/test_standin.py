@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import json
 import time
+from importlib.util import find_spec
 
 import psutil
 import pytest
 from websockets.asyncio.server import serve
 
-from tests.harness import until
-from tests.standin import Notebook, Tab, both_kernels
+from tests.harness import until, write
+from tests.standin import CONTENT, HOME, TMP, Notebook, RealKernel, Tab, both_kernels
 
 IDS = itertools.count()
 
@@ -83,7 +84,7 @@ async def test_a_string_and_a_failed_import_come_with_extras(colab):
 
 async def test_pip_warns_when_it_replaces_an_imported_package(colab):
     await run(colab, "import psutil")
-    pip = colab.kernel.machine / "bin/pip"
+    pip = colab.kernel.bin / "pip"
     pip.write_text("#!/bin/sh\necho Successfully installed psutil-1.0 unused-2.0\n")
     pip.chmod(0o755)
     _, warning = await colab.execute(colab.append("%pip install psutil"))
@@ -120,7 +121,7 @@ async def test_secrets_and_drive_follow_what_the_test_sets(colab):
 async def test_a_detached_process_survives_a_restart_but_not_its_machine(colab):
     kernel, other = colab.kernel, Notebook(colab.kernel)
     await run(colab, "import subprocess, tempfile")
-    assert await run(other, "print(tempfile.gettempdir())") == f"{kernel.tmp}\n"
+    assert await run(other, "print(tempfile.gettempdir())") == f"{TMP}\n"
     job = "subprocess.Popen(['/bin/sleep', '60'], start_new_session=True, env={}).pid"
     pids = [int(await run(colab, job)), kernel.pid]
     await kernel.restart()
@@ -129,6 +130,65 @@ async def test_a_detached_process_survives_a_restart_but_not_its_machine(colab):
     pids.append(kernel.pid)
     await kernel.replace_machine()
     assert not any(map(psutil.pid_exists, pids))
+
+
+async def test_two_machines_at_once_have_the_same_paths_and_their_own_files(colab, tmp_path):
+    other = Notebook(RealKernel(tmp_path / "other"))
+    try:
+        for notebook, name in ((colab, "a"), (other, "b")):
+            shown = await run(notebook, f"!touch {name} ~/{name}; pwd -P; realpath ~")
+            assert shown == f"{CONTENT}\n{HOME}\n"
+        await colab.kernel.restart()
+        assert [await run(each, "!ls . ~/?") for each in (colab, other)] == [
+            f"{HOME}/{name}\n\n.:\n{name}\n" for name in "ab"
+        ]
+        assert (other.kernel.content / "b").exists()
+    finally:
+        await other.kernel.close()
+
+
+async def test_what_is_installed_outlives_a_kernel_and_goes_with_the_machine(colab):
+    await run(colab, "pass")
+    project = b"[project]\nname = 'fresh'\nversion = '1'"
+    write(colab.kernel.content / "p", {"pyproject.toml": project, "src/fresh.py": b"x = 1"})
+    assert "Successfully installed fresh-1" in await run(colab, "%pip install -e p")
+    assert await run(colab, "import fresh") == "ModuleNotFoundError"  # It needs a new Python.
+    await colab.kernel.restart()
+    assert await run(colab, "import fresh; fresh.x") == "1"
+    assert find_spec("fresh") is None
+    await colab.kernel.replace_machine()
+    assert "not found" in await run(colab, "!python -m pip show fresh")
+
+
+async def test_history_is_in_memory_and_has_the_cell_ids_that_the_page_sends(colab):
+    last_id = "print(get_ipython().history_manager._input_hist_cells[-1]['cell_id'])"
+    assert await run(colab, last_id) == f"{colab.cells[-1].id}\n"
+    colab.switches.sends_cell_id = False
+    assert await run(colab, last_id) == "None\n"
+    assert list(colab.kernel.home.rglob("history.sqlite*")) == []
+
+
+@pytest.mark.parametrize(
+    ("releases", "seconds", "printed"),
+    [("after_cell", 0.3, "ab"), ("at_once", 0, ""), ("later", 60, "a"), ("later", 0, "ab")],
+)
+async def test_a_switch_says_when_a_released_machine_goes(colab, releases, seconds, printed):
+    colab.kernel.switches.releases, colab.kernel.switches.release_delay = releases, 1
+    source = f"""import time, google.colab
+google.colab.runtime.unassign()
+print(end="a", flush=True); time.sleep({seconds}); print(end="b")"""
+    assert await run(colab, source) == printed
+    await until(lambda: not colab.kernel.machine.exists())
+    assert (await run(colab, "time.time"), colab.kernel.machines) == ("NameError", 2)
+
+
+async def test_a_restart_interrupts_the_running_cell_first(colab):
+    _, running = await start(colab, "import time; print('a'); time.sleep(60)", "a")
+    await colab.kernel.restart()
+    assert (shown(await running), await run(colab, "time.time")) == (
+        "a\nKeyboardInterrupt",
+        "NameError",
+    )
 
 
 async def test_a_module_in_the_working_folder_hides_a_standard_one(colab):

@@ -1,13 +1,12 @@
 import asyncio
-import contextlib
 import os
 import random
-import subprocess
 
 import pytest
 
 from colab_mcp.application.files.plan import MOST_DOWN
 from tests.harness import printed, until, write
+from tests.standin import HOME
 from tests.standin.notebook import DropSocket
 
 BLOB = random.Random(1).randbytes(3_000_000)
@@ -42,18 +41,6 @@ def on_run(colab, number, action):
 
 async def drop():
     raise DropSocket
-
-
-@contextlib.contextmanager
-def small_disk(folder):
-    folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", str(folder)]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a small disk takes root")
-    try:
-        yield
-    finally:
-        subprocess.run(["umount", "-l", str(folder)], check=True)
 
 
 def assert_no_debris(colab, workspace):
@@ -103,11 +90,11 @@ async def test_only_what_changed_moves_and_only_with_overwrite(agent, colab, wor
     )
     assert "no file or folder" in await agent.refused("download_files", remotePath="absent")
     into = await agent.call("upload_files", localPath="p/a", remotePath="data/")
-    assert into["remotePath"] == str(colab.kernel.content / "data/a")
+    assert into["remotePath"] == "/content/data/a"
     (workspace / "p/my link").symlink_to("a")
     for pasted in ("'p/my link' ", (workspace / "p/my link").as_uri()):
         into = await agent.call("upload_files", localPath=pasted, remotePath=".")
-        assert into["remotePath"] == str(colab.kernel.content / "my link")
+        assert into["remotePath"] == "/content/my link"
     assert "is a link" in await agent.refused("import_notebook", localPath="https://example.org/n")
     (colab.kernel.content / "big").touch()
     os.truncate(colab.kernel.content / "big", MOST_DOWN + 1)
@@ -226,12 +213,11 @@ async def test_a_machine_that_is_replaced_midway_loses_the_transfer(agent, colab
 
 async def test_a_full_disk_is_named_and_leaves_no_partial_file(agent, colab, workspace):
     await agent.run("pass")
-    disk = colab.kernel.home / ".colab-mcp"
-    with small_disk(disk):
+    with colab.kernel.small_disk(HOME / ".colab-mcp") as disk:
         write(workspace, {"blob": BLOB})
         assert "disk is full" in await agent.refused("upload_files", localPath="blob")
-        assert os.listdir(colab.kernel.content) == []
-        assert_no_debris(colab, workspace)
+        assert (os.listdir(colab.kernel.content), os.listdir(disk)) == ([], ["machine"])
+        assert not [cell for cell in colab.cells if "colab-mcp" in cell.source]
 
         job = await agent.call("start_job", command="yes; sleep 60", waitSeconds=1)
         await until(lambda: os.statvfs(disk).f_bavail == 0)

@@ -1,9 +1,10 @@
 """A program that imports ipykernel once, and then forks a kernel for each request.
 
 A request is a socket, passed over stdin. On it the kernel's arguments, folder and environment
-come in as one JSON line; its pid goes out, and later a line that says it died. Each kernel has a
-keeper, which adopts its orphans as a machine's init does. When the other end stops writing, the
-keeper kills them all, so nothing outlives a test, even one that was killed itself.
+come in as one JSON line; its pid and its keeper's go out, and later a line that says it died. The
+keeper adopts the kernel's orphans as a machine's init does, and keeps the machine's mounts alive.
+When the other end stops writing, it kills them all, so nothing outlives a test, even one that was
+killed itself.
 """
 
 import _strptime
@@ -14,13 +15,16 @@ import importlib
 import json
 import os
 import signal
+import site
 import socket
 import sys
+import sysconfig
 import tempfile
 import threading
 import time
 import tokenize
 
+import isolation
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -70,24 +74,27 @@ def accept():
 
 
 def keep(kernel, link):
-    """Reaps the kernel and its orphans, and exits when none is left."""
+    """Reaps the kernel and its orphans, and exits when none is left and the link has ended."""
 
     def tell(line):
         with contextlib.suppress(OSError):
             link.sendall(f"{line}\n".encode())
 
-    threading.Thread(target=kill_all_at_the_end, args=[link], daemon=True).start()
-    tell(kernel)
+    ended = threading.Event()
+    threading.Thread(target=kill_all_at_the_end, args=[link, ended], daemon=True).start()
+    tell(json.dumps({"kernel": kernel, "keeper": os.getpid()}))
     with contextlib.suppress(ChildProcessError):
         while True:
             if os.wait()[0] == kernel:
                 tell("died")
+    ended.wait()
     os._exit(0)
 
 
-def kill_all_at_the_end(link):
+def kill_all_at_the_end(link, ended):
     with contextlib.suppress(OSError):
         link.recv(1)
+    ended.set()
     while True:
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -103,17 +110,33 @@ def become_kernel(arguments, folder, environment):
     os.environ.clear()
     os.environ.update(environment)
     tempfile.tempdir = None
+    # What a new Python would find of the packages that were installed on this machine.
+    site.addsitedir(sysconfig.get_path("purelib"))
+    importlib.invalidate_caches()
     # As under `python -m`, a module in the working folder hides one of the standard library.
     sys.path[:0] = [folder, *environment["PYTHONPATH"].split(os.pathsep)]
     sys.argv = ["ipykernel_launcher.py", *arguments]
     sys.modules["ipykernel.kernelapp"].launch_new_instance()
 
 
+def enter_machine(link, disk, neighbour):
+    try:
+        if neighbour:
+            isolation.join(neighbour)
+        else:
+            isolation.create(disk)
+    except (OSError, AttributeError) as error:  # The C library of another system lacks the calls.
+        link.sendall(json.dumps({"error": isolation.explain(error)}).encode() + b"\n")
+        os._exit(1)
+
+
 def main():
+    del sys.path[0]  # This folder, whose modules a kernel must not find.
     import_kernel()
     with accept() as link:
         with link.makefile() as lines:
             request = json.loads(lines.readline())
+        enter_machine(link, **request.pop("machine"))
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         if kernel := os.fork():
             keep(kernel, link)

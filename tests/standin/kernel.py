@@ -1,39 +1,59 @@
 """The machine behind the notebook: a real IPython kernel, or canned outputs for speed."""
 
 import asyncio
+import contextlib
 import json
-import os
-import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from tests.standin.process import KernelProcess
+from tests.standin.machine import BIN, CONTENT, HOME, TMP, Machine, outside
 
-ON_MACHINE = Path(__file__).with_name("on_machine")
 # The command-line arguments of each kind of kernel.
-FLAVOURS = {"colab": ["--IPKernelApp.kernel_class=colab_like.Kernel"], "plain": []}
+FLAVOURS = {
+    "colab": [
+        "--IPKernelApp.kernel_class=colab_like.Kernel",
+        "--HistoryManager.hist_file=:memory:",
+    ],
+    "plain": [],
+}
+# How long a cell has to end, between a restart's interrupt and its kill.
+_SHUTDOWN_SECONDS = 1
 
 both_kernels = pytest.mark.parametrize("flavour", list(FLAVOURS))
 """Runs a test that uses the `colab` fixture on each kind of kernel."""
+
+
+@dataclass
+class MachineSwitches:
+    """One for each quirk and each unknown of Colab's machines."""
+
+    # When the machine goes after `unassign()`: as that cell ends, "at_once", or "later", which is
+    # `release_delay` after the call, whether the cell has ended or not. With "never" it raises.
+    releases: str = "after_cell"
+    release_delay: float = 0.2
 
 
 class RealKernel:
     """Starts on the first run, as Colab allocates a machine. Each machine is a new folder.
 
     Notebooks may share one. A kernel that dies comes back by itself, after `restart_delay`.
+    `content`, `home`, `tmp` and `bin` are where a test finds the present machine's folders. Code
+    on any machine sees them as `CONTENT`, `HOME`, `TMP` and `BIN`.
     """
 
-    def __init__(self, root, flavour="colab"):
+    def __init__(self, root, flavour="colab", switches=None):
         self.root = Path(root)
         self.flavour = flavour
+        self.switches = switches or MachineSwitches()
         self.machines = 0
         self.restart_delay = 0.0
         self._account = {"secrets": {}, "drive": {"fails": False, "seconds": 0}}
-        self._process = None
-        self._processes = []  # Earlier kernels too, since what they started lives on.
+        self._machine = self._process = None
         self._lock = asyncio.Lock()
-        self._restarting = None
+        self._idle = asyncio.Event()
+        self._restarting = self._releasing = self._closing = None
 
     @property
     def machine(self):
@@ -41,15 +61,40 @@ class RealKernel:
 
     @property
     def content(self):
-        return self.machine / "content"
+        return self.outside(CONTENT)
 
     @property
     def home(self):
-        return self.machine / "home"
+        return self.outside(HOME)
 
     @property
     def tmp(self):
-        return self.machine / "tmp"
+        return self.outside(TMP)
+
+    @property
+    def bin(self):
+        return self.outside(BIN)
+
+    def outside(self, path):
+        """Where a test finds what the present machine has at `path`."""
+        return outside(self.machine, path)
+
+    @contextlib.contextmanager
+    def open(self, path, *arguments):
+        """As `path.open(...)`, but so that the machine sees a process with that file open."""
+        with path.open(*arguments) as file, self._machine.visitor(holds=file):
+            yield file
+
+    @contextlib.contextmanager
+    def small_disk(self, path):
+        """Mount 1 MiB at the machine's `path`, and give the place where a test sees into it."""
+        self.outside(path).mkdir(exist_ok=True)
+        with self._machine.visitor(small_disk=path) as pid:
+            yield outside(Path(f"/proc/{pid}/root"), path)
+
+    @property
+    def has_machine(self):
+        return self._machine is not None
 
     @property
     def pid(self):
@@ -81,36 +126,48 @@ class RealKernel:
         self._account["secrets"][name] = {"hex": encoded, "access": access, "seconds": seconds}
         self._save_account()
 
-    async def execute(self, code, emit):
+    async def execute(self, code, emit, cell_id=None):
         """Pass each message to `emit`, and return the count; None if the kernel died."""
+        metadata = {"colab": {"cell_id": cell_id}} if cell_id and self.flavour == "colab" else {}
         async with self._lock:
-            while self.is_down:
-                await asyncio.wait([self._restarting])
-            if self._process is None:
-                await self._allocate()
-            count = await self._process.execute(code, emit)
-            if (self.machine / "released").exists():
+            if (
+                self._releasing
+            ):  # The page has let go of that machine, though it may still be there.
+                await self.replace_machine()
+            while self.is_down or not self._process:
+                await self._come_up()
+            self._idle.clear()
+            try:
+                count = await self._process.execute(code, emit, metadata)
+            finally:
+                self._idle.set()
+            if self._releasing and self.switches.releases != "later":
                 await self.replace_machine()
             return count
 
     async def interrupt(self):
         """As Stop in the tab."""
-        self._process.interrupt()
+        if self._process and not self.is_down:
+            self._process.interrupt()
 
-    async def restart(self):
-        await self._cancel_restart()
-        self._restarting = asyncio.create_task(self._restart())
-        await asyncio.shield(self._restarting)
+    async def restart(self, *, interrupts=True):
+        """As Restart session in the tab: Jupyter's kernel manager sends an interrupt first."""
+        if self._process and not self.is_down:
+            self._restarting = asyncio.create_task(self._restart(interrupts))
+        if self.is_down:
+            await asyncio.wait([self._restarting])
 
     async def replace_machine(self):
         """Everything on the machine goes, and the next run gets a new one."""
-        await self._cancel_restart()
-        machine, self._process = self.machine, None
-        for process in reversed(self._processes.copy()):
-            await process.close()
-            if process in self._processes:
-                self._processes.remove(process)
-        shutil.rmtree(machine, ignore_errors=True)
+        machine, self._machine, self._process = self._machine, None, None
+        if machine:
+            tasks = [task for task in (self._restarting, self._releasing) if task]
+            self._releasing = None
+            for task in tasks:
+                task.cancel()
+            self._closing = asyncio.create_task(_close(machine, tasks))
+        if self._closing:
+            await asyncio.shield(self._closing)
 
     async def close(self):
         await self.replace_machine()
@@ -121,40 +178,49 @@ class RealKernel:
         draft.write_text(json.dumps(self._account))
         draft.replace(self.root / "account.json")
 
-    async def _allocate(self):
-        self.machines += 1
-        for folder in (self.content, self.home, self.tmp, self.machine / "bin"):
-            folder.mkdir(parents=True)
-        shutil.copytree(ON_MACHINE, self.machine / "site")
-        self._save_account()
-        await self._start()
+    async def _come_up(self):
+        if not self.has_machine:
+            await self.replace_machine()  # The last one may still be on its way out.
+            self.machines += 1
+            self._machine = Machine(self.machine, self._unassign)
+            self._save_account()
+        if not self.is_down:
+            self._restarting = asyncio.create_task(self._start())
+        starting = self._restarting
+        await asyncio.wait([starting])
+        if not starting.cancelled():
+            starting.result()
 
     async def _start(self):
-        environment = os.environ | {
-            "HOME": str(self.home),
-            "TMPDIR": str(self.tmp),
-            "PATH": f"{self.machine / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(self.machine / "site"),
-            "STANDIN_MACHINE": str(self.machine),
-            # Shared, so that each new machine doesn't build a font cache.
-            "MPLCONFIGDIR": str(Path(__file__).parents[2] / ".matplotlib_cache"),
-        }
-        environment.pop("PYTEST_CURRENT_TEST", None)  # ipykernel behaves differently under it.
-        self.content.mkdir(exist_ok=True)  # A cell may have deleted it.
-
-        def on_death():
-            if process is self._process:
+        def on_death(process):
+            if process is self._process and not self.is_down:
                 self._restarting = asyncio.create_task(self._revive())
 
-        process = KernelProcess(on_death)
-        self._processes.append(process)
-        arguments = FLAVOURS[self.flavour]
-        await process.start(self.machine / "kernel.json", arguments, self.content, environment)
-        self._process = process
+        self._process = await self._machine.start_kernel(FLAVOURS[self.flavour], on_death)
 
-    async def _restart(self):
-        await self._process.kill()
+    async def _restart(self, interrupts):
+        process = self._process
+        if interrupts and self.is_busy:
+            process.interrupt()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._idle.wait(), _SHUTDOWN_SECONDS)
+        await process.kill()
         await self._start()
+
+    async def _unassign(self):
+        """Whether the request is granted."""
+        if self.switches.releases == "at_once":
+            await self.replace_machine()
+        elif self.switches.releases != "never":
+            self._releasing = self._releasing or asyncio.create_task(self._release())
+        return self.switches.releases != "never"
+
+    async def _release(self):
+        if self.switches.releases == "later":
+            await asyncio.sleep(self.switches.release_delay)
+        else:
+            await self._idle.wait()
+        await self.replace_machine()
 
     async def _revive(self):
         waited = 0
@@ -163,10 +229,10 @@ class RealKernel:
             waited += 0.02
         await self._start()
 
-    async def _cancel_restart(self):
-        if self.is_down:
-            self._restarting.cancel()
-            await asyncio.wait([self._restarting])
+
+async def _close(machine, tasks):
+    await asyncio.gather(*tasks, return_exceptions=True)
+    await machine.close()
 
 
 class CannedKernel:
@@ -189,7 +255,7 @@ class CannedKernel:
     def is_busy(self):
         return self._lock.locked()
 
-    async def execute(self, code, emit):
+    async def execute(self, code, emit, cell_id=None):
         async with self._lock:
             emit("execute_input", {"execution_count": self.count + 1})
             echo = [{"output_type": "stream", "name": "stdout", "text": code}]

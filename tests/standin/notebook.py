@@ -42,6 +42,7 @@ class Switches:
     awaits_run_anyway: bool = False  # Runs come back empty, and nothing runs.
     live_outputs: bool = True  # False: get_cells is stale until the cell ends.
     counts: bool = True
+    sends_cell_id: bool = True  # In each run's metadata, to Colab's kernel.
     applies_display_updates: bool = True  # False: a display keeps its first state.
     # Unknown: which runs are answered.
     when_kernel_dies: str = "reply"  # or "silence"
@@ -195,7 +196,8 @@ class Notebook:
                 area.receive(kind, content)
 
         self.executed.append(cell.source)
-        died = await self.kernel.execute(cell.source, emit) is None
+        cell_id = cell.id if self.switches.sends_cell_id else None
+        died = await self.kernel.execute(cell.source, emit, cell_id) is None
         cell.outputs, cell.running = self._limited(area.outputs), False
         if area.count and self.switches.counts and (self.switches.count_when_killed or not died):
             cell.count = area.count

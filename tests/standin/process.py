@@ -30,7 +30,7 @@ def _fork_server():
     environment = os.environ | {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}
     with theirs:
         server = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("fork_server.py")],
+            [sys.executable, Path(__file__).with_name("fork_server.py")],
             stdin=theirs,
             stdout=subprocess.DEVNULL,
             env=environment,
@@ -44,7 +44,7 @@ def _fork_server():
 class KernelProcess:
     def __init__(self, on_death):
         """`on_death` is called if the kernel dies of anything but `kill` or `close`."""
-        self.pid = None
+        self.pid = self.keeper_pid = None
         self._on_death = on_death
         self._session = Session(key=uuid.uuid4().hex.encode())
         # Abstract sockets need no free port, and no path short enough for a socket.
@@ -52,11 +52,13 @@ class KernelProcess:
         self._messages = asyncio.Queue()
         self._link = self._watching = None
 
-    async def start(self, connection_file, arguments, folder, environment):
+    async def start(self, disk, neighbour, arguments, folder, environment):
+        """On the machine of the process `neighbour`, or with None on a new one made of `disk`."""
         where = {"transport": "ipc", "ip": self._address, "key": self._session.key.decode()}
-        connection_file.write_text(json.dumps(where | _PORTS))
+        (disk / "kernel.json").write_text(json.dumps(where | _PORTS))
         request = {
-            "arguments": ["-f", str(connection_file), *arguments],
+            "machine": {"disk": str(disk), "neighbour": neighbour},
+            "arguments": ["-f", "/kernel.json", *arguments],
             "folder": str(folder),
             "environment": environment,
         }
@@ -65,7 +67,10 @@ class KernelProcess:
             socket.send_fds(_fork_server(), [b"k"], [theirs.fileno()])
         self._keeper, self._link = await asyncio.open_unix_connection(sock=ours)
         self._link.write(json.dumps(request).encode() + b"\n")
-        self.pid = int(await self._keeper.readline())
+        started = json.loads(await self._keeper.readline())
+        if "error" in started:
+            raise RuntimeError(started["error"])
+        self.pid, self.keeper_pid = started["kernel"], started["keeper"]
         self._shell = self._connect(zmq.DEALER, "shell_port")
         self._iopub = self._connect(zmq.SUB, "iopub_port")
         self._iopub.subscribe(b"")
@@ -78,12 +83,13 @@ class KernelProcess:
             if message["msg_type"] == "status":
                 return
 
-    async def execute(self, code, emit):
+    async def execute(self, code, emit, metadata):
         """Pass each message to `emit`, and return the count; None if the kernel died."""
         if self._watching.done():
             return None
         options = {"silent": False, "allow_stdin": True, "stop_on_error": False}
-        request, count = await self._send("execute_request", {"code": code, **options}), None
+        request = await self._send("execute_request", {"code": code, **options}, metadata)
+        count = None
         while message := await self._messages.get():
             kind, content = message["msg_type"], message["content"]
             if message["parent_header"].get("msg_id") != request or kind == "execute_reply":
@@ -97,7 +103,8 @@ class KernelProcess:
         return None
 
     def interrupt(self):
-        os.killpg(self.pid, signal.SIGINT)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGINT)
 
     async def kill(self):
         """As a restart does: the kernel's process group goes, and detached processes stay."""
@@ -124,8 +131,8 @@ class KernelProcess:
         channel.connect(f"ipc://{self._address}-{_PORTS[port]}")
         return channel
 
-    async def _send(self, kind, content):
-        message = self._session.msg(kind, content)
+    async def _send(self, kind, content, metadata=None):
+        message = self._session.msg(kind, content, metadata=metadata)
         if not self._shell.closed:
             await self._shell.send_multipart(self._session.serialize(message))
         return message["msg_id"]

@@ -101,7 +101,8 @@ class History(HistoryManager):
 
     def store_inputs(self, line_num, source, source_raw=None):
         super().store_inputs(line_num, source, source_raw)
-        entry = {"code": source_raw, "cell_id": None, "start_time": time.time()}
+        cell_id = self.shell.parent_header.get("metadata", {}).get("colab", {}).get("cell_id")
+        entry = {"code": source_raw, "cell_id": cell_id, "start_time": time.time()}
         self._input_hist_cells.append(entry)
 
     def reset(self, new_session=True):

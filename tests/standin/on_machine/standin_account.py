@@ -1,10 +1,10 @@
 """What the test has set for the user's account. It lies outside the machine, and outlives it."""
 
 import json
+import os
 from pathlib import Path
 
-MACHINE = Path(__file__).parents[1]
-ROOT = MACHINE.parent
+ROOT = Path(os.environ["STANDIN_ACCOUNT"])
 
 
 def read(part):

@@ -1,2 +1,6 @@
 class Error(Exception):
     pass
+
+
+class RuntimeManagementError(Error):
+    pass

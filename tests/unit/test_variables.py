@@ -1,7 +1,11 @@
+import argparse
 import collections
+import dataclasses
+import functools
 import json
 import sys
 import tracemalloc
+import typing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,7 +51,10 @@ def described(value, name="x"):
         (pd.Series([1.5]), "Series", {"shape": [1], "dtype": "float64"}),
         (pd.DataFrame({"a": [1], 2: [1]}), "DataFrame", {"shape": [1, 2], "columns": "'a', 2"}),
         (iter([1]), "list_iterator", {}),
-        (dict, "class", {}),
+        (type("Net", (), {"__module__": "__main__"}), "class", {}),
+        (np.array(0.25), "ndarray", {"shape": [], "dtype": "float64", "value": "0.25"}),
+        (np.ma.masked, "MaskedConstant", {"shape": [], "dtype": "float64"}),
+        (argparse.Namespace(lr=0.1, name="a"), "Namespace", {"fields": "lr=0.1, name='a'"}),
     ],
     ids=lambda each: each if isinstance(each, str) and each.isidentifier() else "",
 )
@@ -102,6 +109,9 @@ def test_none_of_the_users_code_is_called(base, content, details):
         ("apiKey", "hunter2"),
         ("db_pass", "hunter2"),
         ("pin", 222),
+        ("api_keys", ["hunter2"]),
+        ("pair", ("token", "hunter2")),
+        ("settings", [SimpleNamespace(token="hunter2")]),
         ("config", {"db": {"password": "hunter2"}}),
         ("headers", {"Authorization": "hunter2"}),
         ("login", collections.namedtuple("Login", "user password")("me", "hunter2")),
@@ -127,6 +137,10 @@ def test_a_secret_is_hidden_by_its_name_or_its_form(name, value):
         ("max_tokens", 512),
         ("tokenizer_name", "meta-llama/Llama-3.1-8B-Instruct"),
         ("author", "Ada"),
+        ("tokens", ["the", "key", "is", "here"]),
+        ("keys", ["loss"]),
+        ("pad_token", "<pad>"),
+        ("sortKey", "loss"),
         ("folder", "/content/drive/MyDrive/project1/checkpoints"),
     ],
 )
@@ -181,3 +195,74 @@ def test_data_comes_before_code_and_modules_are_only_named():
     result = listing("RA", 2, train=lambda: 0, rate=1, ratio=2, other=3, random=np.random)
     assert [entry["name"] for entry in result["variables"]] == ["rate", "ratio"]
     assert (result["total"], result["modules"]) == (3, ["random"])
+
+
+def test_imported_classes_and_functions_are_left_out():
+    cell = {"__name__": "__main__"}
+    exec("def mine(): pass\nclass Mine: pass", cell)
+    imported = {"Path": Path, "dumps": json.dumps, "size": len, "sin": np.sin, "mean": np.mean}
+    imported |= {"Optional": typing.Optional, "cached": functools.cache(json.loads)}
+    result = listing(**imported, mine=cell["mine"], Mine=cell["Mine"], made=lambda: 0)
+    assert [entry["name"] for entry in result["variables"]] == ["mine", "Mine", "made"]
+    assert result["total"] == 3
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_dataclass_shows_its_fields_but_no_secret_and_no_property(slots):
+    @dataclasses.dataclass(slots=slots)
+    class Config:
+        kind: typing.ClassVar[str] = "a"
+        lr: float = 0.1
+        inner: object = None
+        hf_token: str = "hunter2"
+        private: str = dataclasses.field(default="hunter2", repr=False)
+        lazy: int = 0
+
+    config = Config(inner=SimpleNamespace(depth=2))
+    Config.lazy = property(lambda _: pytest.fail("called"))
+    assert described(config)["fields"] == (
+        "lr=0.1, inner=SimpleNamespace(depth=2), hf_token=[hidden], private=[hidden], ..."
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "rows", "length"),
+    [
+        ("len(self.rows)", [1, 2, 3], 3),
+        ("len(self.rows)", pd.DataFrame({"a": [1, 2]}), 2),
+        ("len(self.rows)", collections.UserList([1]), 1),
+        ("self.rows.shape[0]", np.zeros((4, 2)), 4),
+        ("self.rows", 7, 7),
+        ("self.rows[-1]", [2, 5], 5),
+        ("len(self.rows) - 1", [1, 2, 3], None),
+        ("self.rows.shape[1]", np.zeros((4, 2)), None),
+        ("len(self.loaded)", [], None),
+        (
+            "len(self.rows)",
+            type("Lazy", (list,), {"__len__": lambda _: pytest.fail("ran")})(),
+            None,
+        ),
+    ],
+    ids=lambda each: each if type(each) is str else "",
+)
+def test_a_dataset_has_a_length_if_its_code_need_not_run(body, rows, length):
+    names = {"loaded": property(lambda _: pytest.fail("called"))}
+    exec(f"def __len__(self):\n    'How many.'\n    return {body}", {}, names)
+    dataset = type("Data", (), names)()
+    dataset.rows = rows
+    assert described(dataset).get("length") == length
+
+
+def test_a_model_and_a_loss_of_pytorch():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3), torch.nn.ReLU())
+    model[1].weight = model[0].weight
+    model[1].bias.requires_grad = False
+    facts = {"parameters": 15, "trainable": 12, "dtype": "float32", "device": "cpu", "length": 3}
+    assert described(model) == {"type": "Sequential", **facts}
+    assert described(torch.nn.LazyLinear(2)) == {"type": "LazyLinear"}
+    assert described(torch.ones(2, requires_grad=True).sum())["value"] == "2.0"
+    assert "value" not in described(torch.ones((), device="meta"))
+    data = torch.utils.data.TensorDataset(torch.zeros(5, 2))
+    sets = data, data + data, torch.utils.data.Subset(data, [0, 1])
+    assert [described(each)["length"] for each in sets] == [5, 10, 2]

@@ -1,49 +1,35 @@
-"""The notebook's variables, described without running any of the user's code.
+"""The notebook's variables, described without running any of the user's code."""
 
-Even `isinstance`, `==` and reading an attribute can reach that code. So classes are compared by
-identity, and every method is taken from a built-in type or from a known library's class.
-"""
-
-import collections
 import contextlib
 import itertools
-import re
 import sys
 import types
 from collections.abc import Sequence
 from pathlib import PosixPath
 from typing import Any
 
+from colab_mcp.remote.inspecting import (
+    MISSING,
+    attributes,
+    base_of,
+    defined,
+    is_a,
+    is_of_a_library,
+    package_of,
+    stored,
+    type_name,
+)
+from colab_mcp.remote.measuring import SIZED, array_facts, length_of, model_facts, scalar_in
+from colab_mcp.remote.secrecy import has_secret_form, names_a_secret
+
 Json = dict[str, Any]
 
 _HIDDEN = "[hidden]"
 _SHORT = 80
 _MOST_ITEMS = 12
-_SIZED = (str, bytes, bytearray, list, tuple, dict, set, frozenset, collections.deque, range)
+_MOST_FIELDS = 30
+_LIBRARY_FUNCTIONS = ("ufunc", "_ArrayFunctionDispatcher", "PjitFunction")
 _BRACKETS = ((list, "[]"), (tuple, "()"), (dict, "{}"), (set, "{}"), (frozenset, "{}"))
-_LIBRARIES = re.compile(
-    r"(numpy|pandas|torch|tensorflow|keras|jax|jaxlib|scipy|cupy|polars|pyarrow|xarray|datasets)"
-)
-_COLUMN_NAMES = {
-    "pandas": "columns",
-    "polars": "columns",
-    "pyarrow": "column_names",
-    "datasets": "column_names",
-}
-_SECRET_NAME = re.compile(r"secret|passw|passphrase|credential|\b(?:pass|pwd?|pin|creds?)\b")
-# Numbers under these names are usually counts and ids, as in `max_tokens`.
-_SECRET_TEXT_NAME = re.compile(
-    r"(?:token|key|cookie)s?\b|\b(?:auth|authorization|bearer|dsn|pat|webhook)\b"
-)
-_SECRET_FORM = re.compile(
-    r"\b(?:[sprg]k[-_]|gsk_|hf_|gh[pousr]_|github_pat_|glpat-|xox\w-|AIza|A[KS]IA|ya29\.|eyJ)"
-    r"[\w-]{12}|-----BEGIN |://[^/\s]*:[^/\s]+@"
-    r"|(?i:(?:token|key|secret|passw(?:or)?d|pwd|sig|signature)[\"']?\s*[=:]\s*\S|bearer\s+\S{8})"
-    r"|(?i:--(?:token|password|api-key)\s+\S)"
-    # What is left looks random: a long run of letters and digits, or 40 characters of base64.
-    r"|(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}|(?=[a-z]*[A-Z])[A-Za-z]{32}"
-    r"|^(?=.*\d)(?=.*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{39}$|\b[\da-f]{8}(?:-[\da-f]{4}){3}-"
-)
 
 
 def describe(shell: Any, search: str, most: int) -> Json:
@@ -54,9 +40,11 @@ def describe(shell: Any, search: str, most: int) -> Json:
             continue
         if name in shell.user_ns_hidden and shell.user_ns_hidden[name] is value:
             continue
-        if _is_a(value, types.ModuleType):
+        if is_a(value, types.ModuleType):
             modules.append(name)
-        elif _is_a(value, type, types.FunctionType, types.BuiltinFunctionType):
+        elif _is_imported_code(value):
+            continue
+        elif is_a(value, type, types.FunctionType):
             code.append((name, value))
         else:
             data.append((name, value))
@@ -67,8 +55,25 @@ def describe(shell: Any, search: str, most: int) -> Json:
     }
 
 
+def _is_imported_code(value: Any) -> bool:
+    """Whether it is a class or a function that a module defines, rather than a cell or a call."""
+    if is_a(value, type):
+        module, name = package_of(value), vars(type)["__qualname__"].__get__(value)
+    elif type(value) is types.FunctionType:
+        module, name = value.__module__, value.__qualname__
+    elif type_name(value) == "_lru_cache_wrapper":
+        module, name = stored(value, "__module__"), stored(value, "__qualname__")
+    else:
+        return (
+            is_a(value, types.BuiltinFunctionType)
+            or package_of(type(value)) == "typing"
+            or (type_name(value) in _LIBRARY_FUNCTIONS and is_of_a_library(type(value)))
+        )
+    return type(module) is type(name) is str and module != "__main__" and "<locals>" not in name
+
+
 def _entry(name: str, value: Any) -> Json:
-    entry = {"name": name, "type": "class" if _is_a(value, type) else _type_name(value)}
+    entry = {"name": name, "type": "class" if is_a(value, type) else type_name(value)}
     # One object that is half built, or that another thread is changing, keeps only its type.
     with contextlib.suppress(Exception):
         entry |= _details(name, value)
@@ -76,150 +81,114 @@ def _entry(name: str, value: Any) -> Json:
 
 
 def _details(name: str, value: Any) -> Json:
-    details: Json = {}
     text = _text(name, value)
-    if text is None:
-        details = _array(value)
-    elif text == _HIDDEN:
+    if text == _HIDDEN:
         return {"value": text}
-    if base := _base(value, *_SIZED):
-        details["length"] = base.__len__(value)
-    return details if text is None else details | {"value": _cut(text)}
+    if base := base_of(value, *SIZED):
+        length = {"length": base.__len__(value)}
+        return length if text is None else length | {"value": _cut(text)}
+    if text is not None:
+        return {"value": _cut(text)}
+    if details := array_facts(value, _MOST_ITEMS):
+        if "columns" in details:
+            labels = [_text("", label) or "?" for label in details["columns"]]
+            details["columns"] = _cut(_listed(labels, details["shape"][1]), 2 * _SHORT)
+        if not details["shape"] and (number := scalar_in(value)) is not None:
+            details["value"] = _text(name, number)
+        return details
+    details = model_facts(value)
+    if (count := length_of(value)) is not None:
+        details["length"] = count
+    if fields := _fields(value, 0):
+        details["fields"] = _HIDDEN if names_a_secret(name) else _cut(fields, 8 * _SHORT)
+    return details
+
+
+def _fields(value: Any, depth: int) -> str:
+    """Those of a dataclass, or of a namespace such as argparse's."""
+    if type(declared := defined(type(value), "__dataclass_fields__")) is dict:
+        # The others are class variables. `repr=False` is how a dataclass marks what not to show.
+        real = [each for each in declared.values() if each._field_type.name == "_FIELD"]
+        shown = {each.name: each.repr for each in real}
+    elif is_a(value, types.SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", 0)):
+        shown = dict.fromkeys(attributes(value), True)
+    else:
+        return ""
+    texts = [
+        f"{name}={_cut(_item(name, item, depth), 2 * _SHORT) if shown[name] else _HIDDEN}"
+        for name in itertools.islice(shown, _MOST_FIELDS)
+        if (item := stored(value, name)) is not MISSING
+    ]
+    return _listed(texts, len(shown))
+
+
+def _item(label: Any, item: Any, depth: int) -> str:
+    """A value inside another, under a key or a field's name."""
+    name = label if type(label) is str else ""
+    if text := _text(name, item, depth + 1):
+        return text
+    fields = _fields(item, depth + 1) if depth < 1 and not names_a_secret(name) else ""
+    return f"{type_name(item)}({fields})" if fields else f"<{type_name(item)}>"
 
 
 def _text(name: str, value: Any, depth: int = 0) -> str | None:
     """The value as Python writes it, or its start; None if that would take the user's code."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]", " ", name[:200]).lower()
-    if (numpy := sys.modules.get("numpy")) and _is_a(value, numpy.number, numpy.bool_):
+    if (numpy := sys.modules.get("numpy")) and is_a(value, numpy.number, numpy.bool_):
         # NumPy counts a duration as an integer, which would be shown without its unit.
-        if _is_a(value, numpy.timedelta64):
+        if is_a(value, numpy.timedelta64):
             return None
         value = numpy.generic.item(value)
     if value is None or type(value) is bool:
         return repr(value)
-    if number := _base(value, int, float, complex):
+    if number := base_of(value, int, float, complex):
         if number is int and int.bit_length(value) > 256:
             return None
-        return _HIDDEN if _SECRET_NAME.search(words) else str(number.__repr__(value))
+        return _HIDDEN if names_a_secret(name, is_number=True) else str(number.__repr__(value))
     if type(value) is range:
         return repr(value)
     if type(value) is PosixPath or _is_device(value):
         value = str(value)
-    if not _is_a(value, str, *(base for base, _ in _BRACKETS)):
+    if not is_a(value, str, *(base for base, _ in _BRACKETS)):
         return None
-    if _SECRET_NAME.search(words) or _SECRET_TEXT_NAME.search(words):
+    if names_a_secret(name):
         return _HIDDEN
-    if _is_a(value, str):
+    if is_a(value, str):
         start = str.__getitem__(value, slice(4 * _SHORT))
-        return _HIDDEN if _SECRET_FORM.search(start) else repr(start)
+        return _HIDDEN if has_secret_form(start) else repr(start)
     return _items(value, depth) if depth < 3 else None
 
 
 def _items(value: Any, depth: int) -> str:
     brackets: Sequence[str]
-    base, brackets = next(pair for pair in _BRACKETS if _is_a(value, pair[0]))
-
-    def text(label: Any, item: Any) -> str:
-        name = label if type(label) is str else ""
-        return _text(name, item, depth + 1) or f"<{_type_name(item)}>"
-
+    base, brackets = next(pair for pair in _BRACKETS if is_a(value, pair[0]))
     if base is dict:
         pairs = itertools.islice(dict.items(value), _MOST_ITEMS)
-        texts = [f"{text('', key)}: {text(key, item)}" for key, item in pairs]
+        texts = [f"{_item('', key, depth)}: {_item(key, item, depth)}" for key, item in pairs]
     else:
         items = list(itertools.islice(base.__iter__(value), _MOST_ITEMS))
-        # Unless this is a named tuple, an item may name the next, as in ["--token", "abc"].
-        fields = _defined(type(value), "_fields")
-        labels = fields if type(fields) is tuple else ("", *items)
-        texts = [text(label, item) for label, item in zip(labels, items, strict=False)]
+        labels = defined(type(value), "_fields")
+        if type(labels) is not tuple:
+            # An item may name the next, as in ("token", "abc") or ["login", "--token", "abc"].
+            is_pair = base.__len__(value) == 2
+            labels = ["", *(each if is_pair or _is_option(each) else "" for each in items)]
+        texts = [_item(label, item, depth) for label, item in zip(labels, items, strict=False)]
         if base is tuple and len(items) == 1:
             brackets = ("(", ",)")
         elif base in (set, frozenset) and not items:
             brackets = (f"{base.__name__}(", ")")
-    more = ["..."] * (base.__len__(value) > len(texts))
-    return brackets[0] + ", ".join(texts + more)[: 2 * _SHORT] + brackets[1]
+    return brackets[0] + _listed(texts, base.__len__(value))[: 2 * _SHORT] + brackets[1]
 
 
-def _array(value: Any) -> Json:
-    """The shape of an array or a table of a known library, and what else says what it holds."""
-    library = next(filter(_is_of_a_library, _ancestors(type(value))), None)
-    if library is None:
-        return {}
-    torch = sys.modules.get("torch")
-    # A tensor's subclass would otherwise hear of each read through `__torch_function__`.
-    is_tensor = _is_a(value, getattr(torch, "Tensor", None))
-    with torch._C.DisableTorchFunction() if torch and is_tensor else contextlib.nullcontext():
-        shape = _attribute(value, library, "shape")
-        if shape is None or _is_a(shape, dict):
-            return {}
-        dtype, device = _attribute(value, library, "dtype"), _attribute(value, library, "device")
-    details: Json = {"shape": [n if type(n) is int else None for n in shape]}
-    if dtype := _library_text(dtype):
-        details["dtype"] = _cut(re.sub(r"^torch\.|^<dtype: '(.*)'>$", r"\1", dtype))
-    if (device := _library_text(device)) and "cpu" not in device.lower():
-        details["device"] = _cut(device.rpartition("/device:")[2])
-    names = len(shape) == 2 and _COLUMN_NAMES.get(_package(library))
-    if names and (columns := _attribute(value, library, names)) is not None:
-        labels = [_text("", label) or "?" for label in columns[:_MOST_ITEMS]]
-        details["columns"] = _cut(", ".join(labels + ["..."] * (shape[1] > len(labels))), 160)
-    return details
+def _listed(texts: list[str], total: int) -> str:
+    return ", ".join([*texts, "..."] if total > len(texts) else texts)
 
 
-def _library_text(value: Any) -> str:
-    return str(value) if type(value) is str or _is_of_a_library(type(value)) else ""
-
-
-def _attribute(value: Any, library: type, name: str) -> Any:
-    """An attribute as the library's class defines it, whatever a subclass has overridden."""
-    descriptor = _defined(library, name)
-    with contextlib.suppress(Exception):
-        if type(value) is not library and type(descriptor) is not types.GetSetDescriptorType:
-            # The library's property would call the subclass's, so it gets a plain twin instead.
-            if _defined(library, "__del__"):
-                return None
-            twin: Any = object.__new__(library)
-            vars(twin).update(_defined(library, "__dict__").__get__(value))
-            value = twin
-        return descriptor.__get__(value, library) if descriptor else None
-    return None
-
-
-def _defined(kind: type, name: str) -> Any:
-    members = (vars(type)["__dict__"].__get__(ancestor) for ancestor in _ancestors(kind))
-    return next((each[name] for each in members if name in each), None)
-
-
-def _package(kind: type) -> str:
-    module = vars(type)["__module__"].__get__(kind)
-    return module.partition(".")[0] if type(module) is str else ""
-
-
-def _is_of_a_library(kind: type) -> bool:
-    """A project's own module can have a library's name, as `datasets.py` often does."""
-    package = _package(kind)
-    if not _LIBRARIES.fullmatch(package):
-        return False
-    return "-packages" in str(getattr(sys.modules.get(package), "__file__", ""))
+def _is_option(item: Any) -> bool:
+    return type(item) is str and item.startswith("-")
 
 
 def _is_device(value: Any) -> bool:
-    return _type_name(value) == "device" and _is_of_a_library(type(value))
-
-
-def _ancestors(kind: type) -> tuple[type, ...]:
-    return tuple(vars(type)["__mro__"].__get__(kind))
-
-
-def _base(value: Any, *bases: Any) -> Any:
-    return next((a for a in _ancestors(type(value)) if any(a is base for base in bases)), None)
-
-
-def _is_a(value: Any, *bases: Any) -> bool:
-    return _base(value, *bases) is not None
-
-
-def _type_name(value: Any) -> str:
-    return str.__getitem__(vars(type)["__name__"].__get__(type(value)), slice(_SHORT))
+    return type_name(value) == "device" and is_of_a_library(type(value))
 
 
 def _cut(text: str, length: int = _SHORT) -> str:

@@ -51,6 +51,12 @@ versions newest="3.15":
     UV_PROJECT_ENVIRONMENT=.venv-lowest uv run --python 3.11 --resolution lowest-direct pytest --through-stdio
     UV_PROJECT_ENVIRONMENT=.venv-newest uv run --python {{ newest }} pytest
 
+# The status tests on the newest IPython and ipykernel, which a local runtime has.
+newest-kernel *arguments:
+    uv run --with 'ipython>=9.8' --with 'ipykernel>=7' python -m pytest \
+        tests/integration/test_statuses.py tests/integration/test_time_limits.py \
+        tests/integration/test_joining.py {{ arguments }}
+
 lint:
     uv run ruff check
     uv run ruff format --check

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 from colab_mcp import ColabSessionProxy, Settings
 from tests.fakes import FakeBrowser
 from tests.harness import ClientAgent
-from tests.standin import CannedKernel, Notebook, RealKernel
+from tests.standin import INSTALLED_FLAVOURS, CannedKernel, Notebook, RealKernel
 
 settings.register_profile(
     "seeded",
@@ -104,7 +104,7 @@ async def canned():
 @pytest.fixture
 def flavour():
     """The kind of kernel behind `colab`. `@both_kernels` runs a test on each."""
-    return "colab"
+    return INSTALLED_FLAVOURS[0]
 
 
 @pytest.fixture

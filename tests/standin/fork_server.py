@@ -44,7 +44,8 @@ def import_kernel():
     for module in _MODULES:
         importlib.import_module(module)
     _strptime._strptime = parse
-    repair_shell_assignments()
+    if sys.modules["IPython"].version_info < (8,):
+        repair_shell_assignments()
     gc.freeze()  # Otherwise each fork's first collection copies all these pages.
 
 

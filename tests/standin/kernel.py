@@ -1,14 +1,19 @@
-"""The machine behind the notebook: a real IPython kernel, or canned outputs for speed."""
+"""The machine behind the notebook: a real IPython kernel."""
 
 import asyncio
 import contextlib
+import importlib.metadata
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from tests.standin import gpu
 from tests.standin.machine import BIN, CONTENT, HOME, TMP, Machine, outside
+from tests.standin.reclaiming import until_reclaimed
+from tests.standin.switches import MachineSwitches
 
 # The command-line arguments of each kind of kernel.
 FLAVOURS = {
@@ -17,22 +22,28 @@ FLAVOURS = {
         "--HistoryManager.hist_file=:memory:",
     ],
     "plain": [],
+    "newest": [],  # A local runtime's. `just newest-kernel` makes its environment.
 }
+_HAS_NEWEST = Version(importlib.metadata.version("ipython")) >= Version("9.8")
+INSTALLED_FLAVOURS = ["newest"] if _HAS_NEWEST else ["colab", "plain"]
 # How long a cell has to end, between a restart's interrupt and its kill.
 _SHUTDOWN_SECONDS = 1
 
-both_kernels = pytest.mark.parametrize("flavour", list(FLAVOURS))
-"""Runs a test that uses the `colab` fixture on each kind of kernel."""
+both_kernels = pytest.mark.parametrize("flavour", INSTALLED_FLAVOURS)
+"""Runs a test that uses the `colab` fixture on each kind of kernel that this environment has."""
 
 
 @dataclass
-class MachineSwitches:
-    """One for each quirk and each unknown of Colab's machines."""
+class Execution:
+    """What really became of one cell that reached a kernel."""
 
-    # When the machine goes after `unassign()`: as that cell ends, "at_once", or "later", which is
-    # `release_delay` after the call, whether the cell has ended or not. With "never" it raises.
-    releases: str = "after_cell"
-    release_delay: float = 0.2
+    source: str
+    cell_id: str | None
+    machine: int
+    started_machine: bool
+    ending: str | None = None  # "ended" or "died"; None while it runs.
+    error: str | None = None  # The name of the exception that it showed.
+    was_interrupted: bool = False
 
 
 class RealKernel:
@@ -43,17 +54,27 @@ class RealKernel:
     on any machine sees them as `CONTENT`, `HOME`, `TMP` and `BIN`.
     """
 
-    def __init__(self, root, flavour="colab", switches=None):
+    def __init__(self, root, flavour=INSTALLED_FLAVOURS[0], switches=None):
+        assert flavour in INSTALLED_FLAVOURS, f"This environment has no {flavour} kernel."
         self.root = Path(root)
         self.flavour = flavour
         self.switches = switches or MachineSwitches()
         self.machines = 0
+        self.notebooks = []
+        self.executions = []
+        self.losses = {}
+        """Why each machine went: "released", "replaced", "idle", "no tab" or "age"."""
+        self.accelerator = None
         self.restart_delay = 0.0
-        self._account = {"secrets": {}, "drive": {"fails": False, "seconds": 0}}
+        self._account = {
+            "secrets": {},
+            "drive": {"fails": False, "seconds": 0},
+            "gpu": {"percent": 0, "mebibytes": 0},
+        }
         self._machine = self._process = None
         self._lock = asyncio.Lock()
         self._idle = asyncio.Event()
-        self._restarting = self._releasing = self._closing = None
+        self._restarting = self._releasing = self._reclaiming = self._closing = None
 
     @property
     def machine(self):
@@ -94,7 +115,8 @@ class RealKernel:
 
     @property
     def has_machine(self):
-        return self._machine is not None
+        """Whether a run would use the present machine, and not start another."""
+        return bool(self._machine and not self._releasing)
 
     @property
     def pid(self):
@@ -119,6 +141,10 @@ class RealKernel:
         self._account["drive"] = {"fails": fails, "seconds": seconds}
         self._save_account()
 
+    def set_gpu_use(self, percent, mebibytes=0):
+        self._account["gpu"] = {"percent": percent, "mebibytes": mebibytes}
+        self._save_account()
+
     def set_secret(self, name, value, access=True, *, seconds=0):
         """Put a secret in the panel. The user takes `seconds` to answer; with None, never does."""
         # It is encoded so that a test can search the disk for a leak of the value.
@@ -130,17 +156,26 @@ class RealKernel:
         """Pass each message to `emit`, and return the count; None if the kernel died."""
         metadata = {"colab": {"cell_id": cell_id}} if cell_id and self.flavour == "colab" else {}
         async with self._lock:
-            if (
-                self._releasing
-            ):  # The page has let go of that machine, though it may still be there.
+            machines = self.machines
+            # After `unassign()` the page has let go of the machine, though it may still be there.
+            if self._releasing:
                 await self.replace_machine()
             while self.is_down or not self._process:
                 await self._come_up()
+            execution = Execution(code, cell_id, self.machines, self.machines > machines)
+            self.executions.append(execution)
+
+            def note_and_emit(kind, content):
+                execution.error = content["ename"] if kind == "error" else execution.error
+                emit(kind, content)
+
+            self._reclaiming = self._reclaiming or asyncio.create_task(self._reclaim())
             self._idle.clear()
             try:
-                count = await self._process.execute(code, emit, metadata)
+                count = await self._process.execute(code, note_and_emit, metadata)
             finally:
                 self._idle.set()
+            execution.ending = "died" if count is None else "ended"
             if self._releasing and self.switches.releases != "later":
                 await self.replace_machine()
             return count
@@ -148,24 +183,32 @@ class RealKernel:
     async def interrupt(self):
         """As Stop in the tab."""
         if self._process and not self.is_down:
-            self._process.interrupt()
+            self._interrupt()
 
-    async def restart(self, *, interrupts=True):
+    async def crash(self):
+        """As when memory runs out: the kernel dies with no warning, and comes back by itself."""
+        if self._process and not self.is_down:
+            await self._process.crash()
+
+    async def restart(self):
         """As Restart session in the tab: Jupyter's kernel manager sends an interrupt first."""
         if self._process and not self.is_down:
-            self._restarting = asyncio.create_task(self._restart(interrupts))
+            self._restarting = asyncio.create_task(self._restart())
         if self.is_down:
             await asyncio.wait([self._restarting])
 
-    async def replace_machine(self):
+    async def replace_machine(self, why="replaced"):
         """Everything on the machine goes, and the next run gets a new one."""
         machine, self._machine, self._process = self._machine, None, None
         if machine:
-            tasks = [task for task in (self._restarting, self._releasing) if task]
-            self._releasing = None
+            tasks = [task for task in (self._restarting, self._releasing, self._reclaiming) if task]
+            self.losses[self.machines] = "released" if self._releasing else why
+            self._releasing = self._reclaiming = None
             for task in tasks:
                 task.cancel()
             self._closing = asyncio.create_task(_close(machine, tasks))
+            for notebook in self.notebooks:
+                notebook.on_machine_gone()
         if self._closing:
             await asyncio.shield(self._closing)
 
@@ -179,17 +222,31 @@ class RealKernel:
         draft.replace(self.root / "account.json")
 
     async def _come_up(self):
-        if not self.has_machine:
+        if not self._machine:
             await self.replace_machine()  # The last one may still be on its way out.
-            self.machines += 1
-            self._machine = Machine(self.machine, self._unassign)
-            self._save_account()
+            await self._allocate()
         if not self.is_down:
             self._restarting = asyncio.create_task(self._start())
         starting = self._restarting
         await asyncio.wait([starting])
         if not starting.cancelled():
             starting.result()
+
+    async def _allocate(self):
+        await asyncio.sleep(self.switches.start_seconds)
+        wishes = (gpu.asked_for(notebook.metadata) for notebook in self.notebooks)
+        self.accelerator = gpu.granted(next(filter(None, wishes), None), self.switches.gives)
+        self.machines += 1
+        self._machine = Machine(self.machine, self.accelerator, self._unassign)
+        self._save_account()
+
+    async def _reclaim(self):
+        await self.replace_machine(await until_reclaimed(self))
+
+    def _interrupt(self):
+        if self.executions and self.executions[-1].ending is None:
+            self.executions[-1].was_interrupted = True
+        self._process.interrupt()
 
     async def _start(self):
         def on_death(process):
@@ -198,10 +255,10 @@ class RealKernel:
 
         self._process = await self._machine.start_kernel(FLAVOURS[self.flavour], on_death)
 
-    async def _restart(self, interrupts):
+    async def _restart(self):
         process = self._process
-        if interrupts and self.is_busy:
-            process.interrupt()
+        if self.is_busy:
+            self._interrupt()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._idle.wait(), _SHUTDOWN_SECONDS)
         await process.kill()
@@ -210,7 +267,7 @@ class RealKernel:
     async def _unassign(self):
         """Whether the request is granted."""
         if self.switches.releases == "at_once":
-            await self.replace_machine()
+            await self.replace_machine("released")
         elif self.switches.releases != "never":
             self._releasing = self._releasing or asyncio.create_task(self._release())
         return self.switches.releases != "never"
@@ -233,38 +290,3 @@ class RealKernel:
 async def _close(machine, tasks):
     await asyncio.gather(*tasks, return_exceptions=True)
     await machine.close()
-
-
-class CannedKernel:
-    """Runs nothing. `script` maps a source to outputs; other sources are printed back.
-
-    A source in `gates` emits its outputs, then doesn't end until that event is set.
-    The kernel dies at the end of a source in `fatal`.
-    """
-
-    is_down = False
-
-    def __init__(self, script=None):
-        self.script = script or {}
-        self.gates = {}
-        self.fatal = set()
-        self.count = 0
-        self._lock = asyncio.Lock()
-
-    @property
-    def is_busy(self):
-        return self._lock.locked()
-
-    async def execute(self, code, emit, cell_id=None):
-        async with self._lock:
-            emit("execute_input", {"execution_count": self.count + 1})
-            echo = [{"output_type": "stream", "name": "stdout", "text": code}]
-            for output in self.script.get(code, echo):
-                emit(output["output_type"], output)
-            if code in self.gates:
-                await self.gates[code].wait()
-            self.count = 0 if code in self.fatal else self.count + 1
-            return self.count or None
-
-    async def close(self):
-        pass

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path, PurePosixPath
 
-from tests.standin import isolation
+from tests.standin import gpu, isolation
 from tests.standin.process import KernelProcess
 
 ON_MACHINE = Path(__file__).with_name("on_machine")
@@ -32,7 +32,7 @@ def outside(folder, path):
 
 
 class Machine:
-    def __init__(self, folder, on_unassign):
+    def __init__(self, folder, accelerator, on_unassign):
         self.folder = folder
         self._on_unassign = on_unassign
         self._service = None
@@ -40,6 +40,7 @@ class Machine:
         for path in (CONTENT, HOME, TMP, BIN):
             outside(folder, path).mkdir(parents=True)
         shutil.copytree(ON_MACHINE, outside(folder, _SITE))
+        self._variables = gpu.install(accelerator, outside(folder, BIN))
 
     @property
     def _neighbour(self):
@@ -80,6 +81,7 @@ class Machine:
         environment = _PIP_OFFLINE | dict(os.environ)
         environment.pop("PYTEST_CURRENT_TEST", None)  # ipykernel behaves differently under it.
         return environment | {
+            **self._variables,
             "HOME": str(HOME),
             "TMPDIR": str(TMP),
             "PATH": os.pathsep.join(programs),

@@ -1,68 +1,18 @@
 """The notebook, and the MCP server that the page puts in front of it."""
 
 import asyncio
-import copy
-import json
 import random
 import string
 from dataclasses import dataclass, field
-from pathlib import Path
 
-import pydantic_core
-
-from tests.standin.outputs import OutputArea, last_lines
+from tests.standin.outputs import OutputArea
+from tests.standin.results import tool_result, written
+from tests.standin.switches import Switches
 
 FIRST_CELL = "lIYdn1woOS1n"
-# Captured from the live page; docs/colab.md credits the source.
-TOOLS = json.loads(Path(__file__).with_name("tools.json").read_text())
 _TYPES = {"string": str, "integer": int, "boolean": bool}
 # Calls that arrive within this many seconds count as sent together.
 _TOGETHER = 0.01
-
-
-@dataclass
-class Switches:
-    """One for each quirk and each unknown of the real page."""
-
-    # How results and errors are written.
-    errors_as: str = "isError"  # or "jsonrpc"
-    result_as: str = "both"  # or "text", "structured"
-    text_as_lists: bool = True
-    bare_outputs: bool = False  # No metadata or execution_count in outputs.
-    # Unknown: edges of the notebook.
-    missing_cell: str = "error"  # or "ignore"
-    past_the_end: str = "error"  # or "clamp"; also for get_cells' start
-    run_text_cell: str = "error"  # or "empty"
-    delete_last_cell: str = "allow"  # or "error", "ignore", "replace"
-    delete_running_cell: str = "reply"  # or "silence"
-    update_clears_outputs: bool = False
-    rerun_clears_count: bool = True
-    # Running.
-    when_busy: str = "block"  # or "empty", "empty_then_run"
-    awaits_run_anyway: bool = False  # Runs come back empty, and nothing runs.
-    live_outputs: bool = True  # False: get_cells is stale until the cell ends.
-    counts: bool = True
-    sends_cell_id: bool = True  # In each run's metadata, to Colab's kernel.
-    applies_display_updates: bool = True  # False: a display keeps its first state.
-    # Unknown: which runs are answered.
-    when_kernel_dies: str = "reply"  # or "silence"
-    count_when_killed: bool = False  # True: the cell shows the count that it started with.
-    answers_runs: bool = True  # False: the cell runs and ends, and no reply comes.
-    answers_cancelled: bool = False
-    # Unknown: size limits.
-    largest_source: int | None = None
-    oversize_source: str = "error"  # or "cut", "drop"
-    largest_output: int | None = None
-    oversize_output: str = "cut"  # or "rate_limit", "drop"
-    most_lines: int | None = None  # Of each stream, in replies and in get_cells.
-    truncation_notice: bool = False  # True: a first line says that lines were dropped.
-    # The tab.
-    latency: float = 0.0
-    jitter: float = 0.0
-    shuffles_calls: bool = False  # True: calls sent together are served in a random order.
-    bytes_per_second: float | None = None  # Of the link from the tab.
-    answers_initialize: bool = True
-    tools: list = field(default_factory=lambda: copy.deepcopy(TOOLS))
 
 
 class Refusal(Exception):
@@ -84,9 +34,15 @@ class Cell:
 
 
 class Notebook:
-    def __init__(self, kernel, switches=None, *, seed=0):
+    def __init__(self, kernel, switches=None, *, seed=0, metadata=None):
         """Notebooks with the same `seed` give their cells the same ids."""
         self.kernel = kernel
+        kernel.notebooks.append(self)
+        self.metadata = metadata or {}
+        """As in the notebook's file. It may ask for an accelerator."""
+        self.is_open = True
+        """Whether a tab shows it, which it may do with no socket to the bridge."""
+        self.tab = None
         self.switches = switches or Switches()
         self.cells = [Cell(FIRST_CELL, "code", "")]
         self.calls = []
@@ -106,6 +62,7 @@ class Notebook:
         self._random = random.Random(seed)
         self._trips_answered = 0
         self._arrived_together = []
+        self._run_anyway = asyncio.Event()
         self._displays = {}
         self._cancelled = set()
         self._tasks = set()
@@ -131,6 +88,26 @@ class Notebook:
         for cell in list(self.cells):
             if cell.kind == "code":
                 await self.execute(cell)
+
+    async def press_stop(self):
+        """Interrupt whatever runs. Returns whether anything did."""
+        was_busy = self.kernel.is_busy
+        if was_busy:
+            await self.kernel.interrupt()
+        return was_busy
+
+    def click_run_anyway(self):
+        self.switches.awaits_run_anyway = False
+        self._run_anyway.set()
+        self._run_anyway = asyncio.Event()
+
+    def wipe(self):
+        """As a reload does to the scratch notebook."""
+        self.cells = [Cell(FIRST_CELL, "code", "")]
+
+    def on_machine_gone(self):
+        if self.tab and not self.switches.socket_survives_machine:
+            self.tab.break_off()
 
     async def close(self):
         for task in self._tasks:
@@ -185,6 +162,8 @@ class Notebook:
         """The cell's outputs, and whether the kernel died under it."""
         if not cell.source.strip():
             return [], False
+        if self.switches.awaits_run_anyway:
+            await self._run_anyway.wait()
         area, cell.running = OutputArea(self._displays), True
         if self.switches.live_outputs:
             cell.outputs = area.outputs
@@ -231,12 +210,7 @@ class Notebook:
             }
         if value is None:
             return None
-        result = {"content": []}
-        if self.switches.result_as != "structured":
-            result["content"] = [{"type": "text", "text": stringify(value)}]
-        if self.switches.result_as != "text":
-            result["structuredContent"] = value
-        return {"result": result}
+        return {"result": tool_result(value, self.switches)}
 
     def _validate(self, name, arguments):
         schema = next((t["inputSchema"] for t in self.switches.tools if t["name"] == name), None)
@@ -263,7 +237,7 @@ class Notebook:
             listed.append({"cell_type": cell.kind, "id": cell.id, "source": source})
             if includeOutputs and cell.kind == "code":
                 listed[-1] |= {
-                    "outputs": self._written(cell.outputs),
+                    "outputs": written(cell.outputs, self.switches),
                     "execution_count": cell.count,
                 }
         return {"cells": listed}
@@ -304,18 +278,27 @@ class Notebook:
         cell = self._existing(cellId)
         if cell and cell.kind != "code" and self.switches.run_text_cell == "error":
             raise Refusal("Not a code cell")
-        if cell is None or cell.kind != "code" or self.switches.awaits_run_anyway:
+        if cell is None or cell.kind != "code":
             return {"outputs": []}
-        if (self.kernel.is_busy or self.kernel.is_down) and self.switches.when_busy != "block":
-            if self.switches.when_busy == "empty_then_run":
-                self.spawn(self.execute(cell))
-            return {"outputs": []}
+        reaction = self._reaction_to_a_run()
+        if reaction == "empty_then_run":
+            self.spawn(self.execute(cell))
+        if reaction != "block":
+            shown = cell.outputs if reaction == "old_outputs" else []
+            return {"outputs": written(shown, self.switches)}
         outputs, died = await self._execute(cell)
         if not self.switches.answers_runs or (died and self.switches.when_kernel_dies == "silence"):
             return None
         if self.cell(cellId) is None and self.switches.delete_running_cell == "silence":
             return None
-        return {"outputs": self._written(outputs)}
+        return {"outputs": written(outputs, self.switches)}
+
+    def _reaction_to_a_run(self):
+        if self.switches.is_unresponsive:
+            return "old_outputs"
+        if self.switches.awaits_run_anyway:
+            return self.switches.before_run_anyway
+        return self.switches.when_busy if self.kernel.is_busy or self.kernel.is_down else "block"
 
     def _existing(self, cell_id):
         cell = self.cell(cell_id)
@@ -351,30 +334,3 @@ class Notebook:
                 exceeded = {"name": "stderr", "text": "IOPub data rate exceeded.\n"}
                 output |= {"text": output["text"][:limit]} if reaction == "cut" else exceeded
         return outputs
-
-    def _written(self, outputs):
-        written = [dict(output) for output in outputs]
-        for output in written:
-            if (most := self.switches.most_lines) and "text" in output:
-                notice = self.switches.truncation_notice
-                output["text"] = last_lines(output["text"], most, notice=notice)
-            if self.switches.bare_outputs:
-                output.pop("metadata", None)
-                output.pop("execution_count", None)
-            if self.switches.text_as_lists and "text" in output:
-                output["text"] = output["text"].splitlines(keepends=True)
-            if self.switches.text_as_lists and "data" in output:
-                output["data"] = {
-                    mime: value.splitlines(keepends=True) if mime.startswith("text/") else value
-                    for mime, value in output["data"].items()
-                }
-        return written
-
-
-def stringify(value):
-    """As JavaScript's `JSON.stringify`: compact, raw non-ASCII, lone surrogates escaped."""
-    try:
-        return pydantic_core.to_json(value).decode()  # About as quick as a browser.
-    except ValueError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-        return text.encode(errors="backslashreplace").decode()

@@ -99,8 +99,13 @@ class KernelProcess:
             if kind != "status":
                 emit(kind, content)
             elif content["execution_state"] == "idle":
-                return count
+                return count or 0  # An interrupt may end a request before it has a count.
         return None
+
+    async def crash(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGKILL)
+        await asyncio.shield(self._watching)
 
     def interrupt(self):
         with contextlib.suppress(ProcessLookupError):

@@ -9,7 +9,8 @@ from urllib.parse import parse_qs
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
-from tests.standin.notebook import DropSocket, stringify
+from tests.standin.notebook import DropSocket
+from tests.standin.results import stringify
 
 ORIGIN = "https://colab.research.google.com"
 
@@ -64,10 +65,12 @@ class SlowLink:
 
 
 class Tab:
-    def __init__(self, notebook, socket):
+    def __init__(self, notebook, socket, address):
         self.notebook = notebook
         """Set it to play a user who opens another notebook under a live socket."""
+        notebook.tab, notebook.is_open = self, True
         self.socket = socket
+        self.address = address
         socket.transport = SlowLink(socket.transport, notebook)
         self.rewrite = lambda frame: frame
         """Changes each reply's text on its way out."""
@@ -84,15 +87,27 @@ class Tab:
             proxy=None,
         )
         assert socket.subprotocol == "mcp"
-        return cls(notebook, socket)
+        return cls(notebook, socket, (token, port))
 
     async def close(self):
         """As when the tab is closed. Cells go on running."""
+        self.notebook.is_open = self.notebook.is_open and self.notebook.tab is not self
         self.socket.transport.flush()
         await self.socket.close(1001)
         await self.closed()
 
+    async def reload(self, *, is_saved=False):
+        """Returns the new tab, if the page pairs again. A notebook that isn't saved is wiped."""
+        await self.close()
+        self.notebook.is_open = True
+        if not is_saved:
+            self.notebook.wipe()
+        if self.notebook.switches.pairs_on_reload:
+            return await self.dial(self.notebook, *self.address)
+        return None
+
     def break_off(self):
+        """The socket drops, and the tab stays open."""
         self.socket.transport.abort()
 
     async def closed(self):

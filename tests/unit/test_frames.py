@@ -4,7 +4,7 @@ import json
 import pytest
 
 from colab_mcp.adapters.tab.frames import parse_frame
-from tests.standin.notebook import stringify
+from tests.standin.results import stringify
 
 LONG = "a line\n" * 500
 

@@ -21,7 +21,7 @@ from colab_mcp.domain.remote_cell import read_reply
 from colab_mcp.domain.verdict import exception_in
 from colab_mcp.tools.render.budget import fit_outputs
 from colab_mcp.tools.render.outputs import clean
-from tests.standin.notebook import stringify
+from tests.standin.results import stringify
 
 _WORDS = "cells id source outputs output_type stream error execute_result data text name ename code"
 _WORDS += " traceback text/plain text/html image/png cell_type execution_count metadata content"

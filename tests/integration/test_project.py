@@ -301,4 +301,4 @@ async def test_an_imported_value_follows_its_own_module_and_no_other(agent, here
     write(here, {"other.py": b"N = 2", "pkg/sizes.py": b"S = 3"})
     assert printed(await agent.run("print(N, other.N, SIZE, S)")) == "1 2 3 1\n"
     (here / "pkg/sizes.py").unlink()
-    assert "old code: pkg.SIZE, sizes." in (await agent.run("pass"))["sync"]["note"]
+    assert "No module named 'pkg.sizes'" in (await agent.run("pass"))["sync"]["note"]

@@ -73,7 +73,8 @@ async def test_frozen_instances_and_enum_members_survive_a_reload(agent, save, s
     await start("from config import *; config = Config()")
     save(config=config % ("A", 9, 9) + "    1 / 0")
     failed = await agent.run("print(config.rate(), type(config.mode) is Mode)")
-    assert (printed(failed), "ZeroDivision" in failed["sync"]["note"]) == ("2 True\n", True)
+    assert printed(failed).startswith("2 True\n")
+    assert "ZeroDivision" in failed["sync"]["note"]
     for n, members in ((3, "A = enum.auto(); B"), (4, "C")):
         save(config=config % (members, n, n))
         same = "config == Config(), config.level is Level(1), config.mode in list(Mode)"
@@ -138,11 +139,11 @@ async def test_a_package_passes_on_new_names_and_can_use_its_submodules(save, st
     assert await values("N") == "3"
 
 
-async def test_a_module_that_holds_one_which_became_a_package_is_said_to_be_old(
-    agent, workspace, save, start
+async def test_a_module_that_holds_one_which_became_a_package_gets_the_package(
+    workspace, save, start, values
 ):
     save(m="", user="import m")
     await start("import user")
     (workspace / "p/m.py").unlink()
-    save(m____init__="")
-    assert "old code: user.m." in (await agent.run("pass"))["sync"]["note"]
+    save(m____init__="N = 2")
+    assert await values("user.m.N") == "2"

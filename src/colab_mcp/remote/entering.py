@@ -7,38 +7,45 @@ import contextlib
 import hashlib
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote.dropping import drop
+from colab_mcp.remote.history import hook
+from colab_mcp.remote.loaded import module_files
 from colab_mcp.remote.receiving import checksum_of
-from colab_mcp.remote.reloading import drop, module_files, outdated, reload
-from colab_mcp.remote.upgrading import Classes
+from colab_mcp.remote.reloading import Reloader
 
 Json = dict[str, Any]
+_INSTALLABLE = {"pyproject.toml", "setup.py", "setup.cfg"}
 _STARTUP = """# Written by colab-mcp for a linked project. sync_project with unlink removes it.
-if __import__("os").path.isdir({root}):
-    __import__("os").chdir({root})
-    __import__("sys").path.insert(0, {root})
+def enter(connection, root, first, last):
+    import os, sys
+    # Every kernel of this profile runs the file, such as nbconvert's. Only the notebook's moves.
+    # Jupyter keeps a kernel's connection file when it restarts that kernel.
+    application = get_ipython().parent.parent
+    if getattr(application, "connection_file", None) == connection and os.path.isdir(root):
+        os.chdir(root)
+        sys.path[:] = first + sys.path + last
+enter%a
+del enter
 """
 
 
 class _Project:
-    """What this kernel knows of a project's modules."""
+    """What this kernel knows of a project."""
 
-    def __init__(self) -> None:
-        self.modules: dict[str, str | None] = {}
-        """For each module's path, the checksum of the oldest version that may be loaded."""
-        self.classes: Classes = {}
+    def __init__(self, root: str) -> None:
+        self.reloader = Reloader(root, sys.modules["IPython"].get_ipython())
         self.is_entered = False
 
 
 def before_changes(root: str, names: Collection[str], memory: Json) -> None:
-    """Note which versions may be loaded. `names` are the project's files, and those about to go."""
-    project = _project(root, memory)
-    for _, file in module_files():
-        if file.startswith(root + "/") and file[len(root) + 1 :] in names:
-            project.modules.setdefault(file, checksum_of(file))
+    """Note which versions are loaded. `names` are the project's files, and those about to go."""
+    loaded = _project(root, memory).reloader.loaded
+    loaded.take_stock()
+    loaded.watch(names)
 
 
 def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, shell: Any) -> Json:
@@ -46,10 +53,18 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
 
     `colab_mcp.application.files.reloads` makes the `options`, and reads the reply.
     """
-    project = _project(root, memory)
+    project, (first, last) = _project(root, memory), _import_folders(root, files)
     if options["move_in"] or not project.is_entered:
-        _enter(root, files, project, options["move_in"], shell)
-    return _reload(root, files, project, shell)
+        _enter(root, files, options["move_in"], shell)
+        project.is_entered = True
+    sys.path[:] = [*_absent(first), *sys.path, *_absent(last)]
+    with contextlib.suppress(OSError):
+        arguments = shell.parent.parent.connection_file, root, first, last
+        _startup_file(root, shell).write_text(_STARTUP % (arguments,))
+    hook(shell, memory, "pre_run_cell", project.reloader.before_cell)
+    hook(shell, memory, "post_run_cell", project.reloader.after_cell)
+    renamed = list(_uncover_modules(root, files))
+    return {"changed": project.reloader.plan(), "renamed": renamed}
 
 
 def is_entered(root: str, memory: Json) -> bool:
@@ -71,48 +86,57 @@ def has_own_working_folder(memory: Json, shell: Any) -> bool:
 
 
 def _project(root: str, memory: Json) -> _Project:
-    project: _Project = memory.setdefault("entered", {}).setdefault(root, _Project())
+    project: _Project = memory.setdefault("entered", {}).setdefault(root, _Project(root))
     return project
 
 
-def _enter(root: str, files: Collection[str], project: _Project, move_in: bool, shell: Any) -> None:
+def _import_folders(root: str, files: Collection[str]) -> tuple[list[str], list[str]]:
+    """Those that come before the installed packages, and those that come after them."""
+    has_source = any(name.startswith("src/") and name.endswith(".py") for name in files)
+    if not has_source or "src/__init__.py" in files:
+        return [root], []
+    # What the project would install must win over an installed release of it. A folder of loose
+    # scripts must not, since its `datasets.py` hides nothing at home.
+    source = f"{root}/src"
+    return ([root], [source]) if _INSTALLABLE.isdisjoint(files) else ([root, source], [])
+
+
+def _uncover_modules(root: str, files: Collection[str]) -> Iterator[str]:
+    """A package that only the machine still has would hide the module that has taken its place."""
+    for name in files:
+        hiding = f"{name.removesuffix('.py')}/__init__.py"
+        is_left = name.endswith(".py") and hiding not in files
+        if is_left and (checksum := checksum_of(f"{root}/{hiding}")):
+            aside = f"{hiding}.colab-conflict-{checksum[:8]}"
+            os.replace(f"{root}/{hiding}", f"{root}/{aside}")
+            yield aside
+
+
+def _absent(folders: list[str]) -> list[str]:
+    return [folder for folder in folders if folder not in sys.path]
+
+
+def _enter(root: str, files: Collection[str], move_in: bool, shell: Any) -> None:
     os.makedirs(root, exist_ok=True)
     startup = _startup_file(root, shell)
     # If the startup file has brought this kernel here, a `%cd` since then stands.
     if move_in or not (root in sys.path and startup.exists()):
         os.chdir(root)
-        sys.path[:] = [root, *(entry for entry in sys.path if entry != root)]
-    tops = {name.partition("/")[0].removesuffix(".py") for name in files if ".py" in name}
+        sys.path[:] = [entry for entry in sys.path if entry not in (root, f"{root}/src")]
+    modules = [name.removesuffix(".py") for name in files if name.endswith(".py")]
+    tops = {m.partition("/")[0] for name in modules for m in (name, name.removeprefix("src/"))}
     for name, file in module_files():
         is_installed = "-packages/" in file or file.startswith(os.path.dirname(os.__file__))
         if name.partition(".")[0] in tops and not (is_installed or file.startswith(root + "/")):
             drop(name)  # It is another copy of the code, such as an earlier upload.
-    with contextlib.suppress(OSError):
-        startup.write_text(_STARTUP.format(root=ascii(root)))
-    project.is_entered = True
+    # Those of version 0.2.0 move every kernel on the machine.
+    for other in startup.parent.glob("colab-mcp-*.py"):
+        with contextlib.suppress(OSError):
+            if b"connection_file" not in other.read_bytes():
+                other.unlink()
 
 
 def _startup_file(root: str, shell: Any) -> Path:
     """IPython runs it as a kernel starts, so the link survives a restart that nobody saw."""
     name = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
     return Path(shell.profile_dir.startup_dir, f"colab-mcp-{name}.py")
-
-
-def _reload(root: str, files: Mapping[str, str], project: _Project, shell: Any) -> Json:
-    loaded = {name: file for name, file in module_files() if file in project.modules}
-    now = {file: checksum_of(file) for file in loaded.values()}
-    before = {name: (sys.modules[name], dict(vars(sys.modules[name]))) for name in loaded}
-    for name in [name for name, file in loaded.items() if now[file] is None]:
-        drop(name)
-        del loaded[name]
-    changed = {name: file for name, file in loaded.items() if now[file] != project.modules[file]}
-    failures = reload(changed, loaded, shell, project.classes)
-    stale = {changed[name]: project.modules[changed[name]] for name in failures}
-    listed = {f"{root}/{n}": checksum for n, checksum in files.items() if n.endswith(".py")}
-    project.modules = {**listed, **now, **stale}
-    touched = {name: was for name, was in before.items() if name in changed or name not in loaded}
-    return {
-        "reloaded": [name for name in changed if name not in failures],
-        "failures": failures,
-        "outdated": outdated(touched, loaded, shell),
-    }

@@ -1,103 +1,150 @@
-"""Bringing the kernel's copies of a project's modules up to date, with its variables left alone."""
+"""Importing a project's modules afresh after an edit, at the start of the next cell.
 
+They are dropped and imported again as the cells imported them, so Python itself decides the order,
+and the outcome is that of a fresh process.
+"""
+
+import ast
+import contextlib
 import importlib
 import linecache
-import os
 import sys
-import types
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from colab_mcp.remote.importers import Importers
+from colab_mcp.remote.dropping import Dropped
+from colab_mcp.remote.importers import ImportedNames, Imports
+from colab_mcp.remote.loaded import Loaded
 from colab_mcp.remote.receiving import forget_compiled
-from colab_mcp.remote.upgrading import Classes, run_again
+from colab_mcp.remote.upgrading import OldCode, module_of, reach
 
-_SET_BY_IMPORT = {
-    f"__{key}__" for key in ("name", "package", "loader", "spec", "path", "file", "builtins")
-}
-
-
-def module_files() -> Iterator[tuple[str, str]]:
-    """Each loaded module's name and source file. A module comes after those that it imports."""
-    for name, module in list(sys.modules.items()):
-        if issubclass(type(module), types.ModuleType) and name != "__main__":
-            # Asking a lazy module for an attribute would load it.
-            file = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(file, str) and file.endswith(".py"):
-                yield name, os.path.abspath(file)
+SAID_BY = "colab-mcp: "
+FAILED = "The edit couldn't be reloaded"
+STAYS_OLD = "These names hold code that was renamed, deleted or changed in shape"
+_OUR_CELL = "# colab-mcp"
+_NAMES_SHOWN = 20
+_MISSING = object()
 
 
-def drop(name: str) -> None:
-    """Make the next import look for the module afresh."""
-    module = sys.modules.pop(name, None)
-    package, _, last = name.rpartition(".")
-    names = getattr(sys.modules.get(package), "__dict__", {})
-    if names.get(last) is module:
-        names.pop(last, None)
+class Reloader:
+    """Its `before_cell` and `after_cell` are IPython's hooks.
 
-
-def reload(
-    changed: dict[str, str], project: dict[str, str], shell: Any, classes: Classes
-) -> dict[str, str]:
-    """Reload the `changed` ones of the `project`'s modules, and say why any failed."""
-    importlib.invalidate_caches()
-    linecache.checkcache()
-    if not changed:
-        return {}
-    importers = Importers(project, shell)
-    failures: dict[str, str] = {}
-    # A module needs more than any that it imports, unless they import each other.
-    pending = sorted(changed, key=lambda name: len(importers.needed_by(name)))
-    while pending:
-        for name in pending:
-            module = sys.modules[name]
-            old = dict(vars(module))
-            try:
-                _run_again(name, changed[name], classes)
-            except (Exception, SystemExit) as error:  # noqa: BLE001 - it is the user's code
-                failures[name] = f"{type(error).__name__}: {error}"[:200]
-                continue
-            failures.pop(name, None)
-            importers.rebind(name, old, vars(module))
-        # A module may need a new name from one that was reloaded after it.
-        pending = list(failures) if len(failures) < len(pending) else []
-    return failures
-
-
-def outdated(
-    before: dict[str, tuple[Any, dict[str, Any]]], project: dict[str, str], shell: Any
-) -> list[str]:
-    """The variables, and the `module.name`s, that hold what the project no longer defines.
-
-    `before` has each module that was reloaded or dropped, with the names that it had until then.
+    What the agent must know is a last output of the cell, so no other cell has to ask.
     """
-    if not before:
-        return []
-    importers, found = Importers(project, shell), set()
-    for name, (module, old) in before.items():
-        is_dropped = sys.modules.get(name) is not module
-        gone = {key: old[key] for key in old if is_dropped or key not in vars(module)}
-        found |= {taken.label for taken in importers.holding(name, gone)}
-        classes = [value for value in gone.values() if issubclass(type(value), type)]
-        own = {id(each) for each in classes if each.__module__ == name}
-        for variable, value in list(shell.user_ns.items()):
-            if id(type(value)) in own or (is_dropped and value is module):
-                found.add(variable)
-        for holder in project if is_dropped else ():
-            names = vars(sys.modules[holder])
-            found |= {f"{holder}.{key}" for key in names if names[key] is module}
-    return sorted(label for label in found if not label.startswith("_"))
+
+    def __init__(self, root: str, shell: Any) -> None:
+        self.loaded = Loaded(root)
+        self._shell = shell
+        self._dropped = Dropped()
+        self._changed: list[str] = []
+        self._is_due = False
+        self._failure = ""
+        self._stays_old: list[str] = []
+        self._told: dict[str, int] = {}
+        """The variables that have been said to be old, each with the id of its value."""
+        self._imported = ImportedNames(shell.user_ns)
+
+    def plan(self) -> list[str]:
+        """After a sync. Returns the changed modules, which the next cell reloads."""
+        importlib.invalidate_caches()
+        linecache.checkcache()
+        self._changed = sorted({*self.loaded.changed(), *self._dropped.returned()})
+        self._is_due, self._failure = bool(self._changed), ""
+        return self._changed
+
+    def before_cell(self, info: Any) -> None:
+        if not (self._is_due and _is_the_users(info)):
+            return
+        try:
+            self._stays_old = self._reload()
+            self._is_due, self._failure = False, ""
+        except BaseException as error:  # noqa: BLE001 - it is the user's code
+            # A cell may install what is missing. Other failures would only take their time again.
+            self._is_due = isinstance(error, ImportError)
+            self._failure = self._in_words(error)
+            if isinstance(error, KeyboardInterrupt):
+                self._shell.ast_transformers.append(_Interrupt())
+
+    def after_cell(self, result: Any) -> None:
+        if result and not _is_the_users(result.info):
+            return
+        transformers = self._shell.ast_transformers
+        transformers[:] = [each for each in transformers if type(each) is not _Interrupt]
+        self.loaded.take_stock()
+        names, self._stays_old = self._stays_old, []
+        if self._failure:
+            self._say(
+                f"{FAILED} ({self._failure}), so cells still use the old code of "
+                f"{_listed(self._changed)}. Fix it, or call restart_kernel."
+            )
+        elif names:
+            self._say(
+                f"{STAYS_OLD}, and still use the old code: {_listed(names)}. "
+                "Import or make them again."
+            )
+
+    def _reload(self) -> list[str]:
+        """If it fails, every module is as before. Returns the variables that stay old."""
+        variables, imports = self._shell.user_ns, Imports(self._shell)
+        self.loaded.take_stock()
+        for name in self.loaded.sources.keys() & self._changed:
+            forget_compiled(Path(self.loaded.sources[name].file))
+        tied = self.loaded.tied_to(self._changed)
+        modules = self._dropped.modules | {name: sys.modules[name] for name in tied}
+        before = {name: dict(vars(module)) for name, module in modules.items()}
+        old_code = OldCode(modules)
+        with self._dropped.dropping(modules, self.loaded):
+            self._dropped.import_each(imports.modules)
+            # The rest were imported by a function, or no longer are. Most can wait to be wanted.
+            if self._dropped.modules:
+                held = reach(self._own_variables().values()).values()
+                self._dropped.import_each(sorted({module_of(each) or "" for each in held}))
+        self.loaded.take_stock()
+        now = self.loaded.sources.keys() & modules.keys()
+        orphans = self._imported.rebind(imports, before, {n: vars(sys.modules[n]) for n in now})
+        own = self._own_variables()
+        names = {*orphans, *old_code.upgrade(own)}
+        variables.update(own)
+        told, self._told = self._told, self._told | {name: id(variables[name]) for name in names}
+        return sorted(n for n in names if told.get(n) != self._told[n] and not n.startswith("_"))
+
+    def _own_variables(self) -> dict[str, Any]:
+        """Without IPython's, such as the history of outputs."""
+        hidden = self._shell.user_ns_hidden
+        return {n: v for n, v in self._shell.user_ns.items() if hidden.get(n, _MISSING) is not v}
+
+    def _in_words(self, error: BaseException) -> str:
+        place, traceback = "", error.__traceback__
+        while traceback:
+            if (file := traceback.tb_frame.f_code.co_filename).startswith(f"{self.loaded.root}/"):
+                place = f", at {file[len(self.loaded.root) + 1 :]} line {traceback.tb_lineno}"
+            traceback = traceback.tb_next
+        return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")[:200] + place
+
+    def _say(self, line: str) -> None:
+        """In a record of its own, which is not cut with a long stream, nor captured."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        hook, content = (
+            self._shell.displayhook,
+            {"data": {"text/plain": SAID_BY + line}, "metadata": {}},
+        )
+        hook.session.send(hook.pub_socket, "display_data", content, hook.parent_header)
 
 
-def _run_again(name: str, file: str, classes: Classes) -> None:
-    module: Any = sys.modules[name]
-    forget_compiled(Path(file))
-    # Only a first import binds a submodule in its package.
-    kept = {
-        key: value
-        for key, value in vars(module).items()
-        if key in _SET_BY_IMPORT
-        or (value is not None and sys.modules.get(f"{name}.{key}") is value)
-    }
-    run_again(module, module.__loader__.get_code(name), kept | {"__doc__": None}, classes)
+class _Interrupt:
+    """IPython swallows a hook's exception and runs the cell, so the cell must raise it again."""
+
+    def visit(self, cell: ast.AST) -> ast.AST:
+        return ast.parse("raise KeyboardInterrupt")
+
+
+def _is_the_users(info: Any) -> bool:
+    """A magic such as %%time runs its body as an inner cell, with no history."""
+    return bool(info.store_history and info.raw_cell and not info.raw_cell.startswith(_OUR_CELL))
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -129,7 +129,7 @@ class Project:
         door, linked.used_at = self._door, time.time()
         linked.cells[cell.id] = hash(cell.source)
         if door.kernel_changes == linked.kernel_changes:
-            linked.reloads.remind(self._report(work))
+            linked.reloads.remind(self._report(work), work.records)
         elif door.machine.id != linked.link.machine or door.machine.kernel.id is None:
             self.note(work, _RAN_WITHOUT)
 

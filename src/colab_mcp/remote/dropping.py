@@ -41,6 +41,9 @@ class Dropped:
                 vars(module).update(names[name])
             sys.modules.update({name: modules[name] for name in modules if name in sources})
             raise
+        finally:
+            if not self.modules:
+                sys.meta_path[:] = [each for each in sys.meta_path if each is not self]
 
     def import_each(self, names: Iterable[str]) -> None:
         """Import those of the names that are dropped modules, unless they have been deleted."""

@@ -56,7 +56,7 @@ class Reloader:
         if not (self._is_due and _is_the_users(info)):
             return
         try:
-            self._stays_old = self._reload()
+            self._stays_old = self.reload()
             self._is_due, self._failure = False, ""
         except BaseException as error:  # noqa: BLE001 - it is the user's code
             # A cell may install what is missing. Other failures would only take their time again.
@@ -75,15 +75,15 @@ class Reloader:
         if self._failure:
             self._say(
                 f"{FAILED} ({self._failure}), so cells still use the old code of "
-                f"{_listed(self._changed)}. Fix it, or call restart_kernel."
+                f"{listed(self._changed)}. Fix it, or call restart_kernel."
             )
         elif names:
             self._say(
-                f"{STAYS_OLD}, and still use the old code: {_listed(names)}. "
+                f"{STAYS_OLD}, and still use the old code: {listed(names)}. "
                 "Import or make them again."
             )
 
-    def _reload(self) -> list[str]:
+    def reload(self) -> list[str]:
         """If it fails, every module is as before. Returns the variables that stay old."""
         variables, imports = self._shell.user_ns, Imports(self._shell)
         self.loaded.take_stock()
@@ -145,6 +145,6 @@ def _is_the_users(info: Any) -> bool:
     return bool(info.store_history and info.raw_cell and not info.raw_cell.startswith(_OUR_CELL))
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -49,9 +49,10 @@ with tempfile.TemporaryDirectory() as folder:
     file.write_text("def f(): return 1")
     sys.path.append(folder)
     try:
-        f, modules = importlib.import_module(NAME).f, {NAME: str(file)}
+        f, reloader = importlib.import_module(NAME).f, reloading.Reloader(folder, shell)
+        reloader.loaded.take_stock()
         file.write_text("def f(): return 2")
-        print(not reloading.reload(modules, modules, shell, {}) and f() == 2)
+        print(reloader.plan() == [NAME] and not reloader.reload() and f() == 2)
     finally:
         sys.path.remove(folder)
         sys.modules.pop(NAME, None)
@@ -139,7 +140,7 @@ async def reload(rig: Rig) -> bool:
     """Linking a project would move the user's kernel, so only its way of reloading is tried."""
     name = f"colab_mcp_doctor_{secrets.token_hex(4)}"
     async with rig.visit() as visit:
-        await visit.peek("reloading.drop", name=name)  # This sends the code to the kernel.
+        await visit.peek("reloading.listed", names=[])  # This sends the code to the kernel.
     return await rig.ask(_RELOAD, VERSION=version(), NAME=name) == "True"
 
 

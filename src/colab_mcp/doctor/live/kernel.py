@@ -51,11 +51,13 @@ with tempfile.TemporaryDirectory() as folder:
     try:
         f, reloader = importlib.import_module(NAME).f, reloading.Reloader(folder, shell)
         reloader.loaded.take_stock()
+        shell.user_ns[NAME] = f
         file.write_text("def f(): return 2")
         print(reloader.plan() == [NAME] and not reloader.reload() and f() == 2)
     finally:
         sys.path.remove(folder)
         sys.modules.pop(NAME, None)
+        shell.user_ns.pop(NAME, None)
 """
 _STARTUP = "import os; print(os.access(shell.profile_dir.startup_dir, os.W_OK))"
 _REDIRECTED = """

@@ -33,10 +33,16 @@ values = st.recursive(
     max_leaves=15,
 )
 objects = st.dictionaries(words, values, max_size=4)
-kinds = st.sampled_from(["stream", "error", "display_data", "execute_result", None])
-outputs = st.lists(st.builds(lambda o, kind: o | {"output_type": kind}, objects, kinds), max_size=3)
+kinds = st.sampled_from(["stream", "error", "display_data", "execute_result", "new"])
+# With the fields that a known shape needs, so that most get past the check and are shown.
+needed = st.fixed_dictionaries(
+    {"output_type": kinds, "name": words, "text": words, "ename": words, "data": objects}
+)
+outputs = st.lists(st.builds(lambda o, n: o | n, objects, needed), max_size=3)
 cells = st.builds(
-    lambda c, o: c | {"id": "a b", "cell_type": "code", "outputs": o}, objects, outputs
+    lambda c, o: {"source": "x"} | c | {"id": "a b", "cell_type": "code", "outputs": o},
+    objects,
+    outputs,
 )
 
 
@@ -44,14 +50,14 @@ class Answers:
     def __init__(self, result):
         self.result = result
 
-    async def request(self, method, params, deadline, verbatim=False):
+    async def request(self, method, params, deadline):
         return self.result
 
 
 @given(objects | st.builds(lambda c: {"structuredContent": {"cells": [c, c]}}, cells))
 def test_any_page_result_is_refused_or_can_be_shown_and_exported(tmp_path, result):
     async def read():
-        page = ColabPage(Answers(result))
+        page = ColabPage(Answers(result), call_deadline=1)
         await page.list_tools()
         try:
             found = await page.cells(outputs=True)

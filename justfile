@@ -42,9 +42,9 @@ windows *arguments:
     tests/windows/prepare
     uv run pytest -n 0 -m windows tests/windows {{ arguments }}
 
-# The long soak.
-soak:
-    uv run -m tests.soak
+# The simulation of users and faults: many seeds, or those given, as in `just soak 7 --shrink`.
+soak *arguments:
+    uv run -m tests.simulation {{ arguments }}
 
 # The suite on the lowest dependency versions and through the command, then on the newest supported Python.
 versions newest="3.15":

@@ -11,7 +11,7 @@ from collections import Counter
 from websockets.exceptions import InvalidStatus
 
 from tests.harness import printed, until
-from tests.soak.server import at_rest, attempt, check_growth, server
+from tests.simulation.server import at_rest, attempt, check_growth, server
 from tests.standin import CannedKernel, Notebook, Tab, read_link
 
 WORKERS = 6

@@ -1,4 +1,4 @@
-"""The server under a soak, watched for hangs, bugs and growth."""
+"""The server under a simulation, watched for hangs, bugs and growth."""
 
 import asyncio
 import contextlib
@@ -22,15 +22,26 @@ main()
 """
 
 
+def start_server(folder):
+    """One process that does it all, so that killing it is a restart and its size is the whole."""
+    command = [sys.executable, "-c", _COUNTING_TASKS]
+    return Process.start(folder, command=command, env={"COLAB_MCP_BACKGROUND": "false"})
+
+
+def check_log(agent):
+    for log in (agent.folder / "logs").iterdir():
+        _, error, rest = log.read_text().partition("ERROR")
+        assert not error, f"the server logged an error: {rest[:3000]}"
+
+
 @contextlib.asynccontextmanager
 async def server():
     with tempfile.TemporaryDirectory() as folder:
-        async with Process.start(folder, command=[sys.executable, "-c", _COUNTING_TASKS]) as agent:
-            (log,) = (agent.folder / "logs").iterdir()
+        async with start_server(folder) as agent:
             try:
                 yield agent
             finally:  # If the server has crashed, this says so better than the call that failed.
-                assert "ERROR" not in log.read_text(), log.read_text()[-3000:]
+                check_log(agent)
 
 
 async def attempt(agent, tool, arguments, cancel_after=None):

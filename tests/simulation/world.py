@@ -1,0 +1,98 @@
+"""All that one simulation has: the stand-in, the project, and the record of what happened."""
+
+import itertools
+import time
+from collections import Counter
+
+from tests.simulation.project import Project
+from tests.simulation.work import TRAINING, Work
+from tests.standin import INSTALLED_FLAVOURS, Notebook, RealKernel
+
+
+class World:
+    def __init__(self, folder, switches):
+        self.folder = folder
+        self.kernel = RealKernel(folder / "colab", switches.get("flavour", INSTALLED_FLAVOURS[0]))
+        self.notebook = _WatchedNotebook(self.kernel)
+        self.notebook.world = self
+        for name, value in switches.items():
+            for owner in (self.notebook.switches, self.kernel.switches, self.kernel):
+                if hasattr(owner, name):
+                    setattr(owner, name, value)
+        self.is_linked = not switches.get("is_unlinked")
+        self.project = Project(folder / "workspace/p", self.kernel)
+        self.works = []
+        self.open_works = []
+        """Those whose end the agent hasn't been told."""
+        self.calls_out = 0
+        self.wanted_machines = set()
+        """The numbers of those that somebody had a reason to start."""
+        self.faults_at_work = 0
+        self.troubles = 0
+        self.is_shaken = False
+        """Whether there has been trouble that the bridge may not have come upon yet."""
+        self.story = []
+        self.outcomes = Counter()
+        self.sizes = []
+        """Of the server, after each stage."""
+        self._numbers = itertools.count()
+        self._began = time.monotonic()
+        (folder / "marks").mkdir()
+
+    def tell(self, line):
+        self.story.append(f"{time.monotonic() - self._began:6.2f} {line}")
+
+    def new_work(self, tool, kind):
+        word = f"w{next(self._numbers):04}w"
+        is_disturbed = self.is_shaken or self.faults_at_work > 0
+        answers = [self.project.answer] if self.is_linked else []
+        work = Work(word, tool, kind, self.folder / "marks" / word, is_disturbed, answers)
+        self.works.append(work)
+        self.open_works.append(work)
+        if kind.expected == "error kernel_died":
+            self.disturb(but=work)
+        return work
+
+    @property
+    def is_released(self):
+        why = self.kernel.losses.get(self.kernel.machines, "released")  # It may be about to go.
+        return self.kernel.machines > 0 and not self.kernel.has_machine and why == "released"
+
+    def trainings(self):
+        return [work for work in self.works if work.kind is TRAINING]
+
+    def executions(self, work):
+        """What the kernel did with a cell. The bridge's own cells may quote it."""
+        return [each for each in self.kernel.executions if each.source == work.code]
+
+    def times_begun(self, work):
+        return len(work.lines("began") if work.is_job else self.executions(work))
+
+    def disturb(self, but=None):
+        self.is_shaken = True
+        self.troubles += 1
+        for work in self.open_works:
+            work.is_disturbed |= work is not but
+
+    def want_a_machine(self):
+        if not self.kernel.has_machine:
+            self.wanted_machines.add(self.kernel.machines + 1)
+
+    def on_machine_gone(self):
+        why = self.kernel.losses[self.kernel.machines]
+        self.tell(f"machine {self.kernel.machines} goes: {why}")
+        self.disturb()
+        self.project.lose_machine()
+        # Only a cell can tell the bridge of a loss, so it may start a machine to ask about a run.
+        if why != "released" and (self.calls_out or self.open_works):
+            self.want_a_machine()
+
+    async def close(self):
+        await self.notebook.close()
+        await self.kernel.close()
+
+
+class _WatchedNotebook(Notebook):
+    def on_machine_gone(self):
+        self.world.on_machine_gone()
+        super().on_machine_gone()

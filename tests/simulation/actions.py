@@ -134,7 +134,7 @@ async def stop_a_queued_cell(world, agent, dice):
 
 @action(6)
 async def edit_and_run_the_project(world, agent, dice):
-    if not world.is_linked:
+    if not await agent.be_linked():
         return
     for edit in dice.sample(world.project.EDITS, dice.randint(0, 3)):
         world.tell(edit.__name__)
@@ -146,7 +146,7 @@ async def edit_and_run_the_project(world, agent, dice):
 @action(1)
 async def give_up_then_edit_and_repeat(world, agent, dice):
     """The same call on new code is a new request, and must not get the old run's result."""
-    if not world.is_linked:
+    if not await agent.be_linked():
         return
     job = world.new_work("start_job", work.SLOW_PROJECT_JOB)
     first = asyncio.create_task(agent.call(job.tool, **job.arguments, waitSeconds=5))
@@ -162,7 +162,7 @@ async def give_up_then_edit_and_repeat(world, agent, dice):
 @action(3)
 async def train(world, agent, dice):
     """One trainer at a time, since two would rotate each other's checkpoints."""
-    if world.is_linked and not any(oracles.is_alive(each) for each in world.trainings()):
+    if await agent.be_linked() and not any(oracles.is_alive(each) for each in world.trainings()):
         job = world.new_work("start_job", work.TRAINING)
         job.resumes_from = world.project.best_step
         await agent.run(job)

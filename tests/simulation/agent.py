@@ -63,6 +63,19 @@ class Agent:
         assert "bug in the bridge" not in json.dumps(result), "the bridge met a bug of its own"
         return result
 
+    async def link(self):
+        world = self.world
+        now = world.server_restarts, len(world.kernel.losses)
+        link = {"localPath": "p", "remotePath": "/content/p", "pull": ["out/"]}
+        if (await self.follow(await self.call("sync_project", **link)))["status"] == "ok":
+            world.link_was_made_after = now
+            return True
+        return False
+
+    async def be_linked(self):
+        """Whether there is a project to run."""
+        return self.world.has_link or (self.world.is_linked and await self.link())
+
     async def start(self, work, wait=5):
         """A call that the client gave up on is sent again, as clients do."""
         result = {"status": "cancelled"}

@@ -34,6 +34,7 @@ async def a_cancelled_call(world, agent, dice):
 @fault
 async def a_restarted_server(world, agent, dice):
     async with agent.pairing:
+        world.server_restarts += 1
         await agent.stop_server()
     world.wanted_machines.add(world.kernel.machines + 1)  # The new one knows of no release.
 

@@ -31,7 +31,7 @@ def check_result(world, work, result):
         assert told in (expected, work.kind.expected), f"a needless failure: {work.word} is {told}"
     if told.startswith("ok"):
         _check_it_ran_as_at_home(world, work)
-    if told.startswith("ok") and work.is_job and not work.is_disturbed and world.is_linked:
+    if told.startswith("ok") and work.is_job and not work.is_disturbed and world.has_link:
         _check_the_machine_has_our_files(world.project)
 
 

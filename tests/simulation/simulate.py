@@ -53,10 +53,7 @@ async def simulate(plan, stages=1):
 
 async def _begin(world, agent):
     await agent.call("add_text_cell", content="By this cell the bridge knows the notebook.")
-    if world.is_linked:
-        link = {"localPath": "p", "remotePath": "/content/p", "pull": ["out/"]}
-        result = await agent.follow(await agent.call("sync_project", **link))
-        assert result["status"] == "ok", "the project can't be linked"
+    assert not world.is_linked or await agent.link(), "the project can't be linked"
 
 
 async def _take(step, world, agent, dice):

@@ -21,6 +21,9 @@ class World:
                     setattr(owner, name, value)
         self.is_linked = not switches.get("is_unlinked")
         self.project = Project(folder / "workspace/p", self.kernel)
+        self.link_was_made_after = 0, 0
+        """So many restarts of the server, and so many losses of a machine."""
+        self.server_restarts = 0
         self.works = []
         self.open_works = []
         """Those whose end the agent hasn't been told."""
@@ -50,13 +53,21 @@ class World:
         self.works.append(work)
         self.open_works.append(work)
         if kind.expected == "error kernel_died":
-            self.disturb(but=work)
+            # A machine's first cell may die before anything there could have recorded it.
+            self.disturb(but=work if self.kernel.has_machine else None)
         return work
 
     @property
     def is_released(self):
         why = self.kernel.losses.get(self.kernel.machines, "released")  # It may be about to go.
         return self.kernel.machines > 0 and not self.kernel.has_machine and why == "released"
+
+    @property
+    def has_link(self):
+        """A new server sends nothing to a new machine until it is asked to."""
+        restarts, losses = self.link_was_made_after
+        is_kept = self.server_restarts == restarts or len(self.kernel.losses) == losses
+        return self.is_linked and is_kept
 
     def trainings(self):
         return [work for work in self.works if work.kind is TRAINING]

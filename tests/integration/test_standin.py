@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import json
+import subprocess
+import sys
 import time
 from importlib.util import find_spec
 
@@ -276,3 +278,13 @@ async def test_on_a_slow_link_replies_trickle_and_queue_behind_each_other(canned
         assert len(large) > len(small)
         assert canned.bytes_sent == len(large + small) <= 50_000 * (time.monotonic() - began)
         await tab.close()
+
+
+def test_without_user_namespaces_the_stand_in_says_what_is_missing(tmp_path):
+    # The limit is set in a namespace of this test's own, and holds nowhere else.
+    forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
+    start_a_machine = """import asyncio, sys, tests.standin
+asyncio.run(tests.standin.RealKernel(sys.argv[1]).execute("pass", print))"""
+    command = ["unshare", "--map-root-user", "sh", "-c", forbid, "-", sys.executable, "-c"]
+    ended = subprocess.run([*command, start_a_machine, tmp_path], capture_output=True, text=True)
+    assert "with user namespaces allowed" in ended.stderr.rpartition("RuntimeError:")[2]

@@ -8,9 +8,8 @@ from colab_mcp.adapters.context_state import ColabProxyMiddleware
 from colab_mcp.adapters.local.browser import SystemBrowser
 from colab_mcp.adapters.local.images import PillowImages
 from colab_mcp.adapters.local.ipynb import IpynbFiles
-from colab_mcp.adapters.local.ledger import SqliteLedger
-from colab_mcp.adapters.local.project_links import LinkFiles
 from colab_mcp.adapters.local.sent_cells import SentCellFiles
+from colab_mcp.adapters.local.store import SqliteStore
 from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
@@ -56,8 +55,7 @@ class Container(containers.DeclarativeContainer):
     browser = Singleton(SystemBrowser, setting.browser)
     state = Singleton(ColabProxyMiddleware)
     workspace = Singleton(LocalWorkspace, setting.workspace)
-    ledger = Singleton(SqliteLedger)
-    links = Singleton(LinkFiles, workspace)
+    store = Singleton(SqliteStore, workspace.provided.root)
     notebook_files = Singleton(IpynbFiles)
     images = Singleton(PillowImages)
     sent_cells = Factory(SentCellFiles, workspace.provided.root)
@@ -72,8 +70,8 @@ class Container(containers.DeclarativeContainer):
         account=setting.account,
     )
     tabs = Singleton(Tabs, channel, state, sent_cells.provider, pairing.provider, tasks)
-    transfers = Singleton(Transfers, workspace, ledger)
-    project_files = Singleton(ProjectFiles, workspace, ledger, links)
+    transfers = Singleton(Transfers, workspace, store)
+    project_files = Singleton(ProjectFiles, workspace, store)
     projects = Singleton(Hooks, Singleton(Projects, project_files))
     cell_runs = Singleton(CellRuns, projects)
     batches = Singleton(Batches, projects)

@@ -176,7 +176,7 @@ async def test_a_bad_link_is_refused_and_the_earlier_one_stands(agent, here, the
 async def test_results_come_home_during_a_wait_and_at_the_end_each_whole(agent, here, there):
     await agent.call("sync_project", pull=["out/"])
     script = (
-        "mkdir out; echo 1 > out/a.pt; echo x > out/.hidden; echo x > other; "
+        "mkdir out; echo 1 > out/a.pt; echo x > out/.env; echo x > other; "
         "(echo half; touch ready; until [ -e go ]; do sleep 0.02; done; echo rest) > out/b.pt"
     )
     started = await job(agent, script, waitSeconds=0)

@@ -1,7 +1,8 @@
 """A linked project through dropped tabs, full disks, restarts and new machines."""
 
 import asyncio
-import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -135,9 +136,10 @@ async def test_a_run_that_is_stopped_mid_sync_never_starts(agent, colab, here, t
 
 
 async def test_a_job_that_a_sync_stops_still_says_where_a_conflict_went(agent, here, there):
-    write(there, {"m.py": b"remote", "z/made": b""})
-    write(here, {"m.py": b"local", "z": b""})
-    refused = await agent.checked("start_job", command="touch ran")
+    write(there, {"m.py": b"remote"})
+    write(here, {"m.py": b"local"})
+    with (here / "z.py").open("w"):
+        refused = await agent.checked("start_job", command="touch ran")
     assert (refused["isError"], (there / "ran").exists()) == (True, False)
     assert refused["structuredContent"]["sync"]["conflicts"] == ["m.py"]
 
@@ -158,12 +160,10 @@ async def test_a_file_that_is_being_written_starts_no_run(agent, here, there):
 
 
 async def test_a_new_process_picks_the_link_up_on_the_same_machine(
-    agent, bridge, colab, tab, here, there, state_home
+    agent, bridge, colab, tab, here, there
 ):
     await agent.run("from m import f")
     await tab.close()
-    (record,) = state_home.glob("colab-mcp/links/*/*")
-    assert (json.loads(record.read_text())["version"], record.stat().st_mode & 0o077) == (1, 0)
     write(here, {"m.py": b"def f(): return 2"})
     async with bridge() as restarted:
         await restarted.pair(colab)
@@ -190,11 +190,14 @@ async def test_a_record_of_another_version_is_not_passed_over_in_silence(
     bridge, colab, tab, there, state_home
 ):
     await tab.close()
-    (record,) = state_home.glob("colab-mcp/links/*/*")
-    record.write_text('{"version": 2}')
+    record = state_home / "colab-mcp/moved-v1.sqlite3"
+    with closing(sqlite3.connect(record)) as db, db:
+        db.execute("UPDATE links SET record = ?", ['{"version": 3}'])
     async with bridge() as restarted:
         await restarted.pair(colab)
         assert str(record) in (await restarted.run("pass"))["notice"]
+        assert str(record) in await restarted.refused("release_runtime")
+        await restarted.call("release_runtime")
 
 
 async def test_a_tab_that_is_re_paired_to_another_notebook_does_not_get_the_project(

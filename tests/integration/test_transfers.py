@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from colab_mcp.application.files.plan import MOST_DOWN
+from colab_mcp.remote.files import MOST_DOWN
 from tests.harness import printed, until, write
 from tests.standin import HOME
 from tests.standin.notebook import DropSocket

@@ -10,7 +10,7 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.notebook_file import NotebookFile
 from colab_mcp.domain.pairing import Sighting
 from colab_mcp.domain.project import Link
-from colab_mcp.domain.sync_plan import Ends, LastMoved
+from colab_mcp.domain.reconcile import Ends, Synced
 
 CALL_DEADLINE = 20.0
 """Seconds that the page gets for any call but a run: inside the 30 that many clients allow.
@@ -164,28 +164,43 @@ class Workspace(Folders, Protocol):
         """Whether the full path is a folder, and inside the workspace."""
 
     async def files(self, root: str, names: Collection[str]) -> list[Any]:
-        """A piece for each name below `root` that is a plain file, whether left out or not."""
+        """A piece for each name below `root` that exists, whether it is left out or not."""
+
+    async def scan(self, link: Link, most_bytes: int) -> Json:
+        """As `survey`, by a project's rules. `left_out` maps each name to its reason."""
+
+    async def code_among(self, root: str, names: Collection[str]) -> set[str]:
+        """Those that git tracks, and Python's modules."""
+
+    async def edited_worktree(self, root: str) -> str | None:
+        """Another git worktree in the workspace, if it has newer edits than the folder."""
+
+    async def room(self, root: str) -> int:
+        """How many bytes can be written there, with enough left for everything else."""
+
+    async def delete(self, root: str, names: Collection[str]) -> None:
+        """Along with the folders that this leaves empty."""
 
 
-class Ledger(Protocol):
-    """Each file's version when it was last moved. It outlasts this process."""
+class Store(Protocol):
+    """Each file's version as last synced, and this workspace's links. It outlasts this process."""
 
     trouble: str
     """Why its last use failed, if it did. It then recalls nothing."""
 
-    async def recall(self, ends: Ends) -> dict[str, LastMoved]:
-        """By name below the ends. With no record for this machine, the latest for any other."""
+    async def recall(self, ends: Ends, *, own_only: bool = False) -> dict[str, Synced]:
+        """By name below the ends. Drive outlasts a machine, so another's record may stand in."""
 
-    async def remember(self, ends: Ends, files: Mapping[str, LastMoved]) -> None: ...
+    async def came_home(self, local: str) -> dict[str, str]:
+        """The checksums of the files at or below that path which came from any machine."""
 
+    async def remember(self, ends: Ends, files: Mapping[str, Synced]) -> None: ...
 
-class Links(Protocol):
-    """This workspace's project links, one for each folder on each machine."""
+    async def links(self) -> tuple[list[Link], list[str]]:
+        """One for each folder on each machine, the newest first; and the files that are damaged."""
 
-    async def stored(self) -> tuple[list[Link], list[str]]:
-        """The links, the newest first; and the paths of records that can't be read."""
-
-    async def save(self, link: Link) -> None: ...
+    async def save(self, link: Link) -> None:
+        """A link with no machine yet isn't stored."""
 
     async def forget(self, link: Link) -> None: ...
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 MOST_ENTRIES = 50_000
 MOST_UNPACKED = 16 * 2**20
+MOST_DOWN = 4 * 2**30
 FOLDER = -1
 """The size of a piece that is an empty folder."""
 LOG_NAME = re.compile(r"\.(log|out|err)$|tfevents")
@@ -18,7 +19,7 @@ _known: dict[str, tuple[tuple[int, int, int], str]] = {}
 
 
 class Piece(NamedTuple):
-    """A file or an empty folder, and how much of it the destination has."""
+    """A file, a link or an empty folder, and how much of it the destination has."""
 
     name: str
     """With forward slashes, below the transfer's root; empty for the root itself."""
@@ -31,6 +32,15 @@ class Piece(NamedTuple):
     """The checksum of the file that it may replace. Any other file there is left alone."""
     growing: bool = False
     """Whether it is a log that is still being written."""
+    modified: int = 0
+    """The time to give it, in nanoseconds. With zero it gets that of its arrival."""
+    link: str = ""
+    """Where it leads, if it moves as a link. Its size is then zero."""
+    waits: bool = False
+    """Whether it stays in staging when it is whole, to be put in place along with others."""
+    flaw: str = ""
+    """Of a result: it is `open` for writing, `unread` so far, `cut` short by its format, too
+    `large`, `unreadable`, `guarded`, or a link that leads `outside`."""
 
 
 def describe(name: str, path: str, status: os.stat_result, quick: bool) -> Piece:
@@ -38,6 +48,14 @@ def describe(name: str, path: str, status: os.stat_result, quick: bool) -> Piece
     mode = status.st_mode
     if stat.S_ISDIR(mode):
         return Piece(name, FOLDER)
+    if stat.S_ISLNK(mode):
+        target = os.readlink(path)
+        if os.path.isabs(target):  # Only a relative one means the same at both ends.
+            target = os.path.relpath(target, os.path.dirname(path))
+        target = target.replace(os.sep, "/")
+        return Piece(
+            name, 0, hashlib.sha256(b"\0link " + os.fsencode(target)).hexdigest(), link=target
+        )
     checksum = _known_digest(path, status) if quick else digest(path, status.st_size)
     return Piece(name, status.st_size, checksum, bool(mode & stat.S_IXUSR), not mode & 0o077)
 

@@ -69,7 +69,7 @@ def check(
         asked += differing
     rows = zip(asked, look(root, asked, home, quick=True)["states"], strict=True)
     reply["states"] = {piece.name: state for piece, state in rows if state[0] != "same"}
-    reply["gone"] = {name: checksum_of(os.path.join(root, name)) for name in gone}
+    reply["gone"] = {name: _checksum(Path(root), name) for name in gone}
     return reply
 
 
@@ -93,9 +93,14 @@ def apply(
     before_changes(root, files.keys() | {name for name, _, _ in clear}, memory)
     cleared = [name for name, *how in clear if _clear(Path(root), name, files, *how)]
     reply: Json = {"cleared": cleared, "outcomes": [], "errors": []}
+    reply["moved"] = _make_room(Path(root), [Piece._make(piece) for piece in pieces])
     if pieces:
         reply |= store(root, pieces, lengths, home, data)
-    if options is not None and reply["outcomes"] == ["stored"] * len(pieces):
+    if (
+        options is not None
+        and not reply["errors"]
+        and set(reply["outcomes"]) <= {"stored", "no links"}
+    ):
         checksums = {name: piece.digest for name, piece in files.items()}
         reply["finished"] = finish(root, checksums, options, memory, shell)
     return reply
@@ -107,11 +112,30 @@ def _listing(root: str, memory: Json) -> dict[str, Piece]:
     return listing
 
 
+def _checksum(root: Path, name: str) -> str | None:
+    """None if its folder has become a link within the project, where the file is another one."""
+    folder = (root / name).parent
+    real = Path(os.path.realpath(folder))
+    return None if real != folder and real.is_relative_to(root) else checksum_of(str(root / name))
+
+
+def _make_room(root: Path, pieces: list[Piece]) -> dict[str, str]:
+    """Rename each folder that is where a file goes, and the reverse. Returns the new names."""
+    moved = {}
+    for piece in pieces:
+        if state_of(str(root / piece.name), piece, True)[0] == "blocked":
+            line = (Path(piece.name), *Path(piece.name).parents)
+            name = next(each for each in line if os.path.lexists(root / each)).as_posix()
+            moved[name] = f"{name}.colab-conflict-{os.urandom(4).hex()}"
+            (root / name).rename(root / moved[name])
+    return moved
+
+
 def _clear(
     root: Path, name: str, files: dict[str, Piece], checksum: str | None, to: str | None
 ) -> bool:
     path = root / name
-    if (there := checksum_of(str(path))) not in (None, checksum):
+    if (there := _checksum(root, name)) not in (None, checksum):
         return False
     if there:
         path.replace(root / to) if to else path.unlink()

@@ -62,6 +62,11 @@ def compare(root: str, pieces: Sequence[Any], staging: Path, quick: bool) -> dic
 
 
 def state_of(target: str, piece: Piece, quick: bool) -> tuple[str, str | None]:
+    if piece.name and piece.size != FOLDER and os.path.islink(target):
+        link = describe(piece.name, target, os.lstat(target), quick).digest
+        # Any other link to a file counts as that file.
+        if piece.link or piece.replaces == link or not os.path.isfile(target):
+            return "same" if link == piece.digest else "differs", link
     try:
         status = os.stat(target)
     except FileNotFoundError:
@@ -81,7 +86,7 @@ def state_of(target: str, piece: Piece, quick: bool) -> tuple[str, str | None]:
 
 def checksum_of(path: str) -> str | None:
     """None if there is no file."""
-    return state_of(path, Piece("", 0), True)[1]
+    return state_of(path, Piece(path, 0), True)[1]
 
 
 def unpack(
@@ -89,8 +94,8 @@ def unpack(
 ) -> dict[str, Any]:
     """Store what `pack` read. Doing so twice with the same chunk does no harm.
 
-    Each piece's outcome is `stored`, `changing`, `kept` or `failed`. After a failure that would
-    hit the other files too, the rest of the chunk has no outcome.
+    Each piece's outcome is `stored`, `changing`, `kept`, `no links` or `failed`. After a failure
+    that would hit the other files too, the rest of the chunk has no outcome.
     """
     top = absolute(root)
     content = memoryview(zlib.decompressobj().decompress(data, 2 * MOST_UNPACKED))
@@ -112,6 +117,7 @@ def unpack(
         name = str(top / pieces[len(outcomes)][0])
         errors.append(f"The disk is full: no space for {name!r}." if is_full else f"{error}.")
     _tidy(staging)
+    _date_folders(top, [piece for piece in map(Piece._make, pieces) if piece.modified])
     return {"outcomes": outcomes, "errors": errors}
 
 
@@ -127,7 +133,10 @@ def forget_compiled(module: Path) -> None:
 def _store(target: Path, piece: Piece, content: memoryview, staging: Path) -> str:
     if piece.size == FOLDER:
         target.mkdir(parents=True, exist_ok=True)
+        _date(target, piece.modified)
         return "stored"
+    if piece.link:
+        return "stored" if piece.waits else _store_link(target, piece)
     partial = _partial(staging, target, piece)
     is_last = piece.offset + len(content) == piece.size
     state, there = state_of(str(target), piece, False) if is_last else ("", None)
@@ -135,6 +144,14 @@ def _store(target: Path, piece: Piece, content: memoryview, staging: Path) -> st
         partial.unlink(missing_ok=True)
         return "stored"
     try:
+        if piece.offset and not partial.exists():
+            # The source has only added to its file, so the one here is the beginning.
+            with (
+                _create(partial) as file,
+                contextlib.suppress(FileNotFoundError),
+                target.open("rb") as beginning,
+            ):
+                shutil.copyfileobj(beginning, file)
         with partial.open("r+b") if piece.offset else _create(partial) as file:
             file.seek(piece.offset)
             file.write(content)
@@ -151,11 +168,43 @@ def _store(target: Path, piece: Piece, content: memoryview, staging: Path) -> st
     if there not in (None, piece.replaces, piece.digest):
         partial.unlink()
         return "kept"
+    if piece.waits:
+        return "stored"
     # Replacing what a link in a folder leads to would destroy a file that the result doesn't name.
     if target.is_symlink() and (state != "differs" or not piece.name):
         target = target.resolve()
     _place(partial, target, piece, is_new=there is None)
     return "stored"
+
+
+def _store_link(target: Path, piece: Piece) -> str:
+    state, there = state_of(str(target), piece, False)
+    if state == "blocked" or there not in (None, piece.replaces, piece.digest):
+        return "kept"
+    beside = target.with_name(f".{piece.digest[:24]}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        beside.unlink(missing_ok=True)
+        beside.symlink_to(piece.link, (target.parent / piece.link).is_dir())
+        beside.replace(target)
+    except OSError:  # Drive has no links, and Windows allows them only to some users.
+        return "no links"
+    _date(target, piece.modified)
+    return "stored"
+
+
+def _date(path: Path, modified: int) -> None:
+    if modified:
+        with contextlib.suppress(OSError, NotImplementedError):
+            os.utime(path, ns=(modified, modified), follow_symlinks=not path.is_symlink())
+
+
+def _date_folders(top: Path, pieces: list[Piece]) -> None:
+    """A folder gets the time of its newest entry, since trainers sort checkpoint folders by it."""
+    folders = {folder for piece in pieces for folder in Path(piece.name).parents[:-1]}
+    for folder in sorted(folders, reverse=True):
+        with contextlib.suppress(OSError, ValueError), os.scandir(top / folder) as entries:
+            _date(top / folder, max(e.stat(follow_symlinks=False).st_mtime_ns for e in entries))
 
 
 def _create(partial: Path) -> BinaryIO:
@@ -181,6 +230,7 @@ def _place(partial: Path, target: Path, piece: Piece, is_new: bool) -> None:
             mode = stat.S_IMODE((partial if is_new else target).stat().st_mode) & ~0o111
             mode &= 0o700 if piece.private else 0o7777
             partial.chmod(mode | ((mode & 0o444) >> 2 if piece.executable else 0))
+        _date(partial, piece.modified)
         forget_compiled(target)
         _rename(partial, target)
     except OSError as error:

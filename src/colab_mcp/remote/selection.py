@@ -49,6 +49,9 @@ class Selection:
     starts with a wildcard names nothing, so `*.json` doesn't bring `.config/credentials.json`.
     """
 
+    skips_unreadable = False
+    """Whether a folder that can't be read is left out, rather than an error."""
+
     def __init__(self, filters: dict[str, Any]) -> None:
         self.has_include = bool(filters.get("include"))
         self._include = Patterns(filters.get("include", ()))
@@ -75,6 +78,13 @@ class Selection:
             fnmatch.fnmatchcase(entry.name, pattern) for pattern in self._named
         )
 
+    def wants_link(self, name: str, entry: Entry) -> bool:
+        return self.includes(name, False)
+
+    def keeps_link(self, entry: Entry, top: str) -> bool:
+        """Whether it moves as a link, rather than as the file that it leads to."""
+        return False
+
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
         if entry.name.startswith("."):
             return True
@@ -91,9 +101,8 @@ def walk(top: str, selection: Selection, left_out: list[str]) -> Iterator[Found]
             with os.scandir(path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except PermissionError:
-            if rules.included or not folder:
+            if (rules.included and not rules.skips_unreadable) or not folder:
                 raise
-            # It was only being searched for what matches `include`.
             left_out.append(folder)
             return
         for entry in entries:
@@ -101,8 +110,15 @@ def walk(top: str, selection: Selection, left_out: list[str]) -> Iterator[Found]
             try:
                 is_link = _is_link(entry)
                 is_folder = not is_link and entry.is_dir()
-                is_wanted = rules.includes(name, is_folder)
+                is_wanted = (
+                    rules.wants_link(name, entry) if is_link else rules.includes(name, is_folder)
+                )
                 if not (is_wanted or is_folder):
+                    continue
+                if is_link and rules.keeps_link(entry, real_top):
+                    if not rules.leaves_out(name, entry, False):
+                        yield name, entry.path, entry.stat(follow_symlinks=False)
+                        is_empty = False
                     continue
                 is_ordinary = is_folder or (os.path.isfile(entry) if is_link else entry.is_file())
                 if (
@@ -126,6 +142,13 @@ def walk(top: str, selection: Selection, left_out: list[str]) -> Iterator[Found]
     if os.path.isdir(top):
         return below("", top, selection)
     return iter([("", top, os.stat(top))])
+
+
+def leads_inside(link: str, top: str) -> bool:
+    """Whether a link stays below `top`, also as it is written, which is how it moves."""
+    written = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+    targets = (os.path.join(target, "") for target in (written, os.path.realpath(link)))
+    return all(target.startswith(os.path.join(top, "")) for target in targets)
 
 
 def _is_link(entry: Entry) -> bool:

@@ -24,8 +24,9 @@ from colab_mcp.remote.selection import Found, Selection, walk
 
 CHANGING = -1
 """In place of a length: the file is being written, and was not read."""
+UNREADABLE = -2
 # Databases stay open for as long as their program runs, so a quiet one counts as whole.
-_QUIET_SECONDS = 60
+QUIET_SECONDS = 60
 _LINE_FORMATS = ("", ".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".md")
 
 
@@ -37,17 +38,29 @@ def survey(
     after: str | None = None,
     count: int = MOST_ENTRIES,
 ) -> dict[str, Any]:
-    """List `count` entries at `root`, from the one that follows the name `after`."""
-    top = source(root)
+    """List `count` entries at `root`, from the one that follows the name `after`.
+
+    In a folder, a file that is too large by itself or can't be read is `unmoved`.
+    """
+    top, selection = source(root), Selection(filters)
+    selection.skips_unreadable = True
     left_out: list[str] = []
-    found, largest = within_limits(walk(top, Selection(filters), left_out), most_bytes)
+    unmoved: list[str] = []
+
+    def movable(entry: Found) -> bool:
+        name, _, status = entry
+        unmoved.extend([name] if name and status.st_size > most_bytes else [])
+        return not name or status.st_size <= most_bytes
+
+    found, largest = within_limits(filter(movable, walk(top, selection, left_out)), most_bytes)
     if largest:
         return {"largest": largest}
     if after is not None:
         found = [each for each in found if each[0].split("/") > after.split("/")]
     last = found[count - 1][0] if len(found) > count else None
     listing = {"root": top, "last": last, "left_out": left_out if after is None else []}
-    return listing | {"pieces": pieces_of(found[:count], quick)}
+    pieces = dated(pieces_of(found[:count], quick, unmoved), found)
+    return listing | {"pieces": pieces, "unmoved": unmoved}
 
 
 def source(root: str) -> str:
@@ -74,35 +87,51 @@ def within_limits(entries: Iterable[Found], most_bytes: int) -> tuple[list[Found
     return [], [(name, sizes[name], counts[name]) for name, _ in largest]
 
 
-def pieces_of(found: Iterable[Found], quick: bool) -> list[Piece]:
+def pieces_of(
+    found: Iterable[Found], quick: bool, unreadable: list[str] | None = None
+) -> list[Piece]:
+    """With a list for the `unreadable`, such a file in a folder is no error."""
     pieces = []
     for name, path, status in found:
         try:
             pieces.append(describe(name, path, status, quick))
         except FileNotFoundError:  # It has just gone, so it no longer belongs in the listing.
             continue
+        except OSError:
+            if unreadable is None or not name:
+                raise
+            unreadable.append(name)
     return pieces
 
 
-def pack(root: str, pieces: Sequence[Any], room: int) -> tuple[dict[str, list[int]], bytes]:
+def dated(pieces: list[Piece], found: list[Found]) -> list[Piece]:
+    """Only results keep their times. Code that kept its own could look older than its build."""
+    times = {name: status.st_mtime_ns for name, _, status in found}
+    return [piece._replace(modified=times[piece.name]) for piece in pieces]
+
+
+def pack(
+    root: str, pieces: Sequence[Any], room: int, held: Path | None = None
+) -> tuple[dict[str, list[int]], bytes]:
     """Read on from each piece's offset, until about `room` bytes remain after compression.
 
-    Returns the `lengths` that were read, and the indexes of the logs that are `growing`.
+    Returns the `lengths` that were read, and the indexes of the logs that are `growing`. A version
+    that has a copy in `held`, under its checksum, is read from there.
     """
     top = absolute(root)
-    chunk, writers = _Chunk(room), functools.cache(_open_for_writing)
+    chunk, writers = _Chunk(room), functools.cache(open_for_writing)
     lengths: list[int] = []
     growing: list[int] = []
     for piece in map(Piece._make, pieces):
-        if piece.size < 0:
+        if piece.size < 0 or piece.link:
             lengths.append(0)
             continue
-        path = top / piece.name
+        path = held / piece.digest if held and (held / piece.digest).is_file() else top / piece.name
         try:
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
                 if _is_being_written(piece, status, writers):
-                    if status.st_size < piece.size or not _is_log(path, file):
+                    if status.st_size < piece.size or not is_log(path, file):
                         lengths.append(CHANGING)
                         continue
                     growing.append(len(lengths))
@@ -111,6 +140,11 @@ def pack(root: str, pieces: Sequence[Any], room: int) -> tuple[dict[str, list[in
         except FileNotFoundError:
             lengths.append(CHANGING)
             continue
+        except OSError:
+            # Blocks of it may be in the chunk by now, so it gets a chunk of its own to fail in.
+            if lengths:
+                return pack(root, pieces[: len(lengths)], room, held)
+            return {"lengths": [UNREADABLE], "growing": []}, _Chunk(room).finish()
         if piece.offset + lengths[-1] < piece.size:
             break
     return {"lengths": lengths, "growing": growing}, chunk.finish()
@@ -151,11 +185,11 @@ def _is_being_written(
 ) -> bool:
     if status.st_size != piece.size:
         return True
-    is_recent = time.time() - status.st_mtime < _QUIET_SECONDS
+    is_recent = time.time() - status.st_mtime < QUIET_SECONDS
     return not piece.offset and is_recent and (status.st_dev, status.st_ino) in writers()
 
 
-def _is_log(path: Path, file: BinaryIO) -> bool:
+def is_log(path: Path, file: BinaryIO) -> bool:
     """Whether its beginning is of use without its end."""
     if LOG_NAME.search(path.name):
         return True
@@ -163,7 +197,7 @@ def _is_log(path: Path, file: BinaryIO) -> bool:
     return path.suffix in _LINE_FORMATS and b"\0" not in sample and b"\n" in sample
 
 
-def _open_for_writing() -> set[tuple[int, int]]:
+def open_for_writing() -> set[tuple[int, int]]:
     """The device and inode of each file that a process has open for writing. Only Linux tells."""
     files = set()
     for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):

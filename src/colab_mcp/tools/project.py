@@ -26,6 +26,13 @@ def project_tool(projects: Hooks, calls: RunCalls, results: Results) -> Tool:
         pull: Annotated[
             list[str] | None, Field(description="Gitignore patterns of results to bring home.")
         ] = None,
+        include: Annotated[
+            list[str] | None, Field(description="Also send these, even if gitignored.")
+        ] = None,
+        exclude: list[str] | None = None,
+        prune: Annotated[
+            bool | None, Field(description="Delete here checkpoints that the run rotated away.")
+        ] = None,
         unlink: bool = False,
         wait_seconds: Wait = None,
     ) -> ToolResult:
@@ -36,7 +43,9 @@ def project_tool(projects: Hooks, calls: RunCalls, results: Results) -> Tool:
         project = projects.of(tab)
         if unlink:
             return results.of(tab, await project.unlink(partial(quick_visit, tab)))
-        step = project.link(local_path, remote_path, pull)
+        step = project.link(
+            local_path, remote_path, pull, include=include, exclude=exclude, prune=prune
+        )
         return await calls.start(tab, start_transfer(tab, "sync", step), wait_seconds)
 
     return sync_project

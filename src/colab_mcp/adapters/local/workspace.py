@@ -1,8 +1,13 @@
 """`Workspace` on the local disk."""
 
+import functools
 import os
+import shutil
+import stat
 import zlib
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -10,15 +15,21 @@ from urllib.request import url2pathname
 
 import anyio
 
+from colab_mcp.adapters.local import project_folder
 from colab_mcp.adapters.local.default_workspace import choose_workspace
+from colab_mcp.adapters.local.git_excludes import tracked
 from colab_mcp.adapters.local.names import FileSystem, is_in_git
 from colab_mcp.adapters.local.upload_rules import walk_upload
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.project import Link
 from colab_mcp.remote import receiving, sending
 from colab_mcp.remote.files import Piece
 
 T = TypeVar("T")
+
+_MOVABLE = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+_KEPT_FREE = 2**30
 
 
 async def on_disk(work: Callable[[], T]) -> T:
@@ -60,16 +71,51 @@ class LocalWorkspace:
         return os.path.isdir(self._inside(Path(path)))
 
     async def files(self, root: str, names: Collection[str]) -> list[Piece]:
+        @functools.cache
+        def is_inside(folder: str) -> bool:
+            return Path(os.path.realpath(folder)).is_relative_to(self.root)
+
         def work() -> list[Piece]:
-            paths = {name: os.path.normpath(os.path.join(root, name)) for name in sorted(names)}
-            found = [
-                (name, path, os.stat(path))
-                for name, path in paths.items()
-                if os.path.isfile(path) and Path(path).resolve().is_relative_to(self.root)
-            ]
-            return sending.pieces_of(found, quick=True)
+            found = []
+            for name in sorted(names):
+                path = os.path.normpath(os.path.join(root, name))
+                with suppress(OSError, ValueError):
+                    status = os.lstat(path)
+                    if stat.S_IFMT(status.st_mode) in _MOVABLE and is_inside(os.path.dirname(path)):
+                        found.append((name, path, status))
+            return sending.dated(sending.pieces_of(found, quick=True, unreadable=[]), found)
 
         return await on_disk(work) if names else []
+
+    async def scan(self, link: Link, most_bytes: int) -> Json:
+        return await on_disk(lambda: project_folder.scan(link, self.root, most_bytes))
+
+    async def code_among(self, root: str, names: Collection[str]) -> set[str]:
+        known = await on_disk(lambda: tracked(root)) if names else set()
+        return {name for name in names if name in known or name.endswith(".py")}
+
+    async def edited_worktree(self, root: str) -> str | None:
+        return await on_disk(lambda: project_folder.edited_worktree(root, self.root))
+
+    async def room(self, root: str) -> int:
+        def free(folder: Path) -> int:
+            disk = shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.is_dir()))
+            return disk.free - min(disk.total // 20, _KEPT_FREE)
+
+        # A file waits in the workspace's staging folder, which may be on another disk.
+        return await on_disk(lambda: min(free(Path(root)), free(self.root)))
+
+    async def delete(self, root: str, names: Collection[str]) -> None:
+        def work() -> None:
+            for name in sorted(names, reverse=True):
+                path = Path(root, name)
+                if path.is_symlink() or not path.is_dir():
+                    path.unlink(missing_ok=True)
+                for folder in (Path(name), *Path(name).parents)[:-1]:
+                    with suppress(OSError):
+                        Path(root, folder).rmdir()
+
+        await on_disk(work)
 
     async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
         def work() -> Json:
@@ -140,16 +186,22 @@ class LocalWorkspace:
         names = {name: full.removesuffix("/") for name, full in names.items()}
         refused = self._file_system(folder).unfit(str(folder), list(names.values()))
         unfit = {name for name, full in names.items() if full in refused}
+        links = {Path(piece.name) for piece in pieces if piece.link}
         for piece in pieces:
             if piece.name in unfit:
                 continue
             name = Path(piece.name)
             if name.anchor or ".." in name.parts or piece.digest.strip("0123456789abcdef"):
                 raise BridgeError(f"Nothing was moved: the name {piece.name!r} isn't safe here.")
+            if piece.link and not _is_safe_link(top, name, piece.link):
+                unfit.add(piece.name)
+                continue
+            # A link is replaced, and any other file is written to where a link leads.
+            name = name.parent if piece.link else name
             real = Path(self._inside(top / name))
             below = real.relative_to(top if real.is_relative_to(top) else self.root)
             is_led_to_hidden = real != top / name and any(s[0] == "." for s in below.parts)
-            if is_in_git(below) or is_led_to_hidden:
+            if is_in_git(below) or is_led_to_hidden or not links.isdisjoint(name.parents):
                 unfit.add(piece.name)
         return unfit
 
@@ -159,3 +211,12 @@ class LocalWorkspace:
         if (device := nearest.stat().st_dev) not in self._file_systems:
             self._file_systems[device] = self._find_file_system(nearest)
         return self._file_systems[device]
+
+
+def _is_safe_link(top: Path, name: Path, link: str) -> bool:
+    """`..` is allowed only at its start, since after another link it could lead anywhere."""
+    target = Path(link)
+    if target.anchor or "\0" in link or ".." in dropwhile("..".__eq__, target.parts):
+        return False
+    real = Path(os.path.realpath(top / name.parent / target))
+    return real.is_relative_to(top) and not (is_in_git(real.relative_to(top)) or is_in_git(name))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from colab_mcp.application.files.reloads import Reloads
+from colab_mcp.application.files.watch import Watch
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.cells import SCRATCH_CELL
-from colab_mcp.domain.ports import Links
+from colab_mcp.domain.ports import Store
 from colab_mcp.domain.project import Link
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Linked:
     """A tab's link, and what this process knows of the kernel at its other end."""
 
     link: Link
+    watch: Watch
     machine: str | None
     """Where it was last worked on, which `link.machine` is only after a whole sync."""
     notebook_url: str | None = None
@@ -34,6 +36,10 @@ class Linked:
     """The tab's count at the last sync; None unless that sync succeeded."""
     used_at: float = 0.0
     """By the wall clock, which goes on while this computer sleeps."""
+    told: set[str] = field(default_factory=set)
+    """What is said only once: of a name that stays home, or of a worktree."""
+    changing: set[str] = field(default_factory=set)
+    """The local files that were being written at the last sync."""
     reloads: Reloads = field(default_factory=Reloads)
 
     @property
@@ -50,10 +56,13 @@ class Claim:
         self,
         door: "Door",
         notebook_url: Callable[[], str | None],
-        store: Links,
+        store: Store,
         all_tabs: Sequence["Claim"],
     ) -> None:
         self.linked: Linked | None = None
+        self.ended: Link | None = None
+        """The last link that was ended in this tab."""
+        self._is_ending = False
         self._door = door
         self._notebook_url = notebook_url
         self._store = store
@@ -63,19 +72,45 @@ class Claim:
 
     def put(self, linked: Linked | None) -> None:
         self.linked, self._settled = linked, self._door.connection.pairings
+        self._is_ending = False
 
     async def take(self, link: Link) -> Linked:
         """Note what identifies the tab's notebook too. Without that, a drop would end the link."""
-        linked = Linked(link, self._door.machine.id, self._notebook_url(), await self._cells())
+        cells, link.is_ended = await self._cells(), False
+        watch = self.linked.watch if self.linked and self.linked.link is link else Watch(link)
+        linked = Linked(link, watch, self._door.machine.id, self._notebook_url(), cells)
         self.put(linked)
         return linked
 
-    async def unclaimed(self) -> tuple[list[Link], list[str]]:
+    async def end(self) -> Link | None:
+        """End the tab's link. If only a run can show which that is, the next run ends it."""
+        machine = self._door.machine.id
+        if not self.linked and await self.is_open() and not machine:
+            self._is_ending = True
+            return next(iter((await self.unclaimed())[0]), None)
+        stored = (link for link in (await self.unclaimed())[0] if link.machine == machine)
+        link = self.linked.link if self.linked else next(stored, None)
+        self.put(None)
+        if link:
+            link.is_ended, self.ended = True, link
+            await self._store.save(link)
+        return link
+
+    def others(self) -> list[Link]:
+        """The other tabs' links."""
+        return [each.linked.link for each in self._all_tabs if each.linked and each is not self]
+
+    async def unclaimed(self, *, ended_too: bool = False) -> tuple[list[Link], list[str]]:
         """The stored links that aren't another tab's, and the records that can't be read."""
-        others = [each.linked.link for each in self._all_tabs if each.linked and each is not self]
-        taken = {(link.machine, link.remote) for link in others}
-        links, unreadable = await self._store.stored()
-        return [link for link in links if (link.machine, link.remote) not in taken], unreadable
+        taken = {(link.machine, link.remote) for link in self.others()}
+        links, unreadable = await self._store.links()
+        free = [link for link in links if (link.machine, link.remote) not in taken]
+        return [link for link in free if ended_too or not link.is_ended], unreadable
+
+    async def earlier(self) -> Link | None:
+        """The stored link that may be this tab's. Without a cell, that can't be known."""
+        is_open = not self._is_ending and await self.is_open()
+        return next(iter((await self.unclaimed())[0]), None) if is_open else None
 
     async def is_open(self) -> bool:
         """Whether only the machine's id can tell what the tab is linked to."""
@@ -94,6 +129,9 @@ class Claim:
             await visit.hello()
         door, linked = self._door, self.linked
         machine = door.machine.id
+        if self._is_ending and machine:
+            await self.end()
+            return None
         if linked and ((machine and linked.machine == machine) or await self._is_same(linked)):
             self.put(linked)
             return linked

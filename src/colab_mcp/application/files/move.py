@@ -10,23 +10,31 @@ from colab_mcp.application.kernel.chunks import ChunkSize
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote.files import FOLDER, MOST_UNPACKED, Piece
+from colab_mcp.remote.sending import CHANGING, UNREADABLE
 
 Pack = Callable[[list[Piece], int], Awaitable[tuple[Json, bytes]]]
 Unpack = Callable[[list[Piece], list[int], bytes], Awaitable[Json]]
+_NOT_READ = {CHANGING: "changing", UNREADABLE: "unreadable"}
 
 
 @dataclass
 class Tally:
     bytes: int = 0
     arrived: list[Piece] = field(default_factory=list)
-    """Whole files, in the order that they were stored."""
+    """Whole entries, in the order that they were stored."""
     changing: list[str] = field(default_factory=list)
     """Being written at the source, so left as they were."""
     kept: list[str] = field(default_factory=list)
     """Changed at the destination on the way, so left as they were."""
+    unmoved: list[str] = field(default_factory=list)
+    """Unreadable at the source, or links that the destination can't hold."""
     unanswered: list[Piece] = field(default_factory=list)
     """Sent to their end with no word back, so perhaps stored."""
     errors: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[Piece]:
+        return [piece for piece in self.arrived if piece.size != FOLDER]
 
 
 class Move:
@@ -46,6 +54,22 @@ class Move:
     @property
     def bytes_left(self) -> int:
         return sum(max(piece.size - piece.offset, 0) for piece in self.pending)
+
+    async def carry(
+        self,
+        may_go_on: Callable[[], Awaitable[bool]],
+        record: Callable[[list[Piece]], Awaitable[None]],
+    ) -> bool:
+        """Returns False if it was stopped. `record` gets what each chunk brought, in any case."""
+        while self.pending:
+            if not await may_go_on():
+                return False
+            before = len(self.tally.arrived)
+            try:
+                await self.carry_chunk()
+            finally:
+                await record(self.tally.arrived[before:])
+        return True
 
     async def carry_chunk(self) -> None:
         await self._size.fit(self._step, self.bytes_left)
@@ -68,7 +92,7 @@ class Move:
         self.tally.errors += stored["errors"]
         outcomes = iter(stored["outcomes"])
         for piece, length in read:
-            if (outcome := next(outcomes, None) if length >= 0 else "changing") is None:
+            if (outcome := _NOT_READ.get(length) or next(outcomes, None)) is None:
                 self._count(piece, 0, "failed")
                 self.pending.appendleft(piece._replace(offset=0))
                 raise BridgeError(stored["errors"][-1])
@@ -90,11 +114,12 @@ class Move:
         carried, self._carried = self._carried, 0
         if outcome != "stored":
             tally.bytes -= carried
-            {"changing": tally.changing, "kept": tally.kept}.get(outcome, []).append(piece.name)
+            lists = {"changing": tally.changing, "kept": tally.kept, "failed": []}
+            lists.get(outcome, tally.unmoved).append(piece.name)
             return
         tally.bytes += length
         if piece.offset + length < piece.size:
             self.pending.appendleft(piece._replace(offset=piece.offset + length))
             self._carried = carried + length
-        elif piece.size != FOLDER:
+        else:
             tally.arrived.append(piece)

@@ -6,16 +6,16 @@ from pathlib import PurePath
 from colab_mcp.application.files.move import Move, Tally
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.sync_plan import LastMoved, who_changed
+from colab_mcp.domain.reconcile import TRANSFER, Synced, reconcile
 from colab_mcp.remote.files import FOLDER, MOST_ENTRIES, Piece
 
 MOST_UP = 512 * 2**20
-MOST_DOWN = 4 * 2**30
 _NAMES_SHOWN = 20
 _ADVICE = {
     "kept": "A kept file was changed at the destination; to replace it, name that file alone.",
     "changing": "A changing file was being written, and was not moved: repeat the call later.",
     "unfit": "Some names were left out because they can't be written on this computer.",
+    "notMoved": "Those under notMoved can't be read, or are each over the limit: use Google Drive.",
     "nothing": "No file was selected; include takes files that are left out by default.",
 }
 
@@ -24,7 +24,8 @@ def listed(listing: Json, most_bytes: int) -> Json:
     """A survey with its pieces as `Piece`s, or the refusal of one that is too large."""
     if largest := listing.get("largest"):
         names = ", ".join(
-            f"{name or 'the file'} ({size / 2**20:.0f} MiB" + f", {count} files" * (count > 1) + ")"
+            f"{name or 'the file'} ({size / 2**20:.0f} MiB"
+            + (f", {count} files)" if count > 1 else ")")
             for name, size, count in largest
         )
         raise BridgeError(
@@ -39,7 +40,7 @@ class Plan:
     """Made from the source's listing and the destination's comparison. It may refuse them."""
 
     def __init__(
-        self, listing: Json, comparison: Json, last: Mapping[str, LastMoved], overwrite: bool
+        self, listing: Json, comparison: Json, last: Mapping[str, Synced], overwrite: bool
     ) -> None:
         self.source_root: str = listing["root"]
         self.target_root: str = comparison["root"]
@@ -51,9 +52,12 @@ class Plan:
         )
         self._kept: list[str] = []
         self._unfit: list[str] = []
-        self._last = last
+        self._unmoved: list[str] = listing.get("unmoved", [])
         blocked, differing = [], []
-        rows = zip(listing["pieces"], comparison["states"], strict=True)
+        rows = list(zip(listing["pieces"], comparison["states"], strict=True))
+        versions = {piece.name: piece.digest for piece, _ in rows}
+        theirs = {piece.name: state[2] for piece, state in rows}
+        self._changes, actions, self.synced = reconcile(last, versions, theirs, TRANSFER)
         for piece, (state, have, there) in rows:
             if state == "differs":
                 differing.append(piece.name)
@@ -64,7 +68,7 @@ class Plan:
             elif state == "blocked":
                 blocked.append(piece.name)
             # A file that is named outright has no name below the root, and is never kept.
-            elif there and piece.name and self._who_changed(piece, there) == "destination":
+            elif piece.name and actions[piece.name] == "keep":
                 self._kept.append(piece.name)
             else:
                 self.pieces.append(piece._replace(offset=have, replaces=there))
@@ -87,7 +91,7 @@ class Plan:
 
     def facts(self, move: Move, run_id: str, trouble: str) -> Json:
         tally = move.tally
-        facts: Json = {"files": len(tally.arrived), "bytes": tally.bytes}
+        facts: Json = {"files": len(tally.files), "bytes": tally.bytes}
         if move.pending:
             facts["totalBytes"] = tally.bytes + move.bytes_left
         facts["skipped"] = len(self.identical)
@@ -107,7 +111,11 @@ class Plan:
     def details(self, tally: Tally) -> str:
         """Every list in full."""
         lists = self._lists(tally) | {"identical": [self._shown(p.name) for p in self.identical]}
-        labels = {"leftOut": "left out", "perhapsReplaced": "perhaps replaced"}
+        labels = {
+            "leftOut": "left out",
+            "perhapsReplaced": "perhaps replaced",
+            "notMoved": "not moved",
+        }
         return "".join(f"{labels.get(k, k)}: {name}\n" for k in lists for name in lists[k])
 
     def _lists(self, tally: Tally) -> dict[str, list[str]]:
@@ -117,6 +125,7 @@ class Plan:
             "kept": self._kept + tally.kept,
             "changing": tally.changing,
             "growing": [piece.name for piece in tally.arrived if piece.growing],
+            "notMoved": self._unmoved + tally.unmoved,
             "leftOut": self._unfit + self._left_out,
         }
         return {key: [self._shown(name) for name in names] for key, names in lists.items()}
@@ -124,12 +133,8 @@ class Plan:
     def _replacing(self, pieces: list[Piece]) -> list[str]:
         """First those that took the place of content which the source never had."""
         pieces = [piece for piece in pieces if piece.replaces not in (None, piece.digest)]
-        pieces.sort(key=lambda piece: self._who_changed(piece, piece.replaces) == "source")
+        pieces.sort(key=lambda piece: self._changes[piece.name] == "edited")
         return [piece.name for piece in pieces]
-
-    def _who_changed(self, piece: Piece, there: str | None) -> str:
-        last = self._last.get(piece.name)
-        return who_changed(piece.digest, there, last.digest if last else None)
 
     def _shown(self, name: str) -> str:
         return name or PurePath(self.target_root).name

@@ -8,11 +8,13 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
+from colab_mcp.application.files.choosing import choose_link
 from colab_mcp.application.files.claim import Claim, Linked
-from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped
+from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
-from colab_mcp.application.files.report import SyncReport
+from colab_mcp.application.files.release import would_be_lost
+from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns
@@ -26,7 +28,6 @@ from colab_mcp.domain.errors import (
 )
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
-from colab_mcp.domain.sync_plan import Ends
 
 if TYPE_CHECKING:
     from colab_mcp.application.tabs import Tab as Door
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 LAST_PULL_SECONDS = 8.0
 """A release or a stop isn't a run, so all of it must fit into the time that a client allows."""
 _MOUNT_FIRST = "A cell that calls drive.mount goes before the sync, so run one first"
+_NOT_ALL = "Not all results were pulled; sync_project tries again."
+_WORKTREE = "/worktree"
 _RAN_WITHOUT = (
     "The kernel is a new one, and the project has not been restored to it, so this may have run "
     "without the project. It was not run again; the next run restores the project first."
@@ -48,7 +51,7 @@ class Projects:
 
     def of(self, door: "Door", notebook_url: Callable[[], str | None]) -> "Project":
         if door not in self._projects:
-            claim = Claim(door, notebook_url, self._files.links, self._claims)
+            claim = Claim(door, notebook_url, self._files.store, self._claims)
             self._claims.append(claim)
             self._projects[door] = Project(door, claim, self._files)
         return self._projects[door]
@@ -62,6 +65,8 @@ class Project:
         self._claim = claim
         self._files = files
         self._reports: WeakKeyDictionary[Work, SyncReport] = WeakKeyDictionary()
+        self._would_lose: set[tuple[str | None, str]] = set()
+        """The machines and names for which a release has been refused."""
 
     @property
     def folder(self) -> str | None:
@@ -71,15 +76,14 @@ class Project:
     @property
     def has_results(self) -> bool:
         """Whether it is known to be linked, with a `pull`. A first push or pull finds that out."""
-        return bool((linked := self._claim.linked) and linked.link.pull)
+        return bool((linked := self._claim.linked) and linked.link.options.pull)
 
     async def status(self) -> Json:
-        """Without a cell, a stored link can't be known to be this machine's."""
         if linked := self._claim.linked:
             return {"project": _summary(linked.link)}
-        stored = (await self._claim.unclaimed())[0] if await self._claim.is_open() else []
+        earlier = await self._claim.earlier()
         note = "It is picked up by the next run, if this is the machine that it was linked to."
-        return {"earlierProject": _summary(stored[0]) | {"note": note}} if stored else {}
+        return {"earlierProject": _summary(earlier) | {"note": note}} if earlier else {}
 
     async def is_due(self) -> bool:
         """Whether `push` has anything to do for a cell. It runs no cell itself."""
@@ -87,11 +91,15 @@ class Project:
             return True
         if not (linked := self._claim.linked):
             return False
-        return (
-            linked.is_in_doubt(self._door)
-            or linked.reloads.is_due(for_job=False)
-            or await self._files.has_changed(linked.link)
-        )
+        if linked.is_in_doubt(self._door) or linked.reloads.is_due(for_job=False):
+            return True
+        try:
+            scan = await self._files.scan(linked.link)
+        except BridgeError:  # The sync will meet it too, and report it.
+            return True
+        await self._tell_of_worktree(linked)
+        has_news = deleted_here(linked.link, scan) or scan.held_back() - linked.told
+        return bool(has_news) or scan.versions() != linked.link.files
 
     async def push(self, visit: Visit, work: Work, *, for_job: bool) -> None:
         """Bring the machine up to date. A job needs a first step anyway, so it always checks."""
@@ -139,35 +147,55 @@ class Project:
     async def before_release(self, visit: Visit) -> Json:
         """A job may have ended while nobody waited, and its results would go with the machine."""
         facts: Json = {}
+        is_all = False
         with anyio.move_on_after(LAST_PULL_SECONDS):
-            if await self._pull(visit, SyncReport(facts), lambda: False):
-                return facts
-        raise BridgeError(
-            "Not released: some of the project's results aren't home yet. Call sync_project to "
-            "fetch them, or with unlink to give them up, and then release again.",
-            **facts,
-        )
+            is_all = await self._pull(visit, SyncReport(facts), lambda: False)
+        linked, machine = self._claim.linked, self._door.machine
+        if not is_all and linked and linked.link.machine == machine.id:
+            raise BridgeError(
+                "Not released: some of the project's results aren't home yet. Call sync_project to "
+                "fetch them, or with unlink to give them up, and then release again.",
+                **facts,
+            )
+        lost = await would_be_lost(self._files, self._claim, visit)
+        if news := [name for name in lost if (machine.id, name) not in self._would_lose]:
+            self._would_lose |= {(machine.id, name) for name in news}
+            reasons = {why: [n for n in news if lost[n] == why] for why in map(lost.get, news)}
+            told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
+            raise BridgeError(
+                f"Not released, since files could be lost: {told}. Fetch what you need with "
+                "download_files or sync_project. The next release_runtime lets these go.",
+                notHome=by_folder(news),
+                **facts,
+            )
+        return facts
 
-    def link(self, local: str | None, remote: str | None, pull: list[str] | None) -> Step:
-        """What isn't given is as in the tab's link, or else in the latest one of that folder."""
-        patterns.filters(pull or ())
-        folder = local and self._files.workspace.destination(local)
+    def link(
+        self, local: str | None, remote: str | None, pull: list[str] | None, **options: object
+    ) -> Step:
+        """`options` are the other fields of `Options`. With None, each is as it was before."""
+        given: Json = {k: v for k, v in (options | {"pull": pull}).items() if v is not None}
+        for key in ("pull", "include", "exclude"):
+            patterns.filters(given.get(key, ()))
+        folder = self._files.workspace.destination(local) if local else None
 
         async def step(visit: Visit, work: Work) -> bool:
             before, report = self._claim.linked, self._report(work)
-            link = await self._link_for(folder or None, remote, visit)
-            link.pull = link.pull if pull is None else pull
-            await self._find_results(link)
+            link = await choose_link(self._files, self._claim, visit, folder, remote, given)
             linked = await self._claim.take(link)
+            await self._files.store.save(link)
+            if before and before.link is not link:
+                before.link.is_ended = True
+                await self._files.store.save(before.link)
             if before and (before.link.local, before.link.remote) != (link.local, link.remote):
-                await self._files.links.forget(before.link)
                 with suppress(RemoteError):
                     await visit.do("entering.leave", root=before.link.remote)
             work.facts["remotePath"] = link.remote
             work.accept()
             try:
                 scan = await self._push(linked, visit, work, move_in=True, for_job=False)
-                report.add("leftOut", scan.stays_home())
+                scan.tell_left_out(report, scan.left_out)
+                linked.watch.told.clear()
                 await self.pull(visit, work)
             except Stopped:
                 return False
@@ -181,14 +209,9 @@ class Project:
     async def unlink(self, visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]]) -> Json:
         """It takes effect at once, whatever state the tab and the kernel are in."""
         linked, machine = self._claim.linked, self._door.machine
-        stored, _ = await self._claim.unclaimed()
-        self._claim.put(None)
-        ended = [link for link in stored if not linked or link.local == linked.link.local]
-        for link in ended:
-            await self._files.links.forget(link)
-        if not (linked or ended):
+        if not (link := await self._claim.end()):
             return {"status": "ok", "note": "No project was linked."}
-        remote = (linked.link if linked else ended[0]).remote
+        remote = link.remote
         note = "The project is unlinked, and nothing was deleted."
         # The startup file stays if a cell might have to wait, or start a machine.
         if linked and not (linked.is_idle or machine.released or machine.id != linked.machine):
@@ -205,82 +228,56 @@ class Project:
     async def _push(
         self, linked: Linked, visit: Visit, work: Work, *, move_in: bool, for_job: bool
     ) -> Scan:
-        door, link, report = self._door, linked.link, self._report(work)
-        push = Push(self._files, link, visit, report, linked.reloads, lambda: work.is_stopping)
-        if linked.kernel_changes == door.kernel_changes:
-            push.listed = linked.listed
-        machine, linked.kernel_changes = link.machine, None
+        report = self._report(work)
+        push = Push(self._files, linked, visit, report, lambda: work.is_stopping)
         try:
             scan = await push.run(move_in=move_in, for_job=for_job)
         finally:
             if visit.ticket:
-                linked.machine = door.machine.id
-            await self._forget_if_unlinked(linked)
-        linked.listed, linked.kernel_changes = push.listed, door.kernel_changes
+                linked.machine = self._door.machine.id
         linked.used_at = time.time()
-        if machine not in (None, link.machine):
-            report.note(f"Restored the project and its results on a new machine, in {link.remote}.")
-        elif not (push.was_entered or move_in):
-            report.note(f"Restored the project in a new kernel, in {link.remote}.")
-        if trouble := self._files.ledger.trouble:
-            report.note(trouble)
+        await self._tell_of_worktree(linked)
+        report.note(self._files.store.trouble, "store")
         return scan
 
     async def _pull(self, visit: Visit, report: SyncReport, is_stopped: Callable[[], bool]) -> bool:
         if not (linked := await self._claim.settle(visit)):
             return True
-        machine, linked.used_at = self._door.machine, time.time()
-        if not linked.link.pull or machine.released or machine.id != linked.link.machine:
+        link, machine, linked.used_at = linked.link, self._door.machine, time.time()
+        if not link.options.pull or machine.released or machine.id != link.machine:
             return True
-        report.warn("Not all results were pulled; sync_project tries again.")
+        others = {
+            (result.home, result.digest)
+            for other in self._claim.others()
+            for result in other.results.values()
+            if other.local == link.local and result.is_current and result.machine == other.machine
+        }
         try:
-            is_all = await Pull(self._files, linked.link, visit, report, is_stopped).run()
+            is_all = await Pull(self._files, linked.watch, visit, report, is_stopped, others).run()
         except Stopped:
+            report.note(_NOT_ALL if machine.id == self._door.machine.id else None, "pull")
             return False
-        except TabLost:
+        except BaseException as error:  # A pull that is cancelled for lack of time is told of too.
+            is_told = isinstance(error, BridgeError) and not isinstance(error, TabLost)
+            report.note(f"{_NOT_ALL} {error}" if is_told else _NOT_ALL, "pull")
+            if is_told:
+                return False
             raise
-        except BridgeError as error:
-            report.warn(f"Not all results were pulled; sync_project tries again. {error}")
-            return False
-        finally:
-            await self._forget_if_unlinked(linked)
-        report.warn(None)
+        report.note(None, "pull")
         return is_all
 
-    async def _forget_if_unlinked(self, linked: Linked) -> None:
-        """`unlink` doesn't wait for a sync, which may have stored the link again since."""
-        if self._claim.linked is not linked:
-            await self._files.links.forget(linked.link)
-
-    async def _link_for(self, local: str | None, remote: str | None, visit: Visit) -> Link:
-        linked, workspace = self._claim.linked, self._files.workspace
-        known = [linked.link] if linked else []
-        if local is None:  # A link is resumed, rather than the whole workspace sent.
-            own = known or (await self._claim.unclaimed())[0]
-            local = own[0].local if own else workspace.destination(".")
-        stored, _ = await self._files.links.stored()
-        known = [link for link in (*known, *stored) if link.local == local]
-        await self._files.scan(known[0] if known else Link(local, ""))
-        default = known[0].remote if known else f"./{workspace.name(local)}"
-        reply = await visit.ask("project.locate", root=remote or default)
-        same = [link for link in known if link.remote == reply.value]
-        if here := next((link for link in same if link.machine == reply.machine), None):
-            return here
-        # The link to another machine stays stored, since a process may yet pair with that one.
-        last = known[0] if known else Link(local, "")
-        results, retired = dict(last.results), dict(last.retired)
-        return Link(local, reply.value, last.pull, results=results, retired=retired)
-
-    async def _find_results(self, link: Link) -> None:
-        """With no record of them, the results are the files matching `pull` that once came home."""
-        if link.machine or link.results or not link.pull:
-            return
-        moved = await self._files.ledger.recall(Ends(link.local, link.remote, ""))
-        if names := {name for name, last in moved.items() if last.way == "down"}:
-            matching = await self._files.matching(link)
-            link.results = {piece.name: piece.size for piece in matching if piece.name in names}
+    async def _tell_of_worktree(self, linked: Linked) -> None:
+        local = linked.link.local
+        if _WORKTREE not in linked.told and (
+            other := await self._files.workspace.edited_worktree(local)
+        ):
+            linked.told.add(_WORKTREE)
+            self._door.tell(
+                f"The git worktree {other} has newer edits, and runs use {local}. To run those, "
+                "call sync_project with that localPath."
+            )
 
 
 def _summary(link: Link) -> Json:
-    pull = {"pull": link.pull} if link.pull else {}
-    return {"localPath": link.local, "remotePath": link.remote, **pull}
+    options = {name: value for name, value in vars(link.options).items() if value}
+    return {"localPath": link.local, "remotePath": link.remote, **options}

@@ -1,161 +1,249 @@
 """Bringing home the files that match a link's `pull`."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection
 from pathlib import PurePosixPath
 
-from colab_mcp.application.files.local import ANY_SIZE, ProjectFiles, Stopped, version
-from colab_mcp.application.files.move import Move, Tally
-from colab_mcp.application.files.plan import MOST_DOWN, listed
-from colab_mcp.application.files.remote_folders import RemoteFolders
-from colab_mcp.application.files.report import SyncReport
+import anyio
+
+from colab_mcp.application.files.fetching import Fetching, adopt
+from colab_mcp.application.files.local import ProjectFiles, Stopped
+from colab_mcp.application.files.report import SyncReport, by_folder, megabytes, some
+from colab_mcp.application.files.watch import Watch
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.domain import patterns
-from colab_mcp.domain.errors import BridgeError
-from colab_mcp.domain.project import CONFLICT_MARK, Link
-from colab_mcp.domain.sync_plan import Ends, LastMoved, pull_step
-from colab_mcp.remote.files import FOLDER, Piece
+from colab_mcp.domain import patterns, results
+from colab_mcp.domain.results import Batch, Home, PullPlan
+from colab_mcp.remote.files import MOST_DOWN
+from colab_mcp.remote.results import SMALL
 from colab_mcp.remote.selection import Patterns
+
+CANNOT_COME = {
+    "large": f"over {MOST_DOWN >> 30} GiB: save it to Google Drive",
+    "unreadable": "it can't be read there, or can't be made here",
+    "outside": "a link that leads out of the project: download_files fetches what it leads to",
+}
+_MOST_LOOKS = 1000
+_HOLD_ATTEMPTS = 3
 
 
 class Pull:
     def __init__(
         self,
         files: ProjectFiles,
-        link: Link,
+        watch: Watch,
         visit: Visit,
         report: SyncReport,
         is_stopped: Callable[[], bool],
+        others: Collection[tuple[str, str]],
     ) -> None:
         self._files = files
-        self._link = link
+        self._watch = watch
+        self._link = watch.link
+        self._machine = watch.link.machine
+        self._visit = visit
         self._report = report
         self._is_stopped = is_stopped
-        self._missed: set[str] = set()
-        """Results that this pull had to leave on the machine."""
-        self._size = visit.door.down
-        self._colab = RemoteFolders(visit)
+        self._others = others
+        self._tried: set[tuple[str, str, int]] = set()
+        """Each file is tried once for each version, and once more from its beginning."""
+        self._changing: set[str] = set()
+        self._has_stepped = False
+        self._is_holding = False
 
     async def run(self) -> bool:
-        """Returns whether all the results are home."""
-        link, report = self._link, self._report
-        filters = patterns.filters(link.pull, ["__pycache__/"])
-        listing = await self._colab.survey(link.remote, ANY_SIZE, filters, quick=True)
-        if self._colab.machine != link.machine:
-            return True
-        pieces = [piece for piece in listed(listing, MOST_DOWN)["pieces"] if piece.size != FOLDER]
-        report.add("leftOut", listing["left_out"])
-        wanted, conflicts = await self._plan(pieces) if pieces else ([], [])
-        if sum(piece.size - piece.offset for piece in wanted) > MOST_DOWN:
-            largest = max(wanted, key=lambda piece: piece.size).name
-            raise BridgeError(
-                f"They are over the limit of {MOST_DOWN >> 20} MiB; the largest is {largest!r}. "
-                "Call sync_project with a narrower pull, or save them to Google Drive."
+        """Returns whether all is home that can come.
+
+        Large batches go one at a time, each chosen from a new listing, so the newest is next. It
+        takes only as many as were there at first: a job may write them faster than they move.
+        """
+        is_second = bool(self._watch.moving)
+        plan = await self._look(None)
+        for _ in range(0 if is_second else len(self._untried(plan)) + 1):
+            if not (large := self._untried(plan)):
+                break
+            if not (self._watch.is_busy or self._watch.was_overtaken):
+                await self._fetch(large)
+                plan = await (self._look(None) if self._watch.was_overtaken else self._plan())
+                continue
+            plan = await self._fetch_held(large[0])
+        if self._is_holding:
+            plan = await self._look([])
+        changing = [f.name for b in plan.batches for f in b.fetches if f.name in self._changing]
+        self._report.replace("changing", sorted(plan.waiting + changing))
+        self._report.add("leftOut", plan.blocked)
+        in_the_way = f"Something here is in the way of {some(plan.blocked)}."
+        self._report.note(in_the_way if plan.blocked else None, "blocked")
+        on_their_way = "Large results are still on their way home." if is_second else None
+        self._report.note(on_their_way, "second pull")
+        return _is_all(plan)
+
+    async def _fetch_held(self, batch: Batch) -> PullPlan:
+        """Have the machine keep a copy, since the job may replace it before it has arrived."""
+        for _ in range(_HOLD_ATTEMPTS):
+            names, self._is_holding = _names(batch), True
+            plan = await self._look(names)
+            if not (large := self._untried(plan)):
+                return plan
+            if set(_names(batch := large[0])) <= set(names):
+                break
+        before, began = dict(self._watch.pieces), anyio.current_time()
+        size = self._size(batch)
+        await self._fetch([batch])
+        seconds, self._is_holding = anyio.current_time() - began, False
+        plan = await self._look([])
+        news = [p for n, p in self._watch.pieces.items() if before.get(n) != p]
+        made = sum(piece.size - piece.offset for piece in news)
+        if self._watch.is_busy and seconds > 1 and made > size * 0.9:
+            self._report.note(
+                f"Results come faster than the link carries them: {megabytes(size)} took "
+                f"{seconds:.0f} s ({megabytes(size / seconds)}/s), while the job wrote "
+                f"{megabytes(made)} or more. The newest checkpoint comes first, and others may "
+                "never come. Save less often, or to Google Drive.",
+                "slow link",
             )
-        move = self._move(link.ends(link.machine), wanted)
+        return plan
+
+    async def _look(self, hold: list[str] | None) -> PullPlan:
+        """Hear what has changed, and fetch the small batches."""
+        for _ in range(_MOST_LOOKS):
+            if self._has_stepped and not await self._may_go_on():
+                raise Stopped
+            self._has_stepped = True
+            has_more = await self._watch.look(self._visit, hold)
+            if self._visit.door.machine.id != self._machine:
+                raise Stopped
+            if not has_more:
+                break
+        plan = await self._plan()
+        while small := [b for b in self._untried(plan) if self._size(b) <= SMALL]:
+            await self._fetch(small)
+            plan = await self._plan()
+        return plan
+
+    async def _fetch(self, batches: list[Batch]) -> None:
+        watch, names = self._watch, {name for batch in batches for name in _names(batch)}
+        self._tried |= {self._attempt(name) for name in names}
+        fetching = Fetching(self._files, watch, self._report, batches)
+        watch.moving |= names
         try:
-            await self._carry(move, link.ends(link.machine))
+            await fetching.run(self._visit, self._may_go_on)
         finally:
-            await self._record(move.tally)
-        for piece in conflicts:
-            await self._fetch_beside(piece)
-        if self._missed:
-            return False
-        # Until the new checkpoint is home, the one that it replaced is what a new machine needs.
-        await self._retire_all_but({piece.name for piece in pieces}, Patterns(filters["include"]))
-        return True
+            watch.moving -= names
+        self._changing |= set(fetching.changing)
+        watch.was_overtaken |= bool(fetching.changing)
 
-    async def _retire_all_but(self, present: set[str], pull: Patterns) -> None:
-        """A result of an earlier `pull` isn't in the listing, whether it was deleted or not."""
-        link = self._link
-        unlisted = link.results.keys() - link.retired.keys() - present
-        if deleted := [name for name in unlisted if _matches(pull, name)]:
-            for name in deleted:
-                link.retire(name)
-            await self._files.save(link, self._report)
+    async def _may_go_on(self) -> bool:
+        await self._visit.give_way()
+        machine = self._visit.door.machine
+        is_gone = machine.released or machine.id != self._machine
+        return not (is_gone or self._link.is_ended or self._is_stopped())
 
-    async def _plan(self, pieces: list[Piece]) -> tuple[list[Piece], list[Piece]]:
-        """What to fetch, and what both sides have changed."""
-        link, wanted, conflicts = self._link, [], []
-        states = (await self._files.workspace.compare(link.local, pieces, quick=True))["states"]
-        last = await self._files.last_moved(link, link.machine, (piece.name for piece in pieces))
-        found: list[Piece] = []
-        for piece, (state, have, here) in zip(pieces, states, strict=True):
-            step = pull_step(here, piece.digest, last.get(piece.name))
-            if state in ("unfit", "blocked"):
-                self._report.add("leftOut", [piece.name])
-                self._missed.add(piece.name)
-            elif step == "fetch":
-                wanted.append(piece._replace(offset=have, replaces=here))
-            elif step == "conflict":
-                conflicts.append(piece)
-            elif step == "nothing" and piece.name not in link.files:
-                found.append(piece)
-        # They are home already, perhaps by `download_files`.
-        await self._remember(link.ends(link.machine), found)
-        await self._adopt(found)
-        return wanted, conflicts
+    def _untried(self, plan: PullPlan) -> list[Batch]:
+        return [
+            batch
+            for batch in plan.batches
+            if self._watch.moving.isdisjoint(_names(batch))
+            and not self._tried.issuperset(map(self._attempt, _names(batch)))
+        ]
 
-    def _move(self, ends: Ends, pieces: list[Piece]) -> Move:
-        pack = partial(self._colab.pack, ends.remote)
-        return Move(pieces, pack, partial(self._files.workspace.unpack, ends.local), self._size)
+    def _attempt(self, name: str) -> tuple[str, str, int]:
+        piece = self._watch.pieces[name]
+        return name, piece.digest, piece.offset
 
-    async def _carry(self, move: Move, ends: Ends) -> None:
-        try:
-            while move.pending:
-                if self._is_stopped():
-                    raise Stopped
-                await move.carry_chunk()
-        finally:
-            await self._remember(ends, move.tally.arrived)
-        if move.tally.errors:
-            raise BridgeError(move.tally.errors[0])
+    def _size(self, batch: Batch) -> int:
+        pieces = (self._watch.pieces[name] for name in _names(batch))
+        return sum(piece.size - piece.offset for piece in pieces)
 
-    async def _remember(self, ends: Ends, pieces: list[Piece]) -> None:
-        moved = {piece.name: LastMoved(piece.digest, "down") for piece in pieces}
-        await self._files.ledger.remember(ends, moved)
-
-    async def _record(self, tally: Tally) -> None:
-        self._report.add("pulled", (piece.name for piece in tally.arrived))
-        self._report.replace("changing", tally.changing + tally.kept)
-        self._missed.update(tally.changing, tally.kept)
-        await self._adopt(tally.arrived)
-
-    async def _adopt(self, pieces: list[Piece]) -> None:
-        """Make them part of the link, so that they count as synced, and a new machine gets them."""
-        link = self._link
-        for piece in pieces:
-            if piece.name in link.results or piece.name not in link.files:
-                link.results[piece.name] = piece.size
-            link.files[piece.name] = version(piece)
-            link.retired.pop(piece.name, None)
-        if pieces:
-            await self._files.save(link, self._report)
-
-    async def _fetch_beside(self, piece: Piece) -> None:
-        """Bring the machine's version home under another name, unless that was edited too."""
-        link, workspace, name = self._link, self._files.workspace, piece.name
-        local = workspace.destination(f"{link.local}/{name}{CONFLICT_MARK}")
-        ends = Ends(local, f"{link.remote}/{name}", link.machine or "")
-        piece = piece._replace(name="")
-        ((state, have, here),) = (await workspace.compare(local, [piece], quick=True))["states"]
-        last = (await self._files.ledger.recall(ends)).get("")
-        is_home = here == piece.digest
-        if state in ("absent", "differs") and pull_step(here, piece.digest, last) == "fetch":
-            move = self._move(ends, [piece._replace(offset=have, replaces=here)])
-            await self._carry(move, ends)
-            is_home = bool(move.tally.arrived)
-        if not is_home:
-            self._missed.add(name)
-        copy = f", with a copy at {local}" if is_home else ""
-        self._report.add("conflicts", [name])
-        self._report.note(
-            f"Both sides changed {name}: the local version is untouched, and the machine's is "
-            f"still there{copy}."
+    async def _plan(self) -> PullPlan:
+        """Decide what to fetch, and bring the link's records up to date with the listing."""
+        link, watch, before = self._link, self._watch, dict(self._link.results)
+        home = await self._home()
+        groups, verdicts = watch.judged()
+        plan = results.plan_pull(groups, verdicts, link.results, home)
+        for fetch in plan.found:
+            adopt(link, fetch, watch.pieces[fetch.name])
+        link.results |= results.review(groups, verdicts, link.results, link.files)
+        link.results |= results.retire(
+            groups,
+            link.results,
+            matcher(link.options.pull),
+            is_all_home=_is_all(plan),
+            is_busy=watch.is_busy,
         )
+        if link.results != before:
+            await self._forget_and_prune()
+            await self._files.store.save(link)
+        self._tell_what_stays()
+        if newest := results.newest_checkpoint(results.restorable(link.results, home.versions)):
+            self._report.facts["checkpoint"] = newest
+        return plan
+
+    async def _home(self) -> Home:
+        link, files, listed = self._link, self._files, dict(self._watch.pieces)
+        homes = [result.home for result in link.results.values() if result.is_current]
+        here = {n: p.digest for n, p in (await files.by_name(link, set(homes) - {""})).items()}
+        # Most results are as they were, and then nothing else about them need be read.
+        open_ = [
+            name
+            for name, piece in listed.items()
+            if not ((result := link.results.get(name)) and here.get(result.home) == piece.digest)
+        ]
+        wanted = {
+            p for n in open_ for p in results.places(n, listed[n].digest, link.results.get(n))
+        }
+        wanted |= listed.keys() - here.keys()
+        here |= {n: p.digest for n, p in (await files.by_name(link, wanted)).items()}
+        news = [n for n in open_ if n not in link.results and here.get(n) != listed[n].digest]
+        is_needed = any(name in here or name in link.files for name in news)
+        synced = await files.last_synced(link, link.machine, own_only=True) if is_needed else {}
+        code = await files.workspace.code_among(link.local, link.files.keys() & news)
+        return Home(here, synced, link.files, code, self._others)
+
+    async def _forget_and_prune(self) -> None:
+        """The record of a result that the machine has deleted lasts as long as its file here."""
+        link = self._link
+        old = {name: result for name, result in link.results.items() if not result.is_current}
+        here = await self._files.by_name(link, {result.home for result in old.values()} - {""})
+        pruned = [
+            result.home
+            for result in old.values()
+            if link.options.prune and result.state == "rotated" and result.home in here
+            if here[result.home].digest == result.digest
+            if (result.home, result.digest) not in self._others
+        ]
+        if pruned:
+            await self._files.workspace.delete(link.local, pruned)
+            self._report.add("pruned", by_folder(pruned))
+        for name, result in old.items():
+            if (result.home not in here or result.home in pruned) and link.results.get(
+                name
+            ) is result:
+                del link.results[name]
+
+    def _tell_what_stays(self) -> None:
+        watch = self._watch
+        flaws = {n: p.flaw for n, p in watch.pieces.items() if p.flaw and n not in watch.told}
+        for flaw, why in [*CANNOT_COME.items(), ("guarded", "")]:
+            if names := sorted(name for name in flaws if flaws[name] == flaw):
+                watch.told.update(names)
+                self._report.add("leftOut", names)
+                self._report.note(f"Not pulled: {some(names)} ({why})." if why else None)
 
 
-def _matches(pull: Patterns, name: str) -> bool:
-    """The pattern for the file itself decides, or else that for the nearest folder above it."""
-    folders = (pull.verdict(str(folder), True) for folder in PurePosixPath(name).parents[:-1])
-    return next((each for each in (pull.verdict(name, False), *folders) if each is not None), False)
+def _is_all(plan: PullPlan) -> bool:
+    return not (plan.batches or plan.waiting or plan.blocked)
+
+
+def _names(batch: Batch) -> list[str]:
+    return [fetch.name for fetch in batch.fetches]
+
+
+def matcher(pull: list[str]) -> Callable[[str], bool]:
+    """The pattern for the entry itself decides, or else that for the nearest folder above it."""
+    rules = Patterns(patterns.filters(pull)["include"])
+
+    def matches(name: str) -> bool:
+        folders = (rules.verdict(str(folder), True) for folder in PurePosixPath(name).parents[:-1])
+        verdicts = (rules.verdict(name, False), *folders, rules.verdict(name, True))
+        return next((each for each in verdicts if each is not None), False)
+
+    return matches

@@ -2,27 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import anyio
 
-from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, version
+from colab_mcp.application.files.checking import FEW, Checking
+from colab_mcp.application.files.claim import Linked
+from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here, version
 from colab_mcp.application.files.move import Move
-from colab_mcp.application.files.reloads import Reloads
-from colab_mcp.application.files.remote_folders import BYTES_PER_PIECE, ON_THE_WIRE
-from colab_mcp.application.files.report import SyncReport
+from colab_mcp.application.files.remote_folders import RemoteFolders
+from colab_mcp.application.files.report import SyncReport, some
+from colab_mcp.application.files.restore import Restore
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.project import CONFLICT_MARK, Link
-from colab_mcp.domain.sync_plan import LastMoved, push_step
+from colab_mcp.domain.project import CONFLICT_MARK
+from colab_mcp.domain.reconcile import FIRST_PUSH, PUSH, RESTORE_IN_PLACE, Action, Synced, reconcile
 from colab_mcp.remote.files import FOLDER, Piece
-from colab_mcp.remote.project import fingerprint
 
 _ATTEMPTS = 3
-_FEW = 100
-"""So many names fit into a step at any chunk size, or beside a chunk."""
 _CHANGED_THERE = (
     "The files under changedOnMachine were changed there and not here, and runs use the machine's "
     "version. download_files brings one home; upload_files of that file with overwrite undoes it."
@@ -30,143 +27,69 @@ _CHANGED_THERE = (
 
 
 class Push:
-    """One sync of `link`, which it keeps up to date as it goes."""
+    """One sync of a link, which it keeps up to date as it goes."""
 
     def __init__(
         self,
         files: ProjectFiles,
-        link: Link,
+        linked: Linked,
         visit: Visit,
         report: SyncReport,
-        reloads: Reloads,
         is_stopped: Callable[[], bool],
     ) -> None:
-        self.listed: dict[str, str] | None = None
-        """The versions that the kernel was last told of, if that is known."""
-        self.was_entered = True
-        """Whether the kernel was working in the project already."""
+        is_known = linked.kernel_changes == visit.door.kernel_changes
+        self._check = Checking(visit, linked.link.remote, linked.listed if is_known else None)
         self._files = files
-        self._link = link
+        self._linked = linked
+        self._link = linked.link
         self._visit = visit
         self._report = report
         self._is_stopped = is_stopped
-        self._machine: str | None = None
         self._clear: list[tuple[str, str | None, str | None]] = []
         """Files to get out of the way: name, expected checksum, and new name or None to delete."""
-        self._reloads = reloads
+        self._restore: Restore | None = None
         self._options: Json = {}
-        self._must_finish = self._has_finished = False
+        self._has_finished = False
 
     async def run(self, *, move_in: bool, for_job: bool) -> Scan:
         """`move_in` makes the folder the working one, even if the kernel has been there before."""
-        self._options = self._reloads.options(move_in=move_in, for_job=for_job)
-        self._must_finish = move_in or self._reloads.is_due(for_job=for_job)
+        link, linked, check = self._link, self._linked, self._check
+        self._options = linked.reloads.options(move_in=move_in, for_job=for_job)
+        had_machine, linked.kernel_changes = link.machine is not None, None
         for attempt in range(_ATTEMPTS):
             await anyio.sleep(attempt * 0.25)
-            scan = await self._files.scan(self._link)
-            if not (unsettled := await self._attempt(scan)):
-                return scan
-        raise BridgeError(
-            f"{unsettled[0]!r} is being written, here or on the machine. Wait for that to end, or "
-            "put the file in .gitignore."
-        )
+            scan = await self._files.scan(link)
+            unsettled = await self._carry(await self._plan(scan))
+            # A database that was open at the last sync isn't waited for again.
+            if unsettled <= linked.changing:
+                break
+        if modules := sorted(name for name in unsettled if name.endswith(".py")):
+            raise BridgeError(f"{modules[0]!r} is being written, here or on the machine.")
+        is_due = move_in or not check.was_entered or linked.reloads.is_due(for_job=for_job)
+        if not self._has_finished and (is_due or link.sending is not None):
+            await self._apply([], [], b"", is_last=True)
+        await self._record(scan, unsettled)
+        linked.listed, linked.kernel_changes = check.listed, self._visit.door.kernel_changes
+        if self._restore and (had_machine or link.results):
+            self._restore.tell(self._report, link.remote)
+        elif not (check.was_entered or move_in):
+            self._report.note(f"Restored the project in a new kernel, in {link.remote}.")
+        return scan
 
-    async def _attempt(self, scan: Scan) -> list[str]:
-        """Returns the files that changed while they were being sent, which need another try."""
-        link = self._link
-        tracked = {*link.files, *(link.sending or ()), *(self.listed or ())}
-        states, gone = await self._check(scan, sorted(tracked - scan.pieces.keys()))
-        is_new = self._machine != link.machine or link.machine is None
-        has_news = link.sending is not None or scan.versions() != link.files
-        last = await self._last_moved(scan, states, gone, is_new)
-        await self._plan_deletions(scan, gone, last)
-        pieces = self._plan_sending(scan, states, last, is_new)
-        if pieces or self._clear or has_news or not self.was_entered or self._must_finish:
-            link.sending = (link.sending or {}) | {piece.name: piece.digest for piece in pieces}
-            await self._files.save(link, self._report)
-            if unsettled := await self._carry(pieces):
-                return unsettled
-            await self._record(scan)
-        return []
-
-    async def _check(self, scan: Scan, gone: list[str]) -> tuple[Json, Json]:
-        """Ask the machine how its copy differs. `gone` names the files that are no longer here.
-
-        Returns the state of each file that differs, and the machine's checksum of each gone one.
-        """
-        listed, self.listed = self.listed, None
-        news = scan.changed_since(listed or {})
-        reply: Json = {}
-        if listed is not None and len(news) + len(gone) <= _FEW:
-            reply = await self._ask(news, gone, fingerprint(scan.pieces.values()), False)
-        if "states" not in reply:
-            reply = await self._check_all([*scan.pieces.values()], gone)
-        self.listed = scan.versions()
-        return reply["states"], reply["gone"]
-
-    async def _check_all(self, pieces: list[Piece], gone: list[str]) -> Json:
-        entries: list[Any] = [*pieces, *gone]
-        found: Json = {"states": {}, "gone": {}}
-        done = 0
-
-        async def step(size: int) -> tuple[int, int]:
-            page = entries[done : done + size // BYTES_PER_PIECE * 2]
-            some = [entry for entry in page if isinstance(entry, Piece)]
-            reply = await self._ask(some, page[len(some) :], None, is_first=not done)
-            for key in found:
-                found[key] |= reply[key]
-            return len(page), len(page) * ON_THE_WIRE
-
-        while True:
-            done += await self._visit.door.up.fit(step, (len(entries) - done) * ON_THE_WIRE)
-            if done >= len(entries):
-                return found
-
-    async def _ask(
-        self, pieces: list[Piece], gone: list[str], whole: str | None, is_first: bool
-    ) -> Json:
-        reply = await self._visit.ask(
-            "project.check",
-            root=self._link.remote,
-            pieces=pieces,
-            gone=gone,
-            whole=whole,
-            is_first=is_first,
-        )
-        self._machine = reply.machine
-        self.was_entered &= reply.value["entered"]
-        return dict(reply.value)
-
-    async def _last_moved(
-        self, scan: Scan, states: Json, gone: Json, is_new: bool
-    ) -> dict[str, LastMoved]:
-        """Each file's version as last moved, after recording those that are equal at both ends."""
-        link = self._link
-        there = {name: piece.digest for name, piece in scan.pieces.items()}
-        there |= {name: state[2] for name, state in states.items()} | gone
-        same = [p for p in scan.changed_since({} if is_new else link.files) if p.digest]
-        shown = {p.name: LastMoved(p.digest, "found") for p in same if p.name not in states}
-        # A sync that was cut off may have stored these, with no word back.
-        for name, digest in (link.sending or {}).items():
-            if digest and there.get(name) == digest:
-                shown[name] = self._as_sent(name, digest)
-        await self._files.ledger.remember(link.ends(self._machine), shown)
-        if not states and not gone:
-            return {}
-        return await self._files.last_moved(link, self._machine, [*states, *gone])
-
-    async def _plan_deletions(self, scan: Scan, gone: Json, last: dict[str, LastMoved]) -> None:
-        link, self._clear = self._link, []
-        gone = {name: there for name, there in gone.items() if name not in link.results}
-        ignored = {piece.name for piece in await self._files.workspace.files(link.local, gone)}
-        if ignored:  # On some disks, a name whose letter case was changed still finds the file.
-            present = {name.casefold() for name in scan.pieces}
-            ignored = {name for name in ignored if name.casefold() not in present}
-        self._report.add("leftOut", sorted(ignored))
+    async def _plan(self, scan: Scan) -> list[Piece]:
+        """What to send. It is stored before anything changes, in case no answer comes."""
+        link, check, self._clear = self._link, self._check, []
+        known = {*link.files, *(link.sending or ()), *(check.listed or ())}
+        states, gone = await check.run(scan, sorted(known - scan.pieces.keys()))
+        # What was seen through a link that is about to go won't be there afterwards.
+        if links := tuple(f"{name}/" for name, there in gone.items() if there):
+            states |= {name: ("absent", 0, None) for name in scan.pieces if name.startswith(links)}
+        gone = await self._deleted(scan, gone)
+        is_new = check.machine != link.machine or link.machine is None
+        actions = await self._reconcile(scan, states, gone, is_new)
+        pieces, kept = [], []
         for name, there in gone.items():
-            if name in ignored:
-                continue
-            if push_step(None, there, last.get(name)) != "keep":
+            if actions[name] != "keep":
                 self._clear.append((name, there, None))
                 continue
             self._report.add("conflicts", [name])
@@ -174,49 +97,109 @@ class Push:
                 "A file that was deleted here stays on the machine, under its own name, if it was "
                 "changed there or the bridge didn't write it."
             )
+        for name, state in states.items():
+            piece = scan.pieces[name]
+            if state[0] == "mode" and not is_new and link.files.get(name) == version(piece):
+                continue  # It was sent already. Some disks, such as Drive, keep no permissions.
+            if actions[name] == "keep":
+                kept.append(name)
+            else:
+                pieces.append(self._to_send(piece, state, actions[name]))
+        self._report.replace("changedOnMachine", kept)
+        self._report.note(_CHANGED_THERE if kept else None, "changed there")
+        if pieces or self._clear or scan.versions() != link.files:
+            link.sending = (link.sending or {}) | {piece.name: piece.digest for piece in pieces}
+            await self._files.store.save(link)
+        return pieces + (await self._plan_restore(scan, states) if is_new else [])
 
-    def _plan_sending(
-        self, scan: Scan, states: Json, last: dict[str, LastMoved], is_new: bool
-    ) -> list[Piece]:
-        link, pieces, kept = self._link, [], []
+    async def _deleted(self, scan: Scan, gone: Json) -> Json:
+        """Those of the `gone` that were deleted here. One that is only left out now stays there."""
+        link = self._link
+        gone = {name: there for name, there in gone.items() if name not in link.results}
+        here = await self._files.by_name(link, gone)
+        links = (
+            tuple(f"{name}/" for name, piece in scan.pieces.items() if piece.link) if here else ()
+        )
+        # On some disks, a name whose letter case was changed still finds the file.
+        present = {name.casefold() for name in scan.pieces} if here else set()
+        left_out = {
+            name
+            for name, piece in here.items()
+            if piece.size != FOLDER
+            and name.casefold() not in present
+            and not name.startswith(links)
+        } | (gone.keys() & scan.left_out.keys())
+        scan.tell_left_out(self._report, left_out | (scan.held_back() - self._linked.told))
+        self._linked.told |= scan.held_back()
+        return {name: there for name, there in gone.items() if name not in left_out}
+
+    async def _reconcile(
+        self, scan: Scan, states: Json, gone: Json, is_new: bool
+    ) -> dict[str, Action]:
+        link, machine = self._link, self._check.machine
+        news = scan.changed_since({} if is_new else link.files)
+        names = {*states, *(piece.name for piece in news), *(link.sending or ())}
+        here = {name: scan.pieces[name].digest for name in names & scan.pieces.keys()}
+        there = here | {name: state[2] for name, state in states.items()} | gone
+        if not there:
+            return {}
+        # A sync that was cut off may have stored these, with no word back.
+        sending = (link.sending or {}).items()
+        sent = {
+            name: Synced(each, "up") for name, each in sending if each and there.get(name) == each
+        }
+        last = await self._files.last_synced(link, machine) | sent
+        plan = reconcile(last, here | dict.fromkeys(gone), there, FIRST_PUSH if is_new else PUSH)
+        await self._files.store.remember(link.ends(machine), plan.synced | sent)
+        return plan.actions
+
+    async def _plan_restore(self, scan: Scan, own_states: Json) -> list[Piece]:
+        restore = self._restore = Restore(self._link, scan)
+        if not restore.pieces:
+            return []
+        comparison = await RemoteFolders(self._visit).compare(
+            self._link.remote, restore.pieces, True
+        )
+        rows = list(zip(restore.pieces, comparison["states"], strict=True))
         # A result that a new machine has without the code comes from a run that started afresh,
         # and must not pass for the successor of the local one. On Drive, the code is there too.
-        absent = {name for name, state in states.items() if state[0] == "absent"}
-        continues = not is_new or bool(scan.pieces.keys() - link.results.keys() - absent)
-        for name, (state, have, there) in states.items():
-            piece = scan.pieces[name]._replace(offset=have)
-            is_result = continues and name in link.results
-            step = push_step(
-                piece.digest, there, last.get(name), is_result=is_result, is_new=is_new
-            )
-            if state == "mode" and not is_new and link.files.get(name) == version(piece):
-                continue  # It was sent already. Some disks, such as Drive, keep no permissions.
-            if step == "send" or state == "mode" or piece.size == FOLDER:
-                pieces.append(piece._replace(replaces=there))
-            elif step == "conflict":
-                self._set_aside(name, there)
-                pieces.append(piece)
-            elif not is_result:
-                kept.append(name)
-        self._report.replace("changedOnMachine", kept)
-        if kept:
-            self._report.note(_CHANGED_THERE)
-        return pieces
+        has_code = any(own_states.get(name, ("same",))[0] != "absent" for name in scan.pieces)
+        here = {piece.name: piece.digest for piece, _ in rows}
+        there = {piece.name: state[2] for piece, state in rows}
+        actions = reconcile({}, here, there, RESTORE_IN_PLACE if has_code else FIRST_PUSH).actions
+        return [
+            self._to_send(piece, state, actions[piece.name])
+            for piece, state in rows
+            if actions[piece.name] in ("copy", "keep both") and state[0] != "same"
+        ]
 
-    def _set_aside(self, name: str, there: str) -> None:
+    def _to_send(self, piece: Piece, state: tuple[str, int, str | None], action: Action) -> Piece:
+        _, staged, there = state
+        if action != "keep both" or not there:
+            return piece._replace(offset=staged, replaces=there)
         # The rename is reported before it is done, because the tab may drop before it answers.
-        aside = f"{name}{CONFLICT_MARK}-{there[:8]}"
-        self._clear.append((name, there, aside))
+        aside = f"{piece.name}{CONFLICT_MARK}-{there[:8]}"
+        self._clear.append((piece.name, there, aside))
+        self._tell_of_conflict(piece.name, aside)
+        return piece._replace(offset=staged)
+
+    def _tell_of_conflict(self, name: str, aside: str) -> None:
         self._report.add("conflicts", [name])
         self._report.note(
             f"Both sides changed {name}: the local version takes its place, and the machine's is "
             f"kept there as {self._link.remote}/{aside}."
         )
 
-    async def _carry(self, pieces: list[Piece]) -> list[str]:
-        link, workspace = self._link, self._files.workspace
-        while len(self._clear) > _FEW:
+    async def _carry(self, pieces: list[Piece]) -> set[str]:
+        """Returns the files that changed while they were being sent."""
+        link, homes = self._link, self._restore.homes if self._restore else {}
+        self._has_finished = False
+        while self._clear[FEW:]:
             await self._apply([], [], b"", is_last=False)
+
+        async def pack(some: list[Piece], room: int) -> tuple[Json, bytes]:
+            here = [piece._replace(name=homes.get(piece.name, piece.name)) for piece in some]
+            return await self._files.workspace.pack(link.local, here, room)
 
         async def unpack(some: list[Piece], lengths: list[int], data: bytes) -> Json:
             final, tally = some[-1], move.tally
@@ -224,28 +207,31 @@ class Push:
             is_last = is_all and not (tally.changing or tally.kept or tally.errors)
             return await self._apply(some, lengths, data, is_last=is_last)
 
-        self._has_finished = False
-        move = Move(pieces, partial(workspace.pack, link.local), unpack, self._visit.door.up)
-        try:
-            while move.pending:
-                if self._is_stopped():
-                    raise Stopped
-                await move.carry_chunk()
-        finally:
-            sent = {p.name: self._as_sent(p.name, p.digest) for p in move.tally.arrived}
+        async def may_go_on() -> bool:
+            return not self._is_stopped()
+
+        async def record(arrived: list[Piece]) -> None:
+            # A result that is restored is still the machine's work, which a sync never deletes.
+            sent = {
+                p.name: Synced(p.digest, "down" if p.name in homes else "up")
+                for p in arrived
+                if p.digest
+            }
             self._report.add("sent", sent)
-            await self._files.ledger.remember(link.ends(self._machine), sent)
+            await self._files.store.remember(link.ends(self._check.machine), sent)
+
+        move = Move(pieces, pack, unpack, self._visit.door.up)
+        if not await move.carry(may_go_on, record):
+            raise Stopped
         if move.tally.errors:
             raise BridgeError(f"On the Colab machine: {move.tally.errors[0].rstrip('.')}.")
-        unsettled = move.tally.changing + move.tally.kept
-        if not unsettled and not self._has_finished:
-            await self._apply([], [], b"", is_last=True)
-        return unsettled
+        self._report.add("leftOut", move.tally.unmoved)
+        return {*move.tally.changing, *move.tally.kept}
 
     async def _apply(
         self, pieces: list[Piece], lengths: list[int], data: bytes, *, is_last: bool
     ) -> Json:
-        clear = self._clear[:_FEW]
+        clear = self._clear[:FEW]
         reply = await self._visit.do(
             "project.apply",
             data,
@@ -255,25 +241,37 @@ class Push:
             lengths=lengths,
             options=self._options if is_last else None,
         )
-        del self._clear[:_FEW]
+        del self._clear[:FEW]
         cleared = set(reply.value["cleared"])
         self._report.add("deleted", [n for n, was, to in clear if was and not to and n in cleared])
+        for name, aside in reply.value["moved"].items():
+            self._tell_of_conflict(name, aside)
         if "finished" in reply.value:
             self._has_finished = True
-            self._reloads.take(reply.value["finished"], self._report)
+            self._linked.reloads.take(reply.value["finished"], self._report)
         return dict(reply.value)
 
-    def _as_sent(self, name: str, digest: str) -> LastMoved:
-        """A result that is restored is still the machine's work, which a sync never deletes."""
-        return LastMoved(digest, "down" if name in self._link.results else "up")
-
-    async def _record(self, scan: Scan) -> None:
-        link, before = self._link, replace(self._link)
-        link.files = scan.versions()
-        link.retired = {name: v for name, v in link.retired.items() if name not in link.files}
-        known = link.files.keys() | link.retired.keys()
-        link.results = {name: size for name, size in link.results.items() if name in known}
-        link.machine, link.sending = self._machine, None
-        await self._files.save(link, self._report)
+    async def _record(self, scan: Scan, unsettled: set[str]) -> None:
+        link, before, report = self._link, replace(self._link), self._report
+        self._linked.changing = unsettled
+        report.replace("changing", sorted(unsettled))
+        if unsettled:
+            report.note("Those under changing are being written, so the machine may have old ones.")
+        deleted = deleted_here(link, scan)
+        names = [name for name in deleted if link.results[name].size != FOLDER]
+        if names and not self._restore:
+            report.note(
+                "Results that were deleted here are still on the machine, where runs use them: "
+                f"{some(names)}. To start afresh, delete them there too."
+            )
+        link.results = {n: result for n, result in link.results.items() if n not in scan.pieces}
+        link.results |= {name: link.results[name]._replace(home="") for name in deleted}
+        # An unsettled file keeps its old version, so that the next sync tries it again.
+        link.files = scan.versions() | {
+            n: before.files.get(n, "") for n in unsettled & scan.pieces.keys()
+        }
+        link.machine, link.sending = self._check.machine, None
+        if link != before:
+            await self._files.store.save(link)
         if before.machine not in (None, link.machine):
-            await self._files.links.forget(before)
+            await self._files.store.forget(before)

@@ -43,6 +43,7 @@ class RemoteFolders:
             if "largest" in page:
                 return page
             listing["pieces"] += page["pieces"]
+            listing["unmoved"] = list(dict.fromkeys(listing["unmoved"] + page["unmoved"]))
         return listing
 
     async def compare(self, root: str, pieces: Sequence[Any], quick: bool = False) -> Json:

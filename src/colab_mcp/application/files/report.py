@@ -1,6 +1,7 @@
 """What syncs did during one run, as the `sync` key of its result."""
 
-from collections.abc import Iterable
+import posixpath
+from collections.abc import Iterable, Sequence
 
 from colab_mcp.domain.jsontext import Json
 
@@ -10,42 +11,67 @@ _NOTES_SHOWN = 6
 
 class SyncReport:
     def __init__(self, facts: Json) -> None:
-        self._facts = facts
+        self.facts = facts
         self._lists: dict[str, dict[str, None]] = {}
-        self._notes: dict[str, None] = {}
-        self._warning: str | None = None
+        self._notes: dict[str, str] = {}
 
     def add(self, key: str, names: Iterable[str]) -> None:
-        self._lists.setdefault(key, {}).update(dict.fromkeys(names))
-        self._publish()
+        known = self._lists.setdefault(key, {})
+        if news := [name for name in names if name not in known]:
+            known.update(dict.fromkeys(news))
+            self._publish()
 
     def replace(self, key: str, names: Iterable[str]) -> None:
-        self._lists.pop(key, None)
-        self.add(key, names)
-
-    def note(self, text: str) -> None:
-        self._notes[text] = None
+        self._lists[key] = dict.fromkeys(names)
         self._publish()
 
-    def warn(self, text: str | None) -> None:
-        """A note that a later attempt can take back."""
-        self._warning = text
+    def note(self, text: str | None, topic: str = "") -> None:
+        """A later note on the same `topic` takes its place, and None takes it back."""
+        self._notes.pop(topic or text or "", None)
+        if text:
+            self._notes[topic or text] = text
         self._publish()
 
     def in_full(self) -> str:
         lines = [f"{key}: {name}" for key, names in self._lists.items() for name in names]
-        return "".join(f"{line}\n" for line in [*lines, *self._notes])
+        return "".join(f"{line}\n" for line in [*lines, *self._notes.values()])
 
     def _publish(self) -> None:
         sync: Json = {key: _cut(list(names)) for key, names in self._lists.items() if names}
-        if notes := [*filter(None, [*self._notes, self._warning])]:
-            sync["note"] = " ".join(notes[-_NOTES_SHOWN:])
+        if "pulled" in sync:
+            sync["pulled"] = by_folder(list(self._lists["pulled"]))
+        if self._notes:
+            sync["note"] = " ".join(list(self._notes.values())[-_NOTES_SHOWN:])
         if sync:
-            self._facts["sync"] = sync
+            self.facts["sync"] = sync
         else:
-            self._facts.pop("sync", None)
+            self.facts.pop("sync", None)
+
+
+def by_folder(names: Sequence[str]) -> list[str]:
+    """Many names as their folders with a count each. If those are many too, the latest."""
+    if len(names) <= _NAMES_SHOWN:
+        return sorted(names)
+    folders: dict[str, list[str]] = {}
+    for name in names:
+        folders.setdefault(posixpath.dirname(name), []).append(name)
+    lines = [
+        inside[0] if len(inside) == 1 else f"{folder or '.'}/ ({len(inside)} files)"
+        for folder, inside in folders.items()
+    ]
+    earlier = len(lines) - _NAMES_SHOWN
+    return [f"[... {earlier} earlier]", *lines[earlier:]] if earlier > 0 else lines
+
+
+def some(names: Sequence[str]) -> str:
+    """A few names, for a sentence."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def megabytes(size: float) -> str:
+    return f"{max(size, 0) / 10**6:,.1f} MB"
 
 
 def _cut(names: list[str]) -> list[str]:
     more = len(names) - _NAMES_SHOWN
-    return names[:_NAMES_SHOWN] + [f"[... {more} more]"] * (more > 0)
+    return [*names[:_NAMES_SHOWN], f"[... {more} more]"] if more > 0 else names

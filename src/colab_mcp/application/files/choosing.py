@@ -1,0 +1,56 @@
+"""Which link a call of `sync_project` means, given the ones before it."""
+
+from dataclasses import replace
+
+from colab_mcp.application.files.claim import Claim
+from colab_mcp.application.files.local import ProjectFiles
+from colab_mcp.application.files.pull import matcher
+from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.project import Link, Result
+from colab_mcp.domain.reconcile import Ends
+from colab_mcp.domain.results import sorted_out
+
+
+async def choose_link(
+    files: ProjectFiles,
+    claim: Claim,
+    visit: Visit,
+    local: str | None,
+    remote: str | None,
+    given: Json,
+) -> Link:
+    """What isn't given is as in the tab's link, or else in the latest one of that folder."""
+    own = [claim.linked.link] if claim.linked else [claim.ended] if claim.ended else []
+    if local is None:  # A link is resumed, rather than the whole workspace sent.
+        earlier = own or (await claim.unclaimed(ended_too=True))[0]
+        local = earlier[0].local if earlier else files.workspace.destination(".")
+    known = [link for link in (*own, *(await files.store.links())[0]) if link.local == local]
+    last = known[0] if known else Link(local, "")
+    options = replace(last.options, **given)
+    # The link to another machine stays stored, since a process may yet pair with that one.
+    new = Link(local, last.remote, options, results=dict(last.results), ignored=list(last.ignored))
+    await files.scan(new)  # What is wrong here is found before any cell runs.
+    default = last.remote or f"./{files.workspace.name(local)}"
+    reply = await visit.ask("project.locate", root=remote or default)
+    new.remote = reply.value
+    link = next((k for k in known if (k.remote, k.machine) == (new.remote, reply.machine)), new)
+    link.options = options
+    if link is new and options.pull and not link.results:
+        link.results = await _downloaded(files, link)
+    return link
+
+
+async def _downloaded(files: ProjectFiles, link: Link) -> dict[str, Result]:
+    """With no record of them, the results are the files matching `pull` that once came home."""
+    moved = await files.store.recall(Ends(link.local, link.remote, ""))
+    is_pulled = matcher(link.options.pull)
+    names = [name for name, last in moved.items() if last.way == "down" and is_pulled(name)]
+    pieces = await files.by_name(link, names)
+    return sorted_out(
+        {
+            name: Result(p.digest, p.size, p.modified, name)
+            for name, p in pieces.items()
+            if p.digest == moved[name].digest
+        }
+    )

@@ -1,0 +1,32 @@
+"""What a release would lose, though a pull has brought all that it can."""
+
+from colab_mcp.application.files.claim import Claim
+from colab_mcp.application.files.local import ProjectFiles
+from colab_mcp.application.files.pull import CANNOT_COME
+from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.domain import patterns
+
+_ELSEWHERE = "written on a machine that hasn't had the project, so no pull brings them"
+_UNCOVERED = "written by a job, and not covered by the link's pull"
+_DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
+
+
+async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit) -> dict[str, str]:
+    """Names, each with why it isn't home."""
+    if not (linked := claim.linked):
+        return dict.fromkeys((await files.store.links())[1], _DAMAGED)
+    link = linked.link
+    filters = patterns.filters(link.options.pull)
+    if visit.door.machine.id != link.machine:
+        if not link.options.pull:
+            return {}
+        strays = await visit.ask("pulled.strays", root=link.remote, filters=filters)
+        return dict.fromkeys(strays.value, _ELSEWHERE)
+    pieces = linked.watch.pieces.values() if link.options.pull else ()
+    lost = {piece.name: CANNOT_COME[piece.flaw] for piece in pieces if piece.flaw in CANNOT_COME}
+    written = (await visit.ask("pulled.uncovered", root=link.remote, filters=filters)).value
+    synced = await files.last_synced(link, link.machine, own_only=True) if written else {}
+    unmoved = [
+        name for name, digest in written if name not in synced or synced[name].digest != digest
+    ]
+    return dict.fromkeys(unmoved, _UNCOVERED) | lost

@@ -1,0 +1,141 @@
+"""Which results belong together as a checkpoint, going by the names that trainers use."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+WEIGHTS = re.compile(
+    r"\.(pt|pth|ckpt|bin|safetensors|distcp|h5|hdf5|keras|npz|pkl|pickle|joblib|msgpack|pdparams"
+    r"|gguf|onnx|index|metadata|data-\d+-of-\d+|pth\.tar)$"
+)
+_STEP = r"(?:checkpoint|ckpt|step|epoch|iter|iteration|snapshot)[-_=]?(\d+)"
+_NUMBERED_FOLDER = re.compile(rf"(?:.*[-_.])?{_STEP}(?:[-_.].*)?|(\d\d+)", re.IGNORECASE)
+_NUMBERED_FILE = re.compile(rf"(.*[-_.])?{_STEP}|\d+", re.IGNORECASE)
+_SHARD = re.compile(r"-\d+-of-\d+\.|\.distcp$|rank[-_]?\d")
+# One of these shows that the files beside it are saved and loaded together.
+_MEMBER = re.compile(r"optim\w*\.\w+|trainer_state\.json|training_args\.bin|.*\.safetensors")
+_ROLE = re.compile(r"model|weights|optim[a-z]*|sched[a-z]*|meta|state|rng")
+_POINTER = re.compile(r"latest(_checkpoint\w*)?(\.txt)?|last_checkpoint|checkpoint")
+_NUMBER = re.compile(r"\d+")
+
+
+class Listed(NamedTuple):
+    """A result as the machine has it now."""
+
+    digest: str
+    size: int
+    modified: int
+    link: str = ""
+    flaw: str = ""
+    """As in `colab_mcp.remote.files.Piece`."""
+    is_log: bool = False
+
+    @property
+    def is_folder(self) -> bool:
+        return self.size < 0
+
+
+@dataclass
+class Group:
+    """Results that are of use only together: a checkpoint, or any other single file."""
+
+    name: str
+    series: str
+    """What a checkpoint shares with those that succeed it. Empty if this is no checkpoint."""
+    files: dict[str, Listed] = field(default_factory=dict)
+    pointers: dict[str, Listed] = field(default_factory=dict)
+    """Links and files such as `latest`, which name it and so must not come before it."""
+
+    @property
+    def modified(self) -> int:
+        return max(file.modified for file in self.files.values())
+
+    @property
+    def shape(self) -> Counter[str]:
+        """What a whole successor would hold too."""
+        return Counter(map(pattern, self.files))
+
+
+def pattern(name: str) -> str:
+    return _NUMBER.sub("#", name)
+
+
+def numbers(name: str) -> list[int]:
+    return [int(number) for number in _NUMBER.findall(name)]
+
+
+def group(listing: Mapping[str, Listed]) -> list[Group]:
+    """The oldest first."""
+    folders = {
+        folder
+        for folder, base in map(posixpath.split, listing)
+        if _MEMBER.fullmatch(base) or (_SHARD.search(base) and WEIGHTS.search(base))
+    }
+    groups: dict[str, Group] = {}
+    pointers: dict[str, Listed] = {}
+    for name, file in sorted(listing.items()):
+        folder, base = posixpath.split(name)
+        # An empty folder is grouped as what it will hold.
+        path = f"{name}/" if file.is_folder else name
+        key, label, series = (name, name, "") if file.is_log else _place(path, folder in folders)
+        if (file.link or _POINTER.fullmatch(base)) and not _numbered_folder(name):
+            pointers[name] = file
+            continue
+        groups.setdefault(key, Group(label.removesuffix("/"), series)).files[name] = file
+    ordered = sorted(groups.values(), key=lambda each: (each.modified, numbers(each.name)))
+    for name, file in pointers.items():
+        if target := _pointed_at(name, file, ordered):
+            target.pointers[name] = file
+        else:
+            ordered.append(Group(name, "", {name: file}))
+    return ordered
+
+
+@lru_cache(maxsize=2**16)
+def _place(name: str, is_beside_members: bool) -> tuple[str, str, str]:
+    """The key of a file's group, the group's name, and its series."""
+    folder, base = posixpath.split(name)
+    if numbered := _numbered_folder(name):
+        parent, last = posixpath.split(numbered)
+        return f"{numbered}/", numbered, f"{parent}/{pattern(last)}/"
+    stem = re.split(r"\.(?=[A-Za-z])", base)[0]
+    is_weights = bool(WEIGHTS.search(base))
+    is_numbered = _NUMBER.search(stem) and (is_weights or _NUMBERED_FILE.fullmatch(base))
+    if is_numbered and not _SHARD.search(base):
+        # `model_800.pt` and `optim_800.pt` are one checkpoint, and `best_800.pt` is another.
+        shared = _ROLE.sub("", stem)
+        return f"{folder}//{shared}", name, f"{folder}/{pattern(shared)}"
+    is_member = is_weights or (base.endswith(".json") and "result" not in base)
+    if is_beside_members and is_member and not base.startswith("best"):
+        return f"{folder}/", folder or ".", f"{folder}/"
+    return name, name, name if is_weights else ""
+
+
+@lru_cache(maxsize=2**16)
+def _numbered_folder(name: str) -> str:
+    """The innermost one around an entry; or the one around that, if it is of the same step."""
+    segments, found, step = name.split("/"), "", None
+    for depth in range(len(segments) - 1, 0, -1):
+        if match := _NUMBERED_FOLDER.fullmatch(segments[depth - 1]):
+            number = int(match[1] or match[2])
+            if step not in (None, number):
+                break
+            found, step = "/".join(segments[:depth]), number
+    return found
+
+
+def _pointed_at(name: str, file: Listed, groups: list[Group]) -> Group | None:
+    folder = posixpath.dirname(name)
+    target = posixpath.normpath(posixpath.join(folder, file.link))
+    for each in reversed(groups):
+        if file.link:
+            is_meant = target in each.files or f"{target}/".startswith(f"{each.name}/")
+        else:
+            is_meant = posixpath.dirname(each.name) == folder
+        if each.series and is_meant:
+            return each
+    return None

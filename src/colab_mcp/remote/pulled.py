@@ -1,0 +1,124 @@
+"""Which entries of a project a pull covers, and which a release would lose."""
+
+import contextlib
+import os
+import re
+import stat
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from colab_mcp.remote.drive import mounts
+from colab_mcp.remote.files import MOST_ENTRIES, describe
+from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
+from colab_mcp.remote.writers import job_spans
+
+Json = dict[str, Any]
+_MOST_NAMED = 200
+# Credentials, caches, and what git, an agent, an editor or a shell would obey.
+_NEVER = re.compile(
+    r"\.(git.*|hg|svn|env.*|ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|config|netrc"
+    r"|npmrc|pypirc|pgpass|s3cfg|boto|.*(secret|token|credential).*|claude.*|codex|gemini.*|cursor.*"
+    r"|mcp\.json|windsurf.*|aider.*|cline.*|roo.*|continue|kiro|agents?|opencode|amazonq|junie"
+    r"|vscode|idea|zed|devcontainer.*|editorconfig|husky|pre-commit.*|direnv|dir-locals\.el"
+    r"|(n?vim|ex|bash|zsh)rc|n?vim\.lua|profile|venv|.*cache|ipynb_checkpoints|colab-mcp.*)"
+    r"|(claude(\.local)?|agents|gemini)\.md|id_(rsa|dsa|ecdsa|ed25519).*|.*\.(pem|p12|pfx)"
+    r"|(kaggle|token|(\w+_)?credentials|client_secret.*|service[-_]?account.*)\.json",
+    re.IGNORECASE,
+)
+_CACHE = re.compile(r"__pycache__|.*\.(pyc|egg-info)|node_modules|(.*[-_])?cache|sample_data")
+_CACHE_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+
+
+class _Pulled(Selection):
+    """Hidden entries and links inside a pulled folder are part of it."""
+
+    skips_unreadable = True
+
+    def __init__(self, filters: Json, top: str) -> None:
+        super().__init__(filters)
+        self._top = top
+        self._is_inside = False
+        """Whether the entry that is being decided on lies in a pulled folder."""
+
+    def leaves_out(self, name: str, entry: Entry, is_folder: bool) -> bool:
+        self._is_inside = "/" in name and self.includes(name, is_folder)
+        is_foreign = entry.is_symlink() and not leads_inside(entry.path, self._top)
+        return (
+            is_foreign or entry.name == "__pycache__" or super().leaves_out(name, entry, is_folder)
+        )
+
+    def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
+        if _NEVER.fullmatch(entry.name):
+            return True
+        return super().is_guarded(entry, is_folder) and not (
+            self._is_inside and entry.name[0] == "."
+        )
+
+    def wants_link(self, name: str, entry: Entry) -> bool:
+        """A pattern for a folder means a link to one too, and so does one that leads through it."""
+        is_meant = self.includes(name, True) or entry.name in self._named
+        return self.includes(name, False) or (is_meant and not os.path.isfile(entry))
+
+    def keeps_link(self, entry: Entry, top: str) -> bool:
+        return leads_inside(entry.path, top)
+
+
+class _Uncovered(Selection):
+    """All but hidden entries and caches."""
+
+    skips_unreadable = True
+
+    def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
+        signs = (os.path.exists(f"{entry.path}/{sign}") for sign in _CACHE_SIGNS if is_folder)
+        return (
+            super().is_guarded(entry, is_folder) or bool(_CACHE.fullmatch(entry.name)) or any(signs)
+        )
+
+    def keeps_link(self, entry: Entry, top: str) -> bool:
+        return not is_on_drive(entry.path)
+
+
+def walk_results(root: str, filters: Json, left_out: list[str]) -> list[Found]:
+    if not os.path.isdir(root):
+        return []
+    found = list(islice(walk(root, _Pulled(filters, root), left_out), MOST_ENTRIES + 1))
+    if len(found) > MOST_ENTRIES:
+        raise OSError(f"Over {MOST_ENTRIES} files match pull: narrow it, or save them to Drive")
+    return [entry for entry in found if entry[0]]
+
+
+def uncovered(root: str, filters: Json, home: Path, memory: Json) -> list[tuple[str, str]]:
+    """What jobs wrote in the project and no pull brings, with the checksums of the smaller ones."""
+    if is_on_drive(root) or not os.path.isdir(root):
+        return []
+    spans, sent = job_spans(home, memory), memory.get("listings", {}).get(root, {})
+    covered = (
+        {name for name, _, _ in walk_results(root, filters, [])} if filters["include"] else set()
+    )
+    found = []
+    for name, path, status in walk(root, _Uncovered({}), []):
+        is_jobs = any(began < status.st_mtime_ns <= ended for began, ended, _ in spans)
+        if is_jobs and name not in covered and not stat.S_ISDIR(status.st_mode):
+            checksum = ""
+            with contextlib.suppress(OSError):
+                checksum = (
+                    describe(name, path, status, True).digest if status.st_size < 2**25 else ""
+                )
+            if not (name in sent and sent[name].digest == checksum):
+                found.append((name, checksum))
+        if len(found) == _MOST_NAMED:
+            break
+    return found
+
+
+def strays(root: str, filters: Json, shell: Any) -> list[str]:
+    """On a machine that lacks the project, a cell writes its results where the kernel started."""
+    tops = [top for top in (root, os.path.realpath(shell.starting_dir)) if not is_on_drive(top)]
+    found = (entry for top in tops for entry in walk_results(top, filters, []))
+    paths = (p for n, p, s in found if stat.S_ISREG(s.st_mode) and not n.startswith("sample_data/"))
+    return sorted(set(islice(paths, _MOST_NAMED)))
+
+
+def is_on_drive(path: str) -> bool:
+    return any(map(Path(os.path.realpath(path)).is_relative_to, mounts()))

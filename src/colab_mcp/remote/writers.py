@@ -1,0 +1,70 @@
+"""Evidence of whether a result is whole: its format, and how whatever wrote it ended."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from colab_mcp.remote.jobs import poll
+
+Span = tuple[int, int, str]
+"""As in `colab_mcp.domain.wholeness`."""
+
+_FOREVER = 2**62
+_SECOND = 10**9
+_TICK = 0.02
+"""A file's time comes from a coarser clock than a cell's."""
+_DYING_SECONDS = 7
+"""A job that is told to stop may go on writing for so long."""
+
+
+def job_spans(home: Path, memory: dict[str, Any]) -> list[Span]:
+    ended: dict[str, Span] = memory.setdefault("job spans", {})
+    running = []
+    for record in (home / "jobs").glob("*/record.json"):
+        if (job := record.parent.name) in ended:
+            continue
+        with contextlib.suppress(OSError, KeyError):
+            state = poll(home, {job: 0}, 0)[0][job]
+            began = record.with_name("command.sh").stat().st_mtime_ns
+            if state["state"] == "running" or state.get("left"):
+                running.append((began, _FOREVER, "running"))
+                continue
+            seconds = state["elapsed"] + (_TICK if "code" in state else _DYING_SECONDS)
+            end = record.stat().st_mtime_ns + int(seconds * _SECOND)
+            ended[job] = began, end, "well" if state.get("code") == 0 else "badly"
+    return sorted([*ended.values(), *running])
+
+
+def cell_spans(memory: dict[str, Any]) -> list[Span]:
+    return [
+        (
+            int((cell["began"] - _TICK) * _SECOND),
+            int(cell["ended"] * _SECOND),
+            "badly" if cell["kind"] else "well",
+        )
+        for cell in memory["journal"].entries
+        if "ended" in cell
+    ]
+
+
+def is_cut(path: str, size: int) -> bool:
+    """Whether a file ends too early for its format. Most formats can't tell."""
+    with open(path, "rb") as file:
+        head = file.read(64)
+        if head.startswith(b"PK\3\4"):  # PyTorch, Keras and NumPy's `savez` write zip archives.
+            file.seek(max(size - 2**16 - 22, 0))
+            return b"PK\5\6" not in file.read()
+        if path.endswith(".safetensors") and head[8:9] == b"{":
+            start = 8 + int.from_bytes(head[:8], "little")
+            file.seek(8)
+            try:
+                tensors = json.loads(file.read(min(start - 8, 2**27))).values()
+                ends = [tensor["data_offsets"][1] for tensor in tensors if "dtype" in tensor]
+                return bool(size < start + max(ends, default=0))
+            except (ValueError, LookupError, TypeError):
+                return size < start
+        if path.endswith(".json") and head[:1] in (b"{", b"["):
+            file.seek(max(size - 4096, 0))
+            return not file.read().rstrip().endswith((b"}", b"]"))
+    return False

@@ -1,0 +1,313 @@
+"""A restore gives what the old machine had, and no only copy of a whole result is destroyed."""
+
+import io
+import os
+import shutil
+import zipfile
+
+import pytest
+
+from tests.harness import contents, printed, until, write
+from tests.integration.test_project import here, job  # noqa: F401
+from tests.integration.test_project_faults import elsewhere  # noqa: F401
+from tests.integration.test_transfers import BLOB, drop
+
+# ruff: noqa: F811 (The fixtures are imported.)
+
+GOOD = BLOB[:9000]
+TRAINER = ("config.json", "model.safetensors", "optimizer.pt", "state.json")
+
+
+@pytest.fixture
+async def there(agent, colab, here):
+    await agent.call("sync_project", localPath="p", pull=["out/"])
+    return colab.kernel.content / "p"
+
+
+def checkpoint(step, names=TRAINER):
+    return {f"out/checkpoint-{step}/{name}": b"%d" % step for name in names}
+
+
+def state(folder):
+    """Bytes, times and links."""
+    return {
+        path.relative_to(folder).as_posix(): (
+            os.readlink(path) if path.is_symlink() else path.read_bytes(),
+            path.lstat().st_mtime_ns,
+        )
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+async def restore(agent, colab):
+    """Returns the note."""
+    await colab.kernel.replace_machine()
+    return (await job(agent, "true"))["sync"]["note"]
+
+
+def restored(colab):
+    return colab.kernel.content / "p/out"
+
+
+async def poll(agent):
+    return (await agent.call("sync_project"))["sync"]
+
+
+@pytest.fixture
+async def running(agent, there):
+    """A job that does nothing, so that what a test writes on the machine counts as its work."""
+    run = await job(agent, "touch .alive; sleep 99", waitSeconds=0)
+    await until((there / ".alive").exists)
+    return run
+
+
+async def test_two_machines_on_one_folder_each_keep_their_checkpoint(agent, elsewhere, here, there):
+    await job(agent, "mkdir out; echo 100 > out/last.pt")
+    await agent.pair(elsewhere, "b")
+    await agent.call("sync_project", localPath="p", remotePath="p", notebook="b")
+    await job(agent, "echo 5 > out/last.pt", notebook="b")
+    assert printed(await job(agent, "cat out/last.pt; echo 101 > out/last.pt")) == "100\n"
+    assert printed(await job(agent, "cat out/last.pt", notebook="b")) == "5\n"
+    assert contents(here / "out") == {"last.pt": b"101\n", "last.pt.colab-conflict": b"5\n"}
+
+
+async def test_a_result_that_came_home_beside_a_local_trial_is_the_one_restored(agent, here, there):
+    write(here, {"out/last.pt": b"trial"})
+    await job(agent, "mkdir out; echo 90 > out/last.pt")
+    await agent.call("release_runtime")
+    resumed = await job(agent, "cat out/last.pt; echo 91 > out/last.pt")
+    assert (printed(resumed), resumed["checkpoint"]) == ("90\n", "out/last.pt.colab-conflict")
+    assert contents(here / "out") == {"last.pt": b"trial", "last.pt.colab-conflict": b"91\n"}
+
+
+@pytest.mark.parametrize("ignores", [b"out/", b""])
+async def test_a_local_trial_over_a_result_does_not_reach_the_machine(
+    agent, colab, here, there, ignores
+):
+    write(here, {".gitignore": ignores})
+    await job(agent, "mkdir out; echo 90 > out/last.pt")
+    write(here, {"out/last.pt": b"trial"})
+    result = await job(agent, "cat out/last.pt")
+    assert (printed(result), result["sync"]["conflicts"]) == ("90\n", ["out/last.pt"])
+    await restore(agent, colab)
+    assert contents(restored(colab)) == {"last.pt": b"90\n"}
+
+
+@pytest.mark.parametrize("end", ["stop", "timeout", "kill"])
+async def test_a_save_that_was_cut_off_replaces_nothing(agent, colab, here, there, end):
+    write(there, {"out/last.pt": GOOD})
+    await poll(agent)
+    wait = "kill -9 $$" if end == "kill" else "touch .ready; sleep 99"
+    command = f"exec 3> out/last.pt; head -c 8000 /dev/zero >&3; {wait}"
+    if end == "stop":
+        run = await job(agent, command, waitSeconds=0)
+        await until((there / ".ready").exists)
+        await agent.call("stop_run", runId=run["runId"])
+    else:
+        await job(agent, command, timeoutSeconds=2)
+    await agent.call("release_runtime")
+    assert contents(here / "out") == {"last.pt": GOOD, "last.pt.colab-incomplete": bytes(8000)}
+    await job(agent, "true")
+    assert contents(restored(colab)) == {"last.pt": GOOD}
+
+
+async def test_a_smaller_checkpoint_of_a_job_that_ended_well_replaces_the_larger(
+    agent, here, there
+):
+    write(there, {"out/last.pt": GOOD} | checkpoint(20))
+    await poll(agent)
+    await job(agent, "echo 1 > out/last.pt; mkdir out/checkpoint-30; touch $_/model.safetensors")
+    assert (here / "out/last.pt").read_bytes() == b"1\n"
+    assert (await agent.call("sync_project"))["checkpoint"] == "out/checkpoint-30"
+
+
+async def test_an_archive_with_no_end_is_never_restored(agent, colab, there):
+    with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
+        archive.writestr("data.pkl", GOOD)
+    write(there, {"out/step1.pt": whole.getvalue(), "out/step2.pt": whole.getvalue()[:-30]})
+    assert (await poll(agent))["incomplete"] == ["out/step2.pt"]
+    assert "checkpoint is out/step1.pt" in await restore(agent, colab)
+    assert set(contents(restored(colab))) == {"step1.pt"}
+
+
+async def test_bytes_times_links_and_hidden_files_are_restored(agent, colab, here, there):
+    names = ["000100/.metadata", "000100/__0_0.distcp", ".hydra/config.yaml"]
+    names += [f"step{step}.pt" for step in (800, 900, 1000, 1100)]
+    for age, name in enumerate(names):
+        write(there / "out", {name: name.encode()})
+        os.utime(there / "out" / name, (10**9 + age, 10**9 + age))
+    (there / "out/last").symlink_to("000100")
+    (there / "out/best.pt").symlink_to("step900.pt")
+    had = state(there / "out")
+    never = [".git/HEAD", ".env", ".claude/settings.json", ".vscode/tasks.json", "kaggle.json"]
+    write(there / "out", dict.fromkeys(never, b"x"))
+    await poll(agent)
+    assert state(here / "out") == had
+    await restore(agent, colab)
+    assert state(restored(colab)) == had
+    assert (restored(colab) / "000100").stat().st_mtime == 10**9 + 1
+
+
+@pytest.mark.parametrize("target", ["../scratch", "scratch"])
+async def test_a_release_is_refused_once_if_the_pulled_folder_is_a_link(agent, here, there, target):
+    await job(agent, f"mkdir {target}; ln -s {target} out; echo 1 > out/last.pt")
+    assert ("out" if "/" in target else "scratch/last.pt") in await agent.refused("release_runtime")
+    assert (here / "out").is_symlink() == ("/" not in target)
+    await agent.call("release_runtime")
+
+
+async def test_a_release_is_refused_once_for_what_a_job_wrote_outside_the_pull(agent, here, there):
+    write(here, {"late.txt": b""})
+    await job(agent, "python -c 'import m'; mkdir out .cache; touch out/a .cache/b got model.pt")
+    await agent.call("download_files", remotePath="got", localPath="p/got")
+    refused = (await agent.checked("release_runtime"))["structuredContent"]
+    assert refused["notHome"] == ["model.pt"]
+    await agent.call("release_runtime")
+
+
+async def test_a_release_is_refused_once_after_a_cell_on_a_machine_without_the_project(
+    agent, colab, there
+):
+    await colab.kernel.replace_machine()
+    await agent.run("import os; os.mkdir('out'); open('out/last.pt', 'w').close()")
+    assert "out/last.pt" in await agent.refused("release_runtime")
+
+
+async def test_a_checkpoint_that_was_on_its_way_is_not_restored(agent, colab, here, there):
+    write(there, checkpoint(20))
+    await poll(agent)
+    shutil.rmtree(there / "out")
+    write(there, checkpoint(40) | {"out/checkpoint-40/optimizer.pt": BLOB})
+    (there / "out/last").symlink_to("checkpoint-40")
+
+    async def drop_midway(tool, arguments):
+        if (here / "out/checkpoint-40").exists():
+            colab.before_call = None
+            await drop()
+
+    colab.append("x = 1")
+    colab.before_call = drop_midway
+    lost = await agent.call("sync_project")
+    assert (lost["status"], lost["checkpoint"]) == ("lost", "out/checkpoint-20")
+    await agent.pair(colab)
+    assert "notRestored" in await restore(agent, colab)
+    assert contents(restored(colab).parent) == {"m.py": contents(here)["m.py"]} | checkpoint(20)
+    assert os.listdir(restored(colab)) == ["checkpoint-20"]
+
+
+async def test_a_trainer_between_two_files_has_no_checkpoint_yet(agent, colab, there, running):
+    write(there, checkpoint(20))
+    await poll(agent)
+    write(there, checkpoint(40, TRAINER[:3]))
+    await poll(agent)
+    assert "checkpoint is out/checkpoint-20" in await restore(agent, colab)
+    assert os.listdir(restored(colab)) == ["checkpoint-20"]
+
+
+async def test_a_checkpoint_that_is_saved_over_itself_changes_all_at_once(
+    agent, here, there, running
+):
+    write(there, {"out/last/model.pt": b"1", "out/last/optimizer.pt": b"1"})
+    await poll(agent)
+    write(there, {"out/last/model.pt": b"2"})
+    assert (await poll(agent))["changing"] == ["out/last/model.pt"]
+    assert set(contents(here / "out").values()) == {b"1"}
+    write(there, {"out/last/optimizer.pt": b"2"})
+    await poll(agent)
+    assert set(contents(here / "out").values()) == {b"2"}
+
+
+async def test_a_restore_with_no_results_says_so(agent, colab, there):
+    assert "No result" in await restore(agent, colab)
+
+
+async def test_what_was_deleted_here_stays_deleted_until_it_changes(agent, colab, here, there):
+    await job(agent, "mkdir out; echo 1 > out/a.pt; echo 1 > out/b.pt")
+    shutil.rmtree(here / "out")
+    assert "still on the machine" in (await agent.run("pass"))["sync"]["note"]
+    assert ("sync" in await agent.run("pass"), (here / "out").exists()) == (False, False)
+    await job(agent, "echo 2 > out/b.pt")
+    await restore(agent, colab)
+    assert contents(here / "out") == contents(restored(colab)) == {"b.pt": b"2\n"}
+
+
+async def test_a_checkpoint_that_is_replaced_at_every_step_still_arrives(
+    agent, colab, here, there, running
+):
+    versions = [bytes([0]) + BLOB]
+    write(there, {"out/last.pt": versions[0]})
+
+    async def save_again(tool, arguments):
+        if tool == "run_code_cell":
+            versions.append(bytes([len(versions)]) + BLOB)
+            write(there, {"out/last.pt": versions[-1]})
+
+    colab.before_call = save_again
+    await poll(agent)
+    assert (here / "out/last.pt").read_bytes() in versions
+    assert not (colab.kernel.home / ".colab-mcp/held").exists()
+
+
+async def test_the_newest_checkpoint_comes_first(agent, colab, here, there):
+    for step in (900, 1000, 1100):
+        write(there, {f"out/step{step}.pt": BLOB[step : 2 * 10**6]})
+    arrived = []
+
+    async def note(tool, arguments):
+        arrived.append(set(contents(here / "out")))
+
+    colab.before_call = note
+    await poll(agent)
+    assert all("step1100.pt" in names for names in arrived if names)
+    assert any(len(names) in (1, 2) for names in arrived)
+    assert contents(here / "out") == contents(there / "out")
+
+
+async def test_prune_deletes_only_what_has_a_whole_successor_here(agent, here, there):
+    await agent.call("sync_project", prune=True)
+    write(there, checkpoint(20) | {"out/notes.txt": b""})
+    await poll(agent)
+    shutil.rmtree(there / "out")
+    write(there, checkpoint(40, TRAINER[:2]))
+    assert "pruned" not in await poll(agent)
+    write(there, checkpoint(40))
+    assert len((await poll(agent))["pruned"]) == 4
+    assert sorted(os.listdir(here / "out")) == ["checkpoint-40", "notes.txt"]
+
+
+async def test_a_result_that_is_too_large_is_named_and_stops_no_other(agent, here, there):
+    write(there, {"out/huge.bin": b"", "out/small": b"1"})
+    os.truncate(there / "out/huge.bin", 5 * 2**30)
+    sync = await poll(agent)
+    assert ("out/huge.bin" in sync["leftOut"], "Drive" in sync["note"]) == (True, True)
+    got = await agent.call("download_files", remotePath="out", localPath="copy")
+    assert (got["notMoved"], got["files"]) == (["huge.bin"], 1)
+    assert contents(here / "out") == {"small": b"1"}
+    assert "huge.bin" in await agent.refused("release_runtime")
+
+
+@pytest.mark.in_process
+async def test_a_pull_stops_before_the_disk_is_full(agent, here, there, monkeypatch):
+    usage = shutil.disk_usage(here)._replace(total=10**8, free=6 * 10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    write(there, {"out/big.pt": BLOB, "out/small": b"1"})
+    assert "would fill this computer's disk" in (await poll(agent))["note"]
+    assert "would fill" in await agent.refused("download_files", remotePath="out/big.pt")
+    assert contents(here / "out") == {"small": b"1"}
+    assert "aren't home" in await agent.refused("release_runtime")
+
+
+async def test_small_results_and_a_logs_new_lines_take_one_step_however_many_there_are(
+    agent, colab, here, there
+):
+    write(there, {f"out/{n}.txt": b"%d" % n for n in range(2000)} | {"out/train.log": BLOB})
+    assert (await agent.call("sync_project", waitSeconds=99))["sync"]["pulled"] == [
+        "out/ (2001 files)"
+    ]
+    await agent.run("pass")
+    for code in ("pass", "open('out/train.log', 'a').write('x'); open('out/a', 'w').write('1')"):
+        colab.executed.clear()
+        await agent.run(code)
+        assert len(colab.executed) == 2
+    assert contents(here / "out") == contents(there / "out")

@@ -11,6 +11,7 @@ from fastmcp import Client
 from hypothesis import HealthCheck, settings
 
 from colab_mcp import ColabSessionProxy, Settings
+from colab_mcp.domain.timings import Bounds, Timings
 from tests.fakes import FakeBrowser
 from tests.harness import ClientAgent
 from tests.standin import INSTALLED_FLAVOURS, CannedKernel, Notebook, RealKernel
@@ -78,13 +79,21 @@ def browser():
 
 
 @pytest.fixture
-def bridge(workspace, browser):
-    """Starts a bridge in this process: `async with bridge(ports, **settings) as agent`."""
+def bridge(request, workspace, browser):
+    """Starts a bridge in this process: `async with bridge(ports, **settings) as agent`.
+
+    It gets what the test's `timings` and `bounds` marks say.
+    """
+    injected = {
+        name: kind(**mark.kwargs)
+        for name, kind in (("timings", Timings), ("bounds", Bounds))
+        if (mark := request.node.get_closest_marker(name))
+    }
 
     @contextlib.asynccontextmanager
     async def start(ports=None, **chosen):
         proxy = ColabSessionProxy(Settings(workspace=workspace, **chosen))
-        proxy.container.override_providers(browser=browser, **(ports or {}))
+        proxy.container.override_providers(browser=browser, **injected, **(ports or {}))
         async with proxy, Client(proxy.server, mode="legacy") as client:
             agent = ClientAgent(client, proxy.container.settings().max_output)
             agent.proxy = proxy

@@ -17,29 +17,28 @@ from colab_mcp.adapters.tab.tokens import SecretTokens
 from colab_mcp.application.files.local import ProjectFiles
 from colab_mcp.application.files.project import Projects
 from colab_mcp.application.files.transfers import Transfers
-from colab_mcp.application.notebook.files import NotebookCopies
-from colab_mcp.application.pairing import Pairing
-from colab_mcp.application.runs.batch import Batches
-from colab_mcp.application.runs.cells import CellRuns
-from colab_mcp.application.runs.hooks import Hooks
-from colab_mcp.application.runs.lookup import Lookup
+from colab_mcp.application.lookup import Lookup
+from colab_mcp.application.notebook.pairing import Pairing
+from colab_mcp.application.session import Sessions
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.application.workflows.jobs import Jobs
+from colab_mcp.application.workflows.notebook_files import NotebookCopies
+from colab_mcp.domain.timings import Bounds, Timings
 from colab_mcp.settings import Settings
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.connect import connect_tool
-from colab_mcp.tools.connecting import status_tool
 from colab_mcp.tools.definition import in_tabs
 from colab_mcp.tools.editing import editing_tools
 from colab_mcp.tools.files import file_tools
 from colab_mcp.tools.listing import listing_tool
 from colab_mcp.tools.notebook_files import notebook_file_tools
-from colab_mcp.tools.paging import Reader, paging_tool
+from colab_mcp.tools.paging import paging_tool
 from colab_mcp.tools.project import project_tool
 from colab_mcp.tools.render.reports import Reports
 from colab_mcp.tools.render.results import Results
 from colab_mcp.tools.running import running_tools
 from colab_mcp.tools.runtime import runtime_tools
+from colab_mcp.tools.status import status_tool
 from colab_mcp.tools.variables import variables_tool
 
 
@@ -47,6 +46,8 @@ class Container(containers.DeclarativeContainer):
     settings = Singleton(Settings)
     tasks: Dependency[TaskGroup] = Dependency()
     setting = settings.provided
+    timings = Singleton(Timings)
+    bounds = Singleton(Bounds)
 
     # Ports.
     tokens = Singleton(SecretTokens)
@@ -69,32 +70,42 @@ class Container(containers.DeclarativeContainer):
         notebook=setting.notebook,
         account=setting.account,
     )
-    tabs = Singleton(Tabs, channel, state, sent_cells.provider, pairing.provider, tasks)
     transfers = Singleton(Transfers, workspace, store)
     project_files = Singleton(ProjectFiles, workspace, store)
-    projects = Singleton(Hooks, Singleton(Projects, project_files))
-    cell_runs = Singleton(CellRuns, projects)
-    batches = Singleton(Batches, projects)
-    jobs = Singleton(Jobs, projects)
+    projects = Singleton(Projects, project_files)
+    jobs = Singleton(Jobs, tasks, bounds)
+    tabs = Singleton(
+        Tabs,
+        channel,
+        state,
+        sent_cells.provider,
+        pairing.provider,
+        projects,
+        jobs,
+        tasks,
+        timings,
+        bounds,
+    )
+    sessions = Singleton(Sessions)
     copies = Singleton(NotebookCopies, workspace, notebook_files)
     lookup = Singleton(Lookup, tabs, jobs)
 
     # Tools.
-    results = Singleton(Results, setting.max_output, images)
-    reader = Singleton(Reader, lookup)
-    calls = Singleton(RunCalls, Singleton(Reports, results), setting.wait)
+    results = Singleton(Results, setting.max_output, images, sessions)
+    calls = Singleton(RunCalls, sessions, Singleton(Reports, results), setting.wait)
     connect_tool = Singleton(connect_tool, tabs)
     notebook_tools = Singleton(
         in_tabs,
         tabs,
-        Singleton(status_tool, tabs, projects, calls, setting.max_output),
-        Singleton(listing_tool, reader, results),
-        Singleton(paging_tool, reader, results),
+        setting.max_output,
+        Singleton(status_tool, tabs, sessions, setting.max_output),
+        Singleton(listing_tool, results),
+        Singleton(paging_tool, lookup, results),
         Singleton(editing_tools, results),
-        Singleton(running_tools, cell_runs, batches, lookup, calls),
+        Singleton(running_tools, lookup, calls),
         Singleton(file_tools, transfers, calls),
-        Singleton(project_tool, projects, calls, results),
+        Singleton(project_tool, calls, results),
         Singleton(notebook_file_tools, copies, calls, results),
         Singleton(variables_tool, results),
-        Singleton(runtime_tools, jobs, projects, calls, results),
+        Singleton(runtime_tools, jobs, calls, results),
     )

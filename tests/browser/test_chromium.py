@@ -66,7 +66,7 @@ async def test_a_reload_loses_the_run_and_the_tab_pairs_again(agent, canned, chr
     await agent.status_until(lambda status: status["connected"])
     gate.set()
     assert (await agent.wait(run))["status"] == "ok"
-    assert canned.executed == ["x"]
+    assert users_cells(canned) == ["x"]
 
 
 async def test_a_second_tab_is_turned_away_and_the_first_goes_on(agent, canned, chrome):
@@ -130,5 +130,5 @@ async def test_one_notebook_works_while_another_is_busy_and_is_reloaded(agent, c
     (colab.kernel.content / "go").touch()
     ended = await agent.wait(busy, notebook="train")
     assert (ended["status"], printed(ended)) == ("ok", "done\n")
-    assert (users_cells(colab), notebooks["look"].executed) == ([sources["train"]], ["x", "y"])
+    assert (users_cells(colab), users_cells(notebooks["look"])) == ([sources["train"]], ["x", "y"])
     await notebooks["look"].close()

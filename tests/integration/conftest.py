@@ -12,7 +12,8 @@ async def process(tmp_path):
 @pytest.fixture
 async def unpaired(request, bridge, tmp_path):
     """The bridge on a real socket: in this process, which is quicker, unless `--through-stdio`."""
-    if request.config.option.through_stdio and not request.node.get_closest_marker("in_process"):
+    looks_inside = any(map(request.node.get_closest_marker, ("in_process", "timings", "bounds")))
+    if request.config.option.through_stdio and not looks_inside:
         started = Process.start(tmp_path, "--connect-timeout", "0.3")
     else:
         started = bridge(connect_timeout=0.3)

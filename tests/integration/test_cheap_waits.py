@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from colab_mcp.domain.cells import stream
-from tests.harness import outcome, printed, until
+from tests.harness import outcome, printed, until, users_cells
 
 LINES = [f"step {n:07} loss 0.123456 accuracy 0.98\n" for n in range(80_000)]
 
@@ -45,7 +45,7 @@ async def test_on_a_throttled_link_one_read_is_out_at_a_time_and_no_crash_is_inv
     await asyncio.gather(*(unpaired.wait(run, waitSeconds=0.1) for _ in range(5)))
     assert sum("includeOutputs" in call for call in canned.called("get_cells")) <= 2
     gate.set()
-    assert (outcome(await unpaired.wait(run)), canned.executed) == ("ok", ["train"])
+    assert (outcome(await unpaired.wait(run)), users_cells(canned)) == ("ok", ["train"])
 
 
 @pytest.mark.parametrize("notice", [False, True])

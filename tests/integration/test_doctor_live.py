@@ -58,7 +58,6 @@ def having(status, checks):
     }
 
 
-@pytest.mark.xfail(strict=True, reason="It relies on a history on disk, and Colab has none.")
 async def test_on_a_sound_page_all_holds_nothing_is_changed_and_nothing_private_is_reported(
     tmp_path, colab
 ):

@@ -9,7 +9,6 @@ import time
 import psutil
 import pytest
 
-from colab_mcp.application.runs import polling
 from colab_mcp.remote.supervisor import Masker
 from tests.harness import outcome, printed, until
 
@@ -225,9 +224,8 @@ async def test_a_job_that_is_stopped_before_it_starts_never_does(agent, colab):
     assert (await agent.call("get_runtime_info"))["jobs"] == []
 
 
-@pytest.mark.in_process
-async def test_a_job_that_turned_out_to_be_missing_after_a_wait_is_lost(agent, colab, monkeypatch):
-    monkeypatch.setattr(polling, "_GRACE", 0.1)
+@pytest.mark.timings(grace=0.1)
+async def test_a_job_that_turned_out_to_be_missing_after_a_wait_is_lost(agent, colab):
     await agent.run("pass")
     page_is_back = asyncio.Event()
     colab.before_call = lambda *_: page_is_back.wait()

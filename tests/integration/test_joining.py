@@ -99,10 +99,9 @@ async def test_a_cancelled_call_that_is_sent_again_joins_the_first(process, cola
     await until(marks.exists)
     cancelled.cancel()
     await asyncio.wait([cancelled])
-    again = await process.call(tool, **arguments, waitSeconds=0, timeoutSeconds=9)
+    again = await process.call(tool, **arguments, waitSeconds=0)
     (colab.kernel.content / "go").touch()
     assert "not started again" in again["note"]
-    assert "limit doesn't hold" in again["note"]
     assert (outcome(await process.wait(again))[:2], marks.read_text()) == ("ok", "ran\n")
     await process.call(tool, **arguments)
     assert marks.read_text() == "ran\nran\n"
@@ -165,7 +164,6 @@ async def test_stop_run_on_a_joined_cell_does_not_say_stopped(agent, colab):
     assert (stopped["status"], cell.running) == ("running", True)
 
 
-@pytest.mark.xfail(strict=True, reason="It relies on a history on disk, and Colab has none.")
 async def test_a_joined_cell_whose_kernel_dies_is_not_run_again(agent, colab):
     await agent.run("pass")
     source = UNTIL_GO + "\nos._exit(1)"
@@ -226,9 +224,9 @@ async def test_a_cancelled_call_is_not_joined_in_another_kernel(process, colab, 
     await process.pair(colab)
     code = "import time; model = 1; print('x', flush=True); time.sleep(0.3)"
     cancelled = asyncio.create_task(process.run(code))
-    await until(lambda: colab.cells[-1].outputs)
+    await until(lambda: code in colab.executed and colab.cells[1].outputs)
     cancelled.cancel()
-    await until(lambda: colab.cells[-1].count)
+    await until(lambda: colab.cells[1].count)
     await asyncio.sleep(0.1)
     await process.call(between)
     await process.run(code)
@@ -303,6 +301,7 @@ async def test_a_stop_while_the_kernel_is_asked_which_source_ran_sends_nothing(a
 
 
 async def test_a_run_that_the_user_started_after_an_edit_is_joined(agent, colab):
+    await agent.call("get_runtime_info")
     cell = colab.append("old")
     await agent.call("get_cells")
     await agent.call("update_cell", cellId=cell.id, content=UNTIL_GO)

@@ -101,7 +101,7 @@ async def test_an_edit_while_the_order_is_mended_is_mended_too(agent, colab, sav
     colab.switches.shuffles_calls = True
     colab.append("theirs")
     save(numbered(20))
-    on_call(colab, "move_cell", 25, lambda: colab.cells.insert(0, Cell("new", "code", "new")))
+    on_call(colab, "move_cell", 3, lambda: colab.cells.insert(0, Cell("new", "code", "new")))
     await agent.call("import_notebook", localPath="n.ipynb")
     assert content(colab) == [("code", "new"), ("code", ""), ("code", "theirs"), *numbered(20)]
 

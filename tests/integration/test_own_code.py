@@ -42,7 +42,7 @@ async def test_our_code_imports_nothing_that_a_users_file_could_stand_in_for(age
     await agent.call("download_files", remotePath="a", localPath="b")
     await agent.call("get_runtime_info")
     new = await agent.run("print({name.split('.')[0] for name in set(sys.modules) - before})")
-    assert printed(new) == "{'_colab_mcp'}\n"
+    assert printed(new) == "set()\n"
 
 
 @both_kernels
@@ -59,7 +59,7 @@ manager.writeout_cache()
 kept = [In, manager.input_hist_raw, getattr(manager, '_input_hist_cells', In), _i, _ii, _iii]
 kept += [v for n, v in globals().items() if n[:2] == '_i'] + [*linecache._ipython_cache.values()]
 on_disk = [row[2] for row in manager.get_range_by_str('~1/1-99')] + [*manager.search('*')]
-print(json.dumps([len(repr(kept)), 'temporary ' + 'cell' in repr(kept + on_disk), In[1]]))"""
+print(json.dumps([len(repr(kept)), 'temporary ' + 'cell' in repr(kept + on_disk), In[2]]))"""
     size, has_ours, first = json.loads(printed(await agent.run(measure)))
     database = sum(file.stat().st_size for file in colab.kernel.home.rglob("history.sqlite*"))
     assert (has_ours, first) == (False, "first = 1")

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness import contents, printed, until, write
+from tests.harness import contents, printed, until, users_cells, write
 from tests.integration.test_project import here, job, there  # noqa: F401
 from tests.integration.test_transfers import BLOB, drop, on_run
 from tests.standin import Notebook, RealKernel, Tab, read_link
@@ -149,7 +149,7 @@ async def test_a_link_belongs_to_its_tab(agent, elsewhere, there):
     await Tab.dial(elsewhere, *read_link(link))
     await agent.status_until(lambda status: all(n["connected"] for n in status["notebooks"]))
     result = await agent.run("x = 1", notebook="other")
-    assert ("project" in str(result), elsewhere.executed) == (False, ["x = 1"])
+    assert ("project" in str(result), users_cells(elsewhere)) == (False, ["x = 1"])
     await agent.call("sync_project", unlink=True, notebook="other")
     assert (await agent.call("get_status"))["project"]["remotePath"] == "/content/p"
 

@@ -7,8 +7,6 @@ import signal
 import psutil
 import pytest
 
-from colab_mcp.application.kernel import visit
-from colab_mcp.application.workflows import jobs, runtime
 from tests.harness import LOSES_ITS_FOLDER, outcome, printed, until, write
 from tests.integration.test_project_on_drive import MOUNT
 from tests.standin import Notebook
@@ -45,8 +43,7 @@ async def test_a_job_leaves_the_kernel_free_and_gives_its_log_in_parts(agent, co
     assert len(colab.cells) == 3
 
 
-@pytest.mark.in_process
-async def test_a_long_log_is_cut_and_pages_back_whole(agent, colab, monkeypatch):
+async def test_a_long_log_is_cut_and_pages_back_whole(agent, colab):
     job = await agent.call("start_job", command="seq -f 'é%g' 100000")
     assert printed(job).endswith("é100000\n")
     runs = len(colab.executed)
@@ -54,7 +51,9 @@ async def test_a_long_log_is_cut_and_pages_back_whole(agent, colab, monkeypatch)
     assert log == "".join(f"é{n}\n" for n in range(1, 100_001))
     assert len(colab.executed) == runs
 
-    monkeypatch.setattr(jobs, "KEPT_LOG", 400_000)
+
+@pytest.mark.bounds(log=400_000)
+async def test_the_middle_of_a_log_that_is_too_long_stays_on_the_machine(agent):
     job = await agent.call("start_job", command="seq 1000000")
     log = await agent.read_all(job["runId"], "outputs")
     assert len(log) < 401_000
@@ -136,21 +135,16 @@ async def test_a_busy_kernel_is_named_at_once(agent, colab):
     assert len(colab.called("run_code_cell")) == runs
 
 
-@pytest.mark.in_process
-async def test_a_kernel_that_is_busy_with_the_users_cell_does_not_hang_a_call(
-    agent, colab, monkeypatch
-):
-    monkeypatch.setattr(runtime, "_WHOLE_CALL", 0.5)
+@pytest.mark.timings(whole_call=0.5)
+async def test_a_kernel_that_is_busy_with_the_users_cell_does_not_hang_a_call(agent, colab):
     colab.spawn(colab.execute(colab.append(f"!{UNTIL_GO}")))
     assert "busy" in await agent.refused("get_runtime_info")
     assert len(colab.cells) == 2
 
 
 @pytest.mark.parametrize("when", ["before it ran", "after it ran"])
-@pytest.mark.in_process
-async def test_a_stranded_cell_is_harmless_and_the_next_operation_removes_it(
-    agent, colab, monkeypatch, when
-):
+@pytest.mark.timings(ticket=1)
+async def test_a_stranded_cell_is_harmless_and_the_next_visit_removes_it(agent, colab, when):
     await agent.call("get_runtime_info")
     colab.calls.clear()
 
@@ -162,10 +156,8 @@ async def test_a_stranded_cell_is_harmless_and_the_next_operation_removes_it(
             raise DropSocket
 
     colab.before_call = strand
-    if when == "before it ran":
-        monkeypatch.setattr(visit, "_TICKET_SECONDS", 0.001)
     job = await agent.call("start_job", command="echo ran >> marks")
-    monkeypatch.undo()
+    await asyncio.sleep(1.1)  # For the ticket to lapse.
     assert (job["status"], len(colab.cells)) == ("lost", 2)
     await colab.run_all()
     await colab.kernel.restart()
@@ -204,10 +196,9 @@ async def test_restart_returns_once_the_new_kernel_answers(agent, colab, when_bu
     assert len(colab.cells) == 3
 
 
-@pytest.mark.in_process
-async def test_restart_says_when_the_new_kernel_is_still_coming(agent, colab, monkeypatch):
+@pytest.mark.timings(whole_call=3)
+async def test_restart_says_when_the_new_kernel_is_still_coming(agent, colab):
     await agent.run("pass")
-    monkeypatch.setattr(runtime, "_WHOLE_CALL", 3)
     colab.kernel.restart_delay = 60
     result = await agent.call("restart_kernel")
     assert (result["restarted"], "still coming" in result["note"]) == (False, True)
@@ -291,12 +282,10 @@ async def test_a_poll_that_fails_on_the_machine_does_not_end_the_job(agent, cola
     assert printed(await agent.wait(job)) == "b\n"
 
 
-@pytest.mark.in_process
-async def test_a_drive_that_was_mounted_again_is_flushed_again(agent, colab, monkeypatch):
+@pytest.mark.timings(flush=1)
+async def test_a_drive_that_was_mounted_again_is_flushed_again(agent, colab):
     colab.kernel.set_drive(seconds=99)
-    with monkeypatch.context() as patch:
-        patch.setattr(runtime, "_FLUSH_WAIT", 0)
-        assert "Not released yet" in await agent.refused("release_runtime")
+    assert "Not released yet" in await agent.refused("release_runtime")
     colab.kernel.set_drive()
     await until(lambda: colab.kernel.drive_flushes == ["flushed"])
     await agent.run(MOUNT.format(folder="drive"))

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from colab_mcp.application.runs import sending, watching
 from tests.harness import LOSES_ITS_FOLDER, Process, outcome, printed, until, users_cells
 from tests.standin import Notebook, both_kernels
 from tests.standin.notebook import DropSocket
@@ -82,13 +81,16 @@ async def test_the_first_cell_is_not_judged_by_the_users_earlier_one(
 
 
 @both_kernels
-async def test_an_ordinary_cell_costs_no_extra_cell(agent, colab):
+async def test_after_a_kernels_first_a_cell_costs_no_extra_cell_and_gains_no_output(agent, colab):
     cells = ["x = 1", "print(x)", "x", "%%time\nx = 2", "%%writefile a.py\n!ls", "1 / 0"]
+    cells += ["!true", "files = !true", "!exit 3", "%nonsense"]
     for code in cells:
         await agent.run(code)
     await agent.call("run_code_cell", cellId=colab.cells[1].id)
     await agent.call("run_cells", cellIndexEnd=3)
-    assert colab.executed == [*cells, cells[0], *cells[:3]]
+    assert colab.executed[1:] == [*cells, cells[0], *cells[:3]]
+    told = [cell.source for cell in colab.cells if "colab-mcp" in str(cell.outputs)]
+    assert told == ["!exit 3", "%nonsense"]
     assert "help()" in (await agent.run("len?"))["note"]
 
 
@@ -121,10 +123,8 @@ async def test_stop_in_the_tab_is_stopped_whatever_swallows_it(agent, colab, cod
     ],
     ids=str,
 )
-@pytest.mark.in_process
-async def test_a_death_is_found_however_the_page_takes_it(agent, colab, switches, monkeypatch):
-    for module in (sending, watching):
-        monkeypatch.setattr(module, "QUIET_SECONDS", 0.3)
+@pytest.mark.timings(quiet=0.3)
+async def test_a_death_is_found_however_the_page_takes_it(agent, colab, switches):
     run = await agent.run("x = 1")
     vars(colab.switches).update(switches)
     colab.kernel.restart_delay = 0.3
@@ -263,13 +263,6 @@ async def test_an_old_traceback_is_not_the_running_cells(agent, tab, colab):
     assert (waited["status"], first["outputs"]) == ("running", [])
 
 
-async def test_a_cell_that_may_have_released_the_machine_is_judged_once_a_call_has_used_it(agent):
-    run = await agent.run("!true\nif False:\n    runtime.unassign()")
-    assert (outcome(run), "may have been released" in run["note"]) == ("unconfirmed", True)
-    await agent.call("get_runtime_info")
-    assert outcome(await agent.wait(run)) == "ok"
-
-
 async def test_a_cell_that_cannot_be_probed_is_not_running_for_ever(agent, tab, colab):
     run = await agent.run(f"{UNTIL_GO}\nos._exit(1)\nruntime.unassign()", waitSeconds=0)
     cell = colab.cell(run["cellId"])
@@ -302,22 +295,19 @@ async def test_a_drop_at_any_call_leaves_no_false_ok_and_no_second_run(agent, co
     assert len(users_cells(colab)) <= 1
 
 
-@pytest.mark.parametrize("has_journal", [True, False])
-async def test_an_exception_that_ipython_cannot_format_is_not_ok(agent, has_journal):
+async def test_an_exception_that_ipython_cannot_format_is_not_ok(agent):
     await agent.run(LOSES_ITS_FOLDER)
-    if has_journal:
-        await agent.call("get_runtime_info")
     run = await agent.run("exec('1 / 0')")
-    assert outcome(run) == ("error" if has_journal else "unconfirmed")
+    assert outcome(run) == "error"
     # That cell's count was used twice, so counts no longer match places in the history.
     later = await agent.run("!exit 3")
     assert (outcome(later), "notice" in later) == ("error shell 3", False)
 
 
-async def test_a_captured_command_is_not_ok_in_a_kernel_that_restarted_unnoticed(agent, colab):
+async def test_a_captured_command_is_judged_in_a_kernel_that_restarted_unnoticed(agent, colab):
     await agent.call("get_runtime_info")
     await colab.kernel.restart()
-    assert outcome(await agent.run("files = !exit 3")) == "unconfirmed"
+    assert outcome(await agent.run("files = !exit 3")) == "error shell 3"
 
 
 async def test_an_interrupt_of_a_forked_worker_is_not_stop_in_the_tab(agent):

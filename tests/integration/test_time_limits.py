@@ -66,7 +66,7 @@ async def test_a_limit_whose_cell_never_ran_does_not_wait_for_the_next_run(agent
 async def test_a_cell_whose_limit_cannot_be_set_is_not_run(agent, colab):
     colab.switches.awaits_run_anyway = True
     assert "time limit" in await agent.refused("run_code", code="x", timeoutSeconds=1, keep=False)
-    assert len(colab.cells) == len(colab.called("run_code_cell")) == 1
+    assert (len(colab.cells), colab.executed) == (1, [])
 
 
 async def test_in_a_batch_each_cell_has_the_limit_and_time_in_the_queue_is_free(agent, colab):

@@ -24,6 +24,8 @@ async def test_cells_are_appended_after_whatever_the_user_added_or_removed(agent
 async def test_calls_sent_at_once_take_effect_in_the_order_sent(agent, notebook):
     await asyncio.gather(*(agent.call("add_code_cell", code=str(n)) for n in range(10)))
     assert sources(notebook) == ["", *map(str, range(10))]
+    await agent.run("the kernel's first", keep=False)
+    notebook.executed.clear()
     await asyncio.gather(
         agent.call("update_cell", cellId="first", content="old"),
         agent.call("run_code_cell", cellId="first"),

@@ -5,7 +5,7 @@ import pytest
 from colab_mcp.domain.cells import TEMPORARY_MARK, stream
 from colab_mcp.tools.headings import heading
 
-QUIET = "A magic in it failed, as its output says."
+QUIET = "A magic in it was refused, or failed."
 PNG = f"data:image/png;base64,{'loSS' * 5000}"
 
 

@@ -16,9 +16,9 @@ from colab_mcp.adapters.tab.page import ColabPage
 from colab_mcp.domain import jsontext
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import NoProof, PageError
+from colab_mcp.domain.evidence import exception_in
 from colab_mcp.domain.notebook_file import NotebookFile, Origins
 from colab_mcp.domain.remote_cell import read_reply
-from colab_mcp.domain.verdict import exception_in
 from colab_mcp.tools.render.budget import fit_outputs
 from colab_mcp.tools.render.outputs import clean
 from tests.standin.results import stringify
@@ -104,15 +104,15 @@ def test_an_unreadable_reply_is_traced_to_its_call(frame, request_id, broken):
 
 def _line(fields, data=b"data"):
     packed = base64.b64encode(zlib.compress(json.dumps(fields).encode())).decode()
-    return f"<n0:{packed}:{base64.b64encode(data).decode()}:n0>\n"
+    return f"<0123456789ab:{packed}:{base64.b64encode(data).decode()}:0123456789ab>\n"
 
 
-GOOD = _line({"machine": "m", "kernel": "k", "count": 1, "modules": [], "value": [1]})
+GOOD = _line({"machine": "m", "kernel": "k", "ticket": "t", "modules": [], "value": [1]})
 
 
 def test_a_reply_is_found_among_other_output_but_only_by_its_nonce():
     records = [stream("a thread printed this" + GOOD[:20]), stream(GOOD[20:] + "and this")]
-    reply = read_reply(records, "n0")
+    reply = read_reply(records, "0123456789ab")
     assert (reply.value, reply.data) == ([1], b"data")
     with pytest.raises(NoProof):
         read_reply(records, "n1")
@@ -120,9 +120,9 @@ def test_a_reply_is_found_among_other_output_but_only_by_its_nonce():
 
 @given(
     st.integers(0, len(GOOD) - 2).map(lambda end: GOOD[:end])
-    | st.text().map(lambda junk: f"<n0:{junk}:n0>")
+    | st.text().map(lambda junk: f"<0123456789ab:{junk}:0123456789ab>")
     | values.map(_line)
 )
 def test_a_cut_or_garbled_reply_is_no_proof(text):
     with pytest.raises(NoProof):
-        read_reply([stream(text)], "n0")
+        read_reply([stream(text)], "0123456789ab")

@@ -2,8 +2,6 @@ import asyncio
 
 import pytest
 
-from colab_mcp.application.runs import cells as cell_runs
-from colab_mcp.application.runs import registry as runs
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.errors import NoAnswer
 from tests.fakes import FakeChannel, FakeNotebook
@@ -126,6 +124,7 @@ async def test_an_empty_reply_with_no_evidence_is_unconfirmed_until_the_cell_run
     assert (run["status"], run["outputs"]) == ("unconfirmed", [])
     assert "Run anyway" in run["note"]
     assert (await agent.wait(run, waitSeconds=0))["status"] == "unconfirmed"
+    notebook.ignores_runs = False
     await notebook.start("first")
     late = await agent.wait(run)
     assert (late["status"], printed(late), "note" in late) == ("ok", "x", False)
@@ -214,16 +213,16 @@ async def test_read_cell_gives_the_users_later_run_and_not_the_bridges(agent, no
     assert await agent.read_all(run["runId"], "outputs") == "theirs"
 
 
-async def test_old_runs_are_forgotten_within_a_memory_bound(agent, notebook, monkeypatch):
-    monkeypatch.setattr(runs, "KEPT_CHARACTERS", 25_000)
+@pytest.mark.bounds(characters=25_000)
+async def test_old_runs_are_forgotten_within_a_memory_bound(agent, notebook):
     notebook.script["x"] = [stream("y" * 10_000)]
     ids = [(await agent.run("x", keep=False))["runId"] for _ in range(3)]
     assert "no cell" in await agent.refused("read_cell", cellId=ids[0], part="outputs")
     assert await agent.read_all(ids[1], "outputs") == "y" * 10_000
 
 
-async def test_only_so_many_ended_runs_are_kept(agent, monkeypatch):
-    monkeypatch.setattr(runs, "KEPT_RUNS", 2)
+@pytest.mark.bounds(runs=2)
+async def test_only_so_many_ended_runs_are_kept(agent):
     ids = [(await agent.run("x", keep=False))["runId"] for _ in range(3)]
     assert (await agent.call("wait_for_run", runId=ids[1]))["status"] == "ok"
     assert "no cell" in await agent.refused("wait_for_run", runId=ids[0])
@@ -483,10 +482,7 @@ async def test_a_queued_cell_that_was_edited_says_which_source_ran(agent, notebo
     assert "edited source ran" in (await agent.wait(queued))["note"]
 
 
-async def test_joining_on_a_slow_page_neither_blocks_nor_runs_again(
-    agent, notebook, page, monkeypatch
-):
-    monkeypatch.setattr(cell_runs, "_COMPARE_WITHIN", 0.05)
+async def test_joining_on_a_slow_page_neither_blocks_nor_runs_again(agent, notebook, page):
     run = await started(agent, notebook, "a")
     page.delay = 60
     assert "not run again" in (await agent.call("run_code_cell", cellId=run["runId"]))["note"]

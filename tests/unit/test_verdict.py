@@ -4,136 +4,119 @@ from dataclasses import replace
 
 import pytest
 
-from colab_mcp.domain.cells import Cell, stream
-from colab_mcp.domain.shell import releases_the_machine, unanswered_question, uses_shell
-from colab_mcp.domain.verdict import Account, Evidence, judge, needs_account
+from colab_mcp.domain.cells import Cell, stream, unanswered_question
+from colab_mcp.domain.evidence import Account, Ending, Evidence
+from colab_mcp.domain.verdict import judge
+from colab_mcp.remote.endings import LINES, line, read_line
 
 PRINT = stream("a\n")
-USAGE = stream("UsageError: Line magic function `%x` not found.\n") | {"name": "stderr"}
 CD = stream("[Errno 2] No such file or directory: 'x'\n/content\n")
-RAN = Account(ran=True, interrupted=False)
-NEW_KERNEL = Account(ran=False, is_fresh=True, is_another=True)
+DROPPED = stream("IOPub message rate exceeded.\n") | {"name": "stderr"}
+IDLE, FOREIGN = Account(), Account(is_foreign=True)
+NEW_KERNEL = Account(is_fresh=True, is_another=True)
 OK, UNCONFIRMED, STOPPED = ("ok", None, None), ("unconfirmed", None, None), ("stopped", None, None)
 ERROR, DIED = ("error", None, None), ("error", "kernel_died", None)
+USAGE, TIMEOUT = ("error", "usage", None), ("stopped", "timeout", None)
 
 
 def raised(name):
     return {"output_type": "error", "ename": name}
 
 
-def page(*outputs, count=2, old=None, source="x", **more):
-    before = Cell("id", "code", source, count=old)
+def said(kind, detail="", count=2):
+    return {"output_type": "display_data", "data": {"text/plain": [line(count, kind, detail)]}}
+
+
+def ran(kind="", detail=""):
+    return Account(Ending(2, kind, detail))
+
+
+def page(*outputs, count=2, old=None, old_outputs=(), source="x", next_count=2, **more):
+    before = Cell("id", "code", source, old_outputs, old)
     after = replace(before, outputs=outputs, count=count)
-    return Evidence(before, outputs, after, uses_shell=uses_shell(source), **more)
-
-
-def shell(*outputs, **more):
-    return page(*outputs, source="!x", **more)
+    return Evidence(before, outputs, after, next_count=next_count, **more)
 
 
 TABLE = {
-    "output and a count": (page(PRINT), None, OK),
-    "silence and a count": (page(), None, OK),
+    "output and the next count": (page(PRINT), None, OK),
+    "silence and the next count": (page(), None, OK),
+    "another count": (page(next_count=7), None, UNCONFIRMED),
+    "another count, and the kernel's record": (page(next_count=7), ran(), OK),
+    "another count, and no record": (page(next_count=7), IDLE, UNCONFIRMED),
+    "another count, on a kernel that keeps none": (page(next_count=None), FOREIGN, OK),
+    "the next count, with messages dropped": (page(DROPPED), None, UNCONFIRMED),
     "a count that is the old one": (page(old=2), None, UNCONFIRMED),
     "the same, but seen cleared": (page(old=2, was_cleared=True), None, OK),
-    "the same, but the kernel ran it": (page(old=2), RAN, OK),
+    "the same, but the kernel ran it": (page(old=2), ran(), OK),
     "an exception": (page(raised("KeyError")), None, ERROR),
     "an exception and no count": (page(raised("KeyError"), count=None), None, ERROR),
+    "the last run's exception": (
+        page(raised("E"), old=2, old_outputs=(raised("E"),)),
+        IDLE,
+        UNCONFIRMED,
+    ),
     "an interrupt": (page(raised("KeyboardInterrupt")), None, STOPPED),
     "nothing at all": (page(count=None), None, UNCONFIRMED),
-    "nothing, and the same idle kernel": (page(count=None), Account(ran=False), UNCONFIRMED),
+    "nothing, and the same idle kernel": (page(count=None), IDLE, UNCONFIRMED),
     "nothing, and a new kernel": (page(count=None), NEW_KERNEL, DIED),
     "nothing, and a new kernel that the user has used": (
         page(count=None),
-        replace(NEW_KERNEL, is_fresh=False),
+        Account(is_another=True),
         UNCONFIRMED,
     ),
     "nothing, and a machine's first kernel": (
         page(count=None),
-        Account(ran=False, is_fresh=True),
+        Account(is_fresh=True),
         UNCONFIRMED,
     ),
     "output and no count": (page(PRINT, count=None), None, UNCONFIRMED),
     "output, no count and a new kernel": (page(PRINT, count=None), NEW_KERNEL, DIED),
-    "output that a fresh kernel doesn't know": (
-        page(PRINT, count=None),
-        Account(ran=False, is_fresh=True),
+    "output, no count, but the kernel ran it": (page(PRINT, count=None), ran(), OK),
+    "saved output": (page(PRINT, count=None, was_started=False), NEW_KERNEL, UNCONFIRMED),
+    "a found cell that killed its kernel": (
+        page(PRINT, count=None, was_started=False),
+        Account(died_under_it=True),
         DIED,
     ),
-    "output, no count, but the kernel ran it": (page(PRINT, count=None), RAN, OK),
-    "saved output": (page(PRINT, count=None, was_started=False), NEW_KERNEL, UNCONFIRMED),
-    "a usage line": (page(USAGE), None, UNCONFIRMED),
-    "a usage error": (page(USAGE), replace(RAN, error="UsageError"), ("error", "usage", None)),
-    "a usage line that was only printed": (page(USAGE), RAN, OK),
-    "a usage line that the kernel forgot": (page(USAGE), replace(RAN, error=None), UNCONFIRMED),
-    "a hidden exception": (page(source="!x"), replace(RAN, error="OSError"), ERROR),
-    "a failed cd": (page(CD, source="%cd x"), None, ("error", "usage", None)),
+    "a refused magic": (page(said("usage")), None, USAGE),
+    "a hidden exception": (page(said("raised", "OSError")), None, ERROR),
+    "a failed cd": (page(CD, source="%cd x"), None, USAGE),
     "a failed cd that was only printed": (page(CD), None, OK),
-    "a shell command": (shell(), None, UNCONFIRMED),
-    "one that worked": (shell(), RAN, OK),
-    "one that failed": (shell(), replace(RAN, exit_code=3), ("error", "shell", 3)),
-    "one that was killed": (shell(), replace(RAN, exit_code=-9), ("error", "shell", -9)),
-    "one that the kernel forgot": (shell(), replace(RAN, exit_code=None), UNCONFIRMED),
-    "one from before a restart": (shell(), NEW_KERNEL, UNCONFIRMED),
-    "one that swallowed Stop": (shell(), replace(RAN, interrupted=True), STOPPED),
-    "one stopped before the journal": (shell(), Account(ran=True, exit_code=-2), STOPPED),
-    "the mark of an interrupt": (page(stream("^C\n")), None, UNCONFIRMED),
-    "the mark, only printed": (page(stream("^C\n")), RAN, OK),
-    "an end after the limit": (page(is_overdue=True), None, UNCONFIRMED),
-    "the limit": (
-        page(raised("KeyboardInterrupt"), is_overdue=True),
-        replace(RAN, timed_out=True),
-        ("stopped", "timeout", None),
+    "a failed command": (page(said("shell", "3")), None, ("error", "shell", 3)),
+    "one that only the kernel tells of": (
+        page(count=5),
+        ran("shell", "-9"),
+        ("error", "shell", -9),
     ),
-    "an end within the limit": (page(is_overdue=True), RAN, OK),
+    "another cell's line": (page(said("shell", "3", count=9)), None, OK),
+    "the line, only printed": (page(stream(line(2, "shell", "3"))), None, OK),
+    "a Stop that was caught": (page(PRINT, said("stopped")), None, STOPPED),
+    "the limit": (page(raised("KeyboardInterrupt"), said("timeout")), None, TIMEOUT),
+    "a release": (page(said("releasing")), None, OK),
+    "a release that cut it off": (page(said("releasing"), count=None), None, UNCONFIRMED),
 }
 
 
 @pytest.mark.parametrize(("evidence", "account", "expected"), TABLE.values(), ids=list(TABLE))
 def test_the_verdict(evidence, account, expected):
-    state = judge(evidence, account)
+    verdict = vars(judge(evidence, account))
     assert (
-        state.status,
-        getattr(state, "cause", None),
-        getattr(state, "exit_code", None),
+        verdict.get("status", "unconfirmed"),
+        *map(verdict.get, ("cause", "exit_code")),
     ) == expected
-    assert judge(evidence.compacted(), account).status == state.status
 
 
-def test_the_kernel_is_needed_only_when_the_page_leaves_doubt():
-    assert not any(map(needs_account, [page(), page(PRINT), page(raised("KeyError"))]))
-    assert all(map(needs_account, [shell(), shell(raised("E")), page(USAGE), page(count=None)]))
+def test_a_release_counts_unless_it_failed():
+    assert page(said("releasing"), PRINT).has_released
+    assert not page(said("releasing"), said("kept")).has_released
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        *("!ls", "if a:\n\t!ls", "x = !ls", "a, b = !ls", "%time !ls", "%pip install a", "ls"),
-        *("pip install a", "%%bash\nls", "%%capture\n!ls", "get_ipython().system('ls')", "train()"),
-        *("a[f'{b}'] = !ls", "a = %sx ls", "%%!\nls", "%%time\npip install a", "%run a.ipynb"),
-    ],
-)
-def test_these_may_run_a_shell_command(source):
-    assert uses_shell(source, {"train"})
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        *("print('hi!')", "(a\n != b)", "a = b != c", "# !ls", "%matplotlib inline", "ls = 1"),
-        *("%%writefile a.sh\n!ls", "%%time\nf()", "%load_ext a", "cat.meow()", "trained = 1"),
-        *("a = '!'", "# a = !ls", "%run a.py", "%%capture\nimport a"),
-    ],
-)
-def test_these_do_not(source):
-    assert not uses_shell(source, {"train"})
+@pytest.mark.parametrize("kind", LINES)
+def test_each_line_is_read_back(kind):
+    detail = "-9" if "{}" in LINES[kind] else ""
+    assert read_line(line(12, kind, detail)) == (12, kind, detail)
 
 
 def test_a_prompt_is_told_from_a_finished_line_and_from_a_progress_bar():
     assert all(map(unanswered_question, ["a\nProceed (Y/n)? ", "Password:", "Continue? [y/N] "]))
     assert not any(map(unanswered_question, ["Ready?\n", "\rEpoch 1:", "50% [=>  ]", ""]))
-
-
-def test_a_cell_that_releases_the_machine_is_recognized():
-    assert releases_the_machine("from google.colab import runtime\nruntime.unassign()")
-    assert not releases_the_machine("# runtime.unassign()")

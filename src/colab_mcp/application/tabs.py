@@ -1,20 +1,22 @@
-"""The tabs that the bridge can pair. Each outlives its connections, and owns its runs."""
+"""The tabs that the bridge can pair, and what each owns. A tab outlives its connections."""
 
 from collections.abc import Awaitable, Callable
 
 from anyio.abc import TaskGroup
 
-from colab_mcp.application.connection import Connection
-from colab_mcp.application.kernel.chunks import ChunkSize
+from colab_mcp.application.files.project import Projects
+from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.machine import Machines
+from colab_mcp.application.notebook.connection import Connection
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.pairing import Pairing
-from colab_mcp.application.runs.polling import wait
+from colab_mcp.application.notebook.pairing import Pairing
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.workflows.jobs import Jobs
+from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
 from colab_mcp.domain.ports import ConnectionState, FrontendChannel, SentCells
-from colab_mcp.domain.run_state import Watching
+from colab_mcp.domain.timings import Bounds, Timings
 
 MOST_TABS = 8
 
@@ -26,78 +28,43 @@ class Tab:
         self.name = name
         self.connection = Connection(name, tabs.channel, self._connection_changed)
         self.pairing = tabs.make_pairing(self.connection, self._leave_notebook)
-        self.runs = Runs(tabs.tasks)
-        self.machines = tabs.machines
-        self.machine = tabs.machines.new()
-        """The machine that it was last known to be on. Only `Machines` changes this."""
-        self.kernel_changes = 0
-        """How often its kernel was found to be another: restarted, or on another machine."""
-        self.notices: list[str] = []
-        """News that the next result will carry."""
-        self.sent_cells = tabs.sent_cells_of(name)
-        # Nobody has published the largest cell source that works; 4 MiB of output is known to.
-        self.up, self.down = ChunkSize(largest=2**20), ChunkSize(largest=4 * 2**20)
+        title = f"notebook {name!r}" if name else "the unnamed notebook"
+        self.door = Door(title, self.connection, tabs.machines, tabs.timings)
+        self.runs = Runs(tabs.tasks, tabs.bounds)
+        self.project = tabs.projects.of(self.door, self._notebook_url)
+        self.target = Target(self.door, self.runs, self.project, tabs.sent_cells_of(name))
+        self._jobs = tabs.jobs
         self._publish = tabs.publish
         self._notebook: Notebook | None = None
-        self.machine.tabs.add(self)
-
-    @property
-    def title(self) -> str:
-        return f"notebook {self.name!r}" if self.name else "the unnamed notebook"
+        tabs.jobs.add_tab(self.target)
 
     async def notebook(self) -> Notebook:
         return await self.connection.notebook()
 
-    def tell(self, news: str) -> None:
-        if news not in self.notices:
-            self.notices.append(news)
-
     def known_runs(self) -> list[Run]:
         """Its own runs and its machine's jobs, the oldest first."""
-        return sorted([*self.runs.known(), *self.machine.jobs.known()], key=lambda run: run.started)
+        return sorted([*self.runs.known(), *self._jobs.of(self.door)], key=lambda run: run.started)
 
-    async def refuse_if_busy(self, *, may_queue: bool = False) -> None:
-        """Refuse work that would have to wait for a cell; or, unless `may_queue`, for any run."""
-        await self.notebook()
-        kernel = self.machine.kernel
-        if kernel.runs and kernel.blocker:
-            await wait(kernel.runs[:1], 0)  # The page may not have said that the cell is over.
-        run = await self._watched_cell() or kernel.busy_with(may_queue=may_queue)
-        if run:
-            owner = next((tab for tab in self.machine.tabs if tab.runs.get(run.id) is run), self)
-            where = "" if owner is self else f" of {owner.title}, which shares this machine"
-            raise BridgeError(
-                f"The kernel is busy with run {run.id}{where}. Call wait_for_run on it, then try "
-                "again. If it is a cell that won't end, Stop in the tab frees the kernel.",
-                busyWith=run.id,
-            )
-
-    async def _watched_cell(self) -> Run | None:
-        """A cell that was picked up from the notebook, and that a fresh look finds running."""
-        for run in self.runs.active():
-            if isinstance(run.state, Watching):
-                await wait([run], 0)
-                if not run.over:
-                    return run
-        return None
+    def _notebook_url(self) -> str | None:
+        return self.pairing.link.url if self.pairing.link else None
 
     async def _leave_notebook(self) -> None:
-        await self._watched_cell()
-        if run := next((run for run in self.known_runs() if not run.over), None):
-            raise BridgeError(
-                f"Can't switch notebooks while run {run.id} is active. Call wait_for_run first, "
-                "or open the other one beside it, with a name in `notebook`."
-            )
-        self.machines.detach(self)
+        for run in self.known_runs():
+            await run.catch_up()
+            if not run.over:
+                raise BridgeError(
+                    f"Can't switch notebooks while run {run.id} is active. Call wait_for_run "
+                    "first, or open the other one beside it, with a name in `notebook`."
+                )
+        self.door.machines.detach(self.door)
 
     async def _connection_changed(self) -> None:
         notebook, earlier = self.connection.current, self._notebook
         self._notebook = notebook
-        if earlier and notebook is None:
-            for run in self.runs.active():
-                run.tab_dropped()
-        elif notebook and earlier is None:
-            self.machines.paired_anew(self)
+        if notebook and earlier is None:
+            self.door.machines.paired_anew(self.door)
+        for run in self.known_runs():
+            run.nudged.give()
         await self._publish()
 
 
@@ -108,13 +75,21 @@ class Tabs:
         state: ConnectionState,
         sent_cells_of: Callable[[str | None], SentCells],
         make_pairing: MakePairing,
+        projects: Projects,
+        jobs: Jobs,
         tasks: TaskGroup,
+        timings: Timings,
+        bounds: Bounds,
     ) -> None:
         self.channel = channel
         self.sent_cells_of = sent_cells_of
         self.make_pairing = make_pairing
         self.tasks = tasks
-        self.machines = Machines(tasks)
+        self.projects = projects
+        self.jobs = jobs
+        self.timings = timings
+        self.bounds = bounds
+        self.machines = Machines()
         self.unnamed = Tab(None, self)
         """It has the listener's first slot."""
         self._state = state

@@ -21,6 +21,8 @@ _PROMPTS = re.compile(
     r"(input|(?:getpass\.)?getpass|(?:[\w.]+\.)?(?:drive\.mount|userdata\.get|files\.upload"
     r"|authenticate_user|notebook_login|wandb\.login))\s*\("
 )
+_MOUNT = re.compile(r"(?m)^[^#\n]*drive\.mount[ \t]*\(")
+_QUESTION = re.compile(r"(?i)(?:[?:>]|[\[(]y(?:es)?/no?[^\])]*[\])])[ \t]*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,3 +81,18 @@ def prompt_in(source: str) -> str | None:
     """The first call in `source` that waits for the user in the tab."""
     match = _PROMPTS.search(source)
     return match[1] if match else None
+
+
+def mounts_drive(source: str) -> bool:
+    return _MOUNT.search(source) is not None
+
+
+def may_release(source: str) -> bool:
+    """Only a reason for more care: the kernel's hooks tell of a release, however it is written."""
+    return "unassign" in source
+
+
+def unanswered_question(text: str) -> bool:
+    """Whether output ends in the middle of a line that reads like a prompt."""
+    line = text[-300:].rpartition("\n")[2]
+    return "\r" not in line and _QUESTION.search(line) is not None

@@ -1,6 +1,6 @@
 """Which cells the agent may replace without losing something that a person typed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from colab_mcp.domain.cells import CUT_MARK, Cell, fingerprint
@@ -38,27 +38,16 @@ class EditGuard:
 
     def __init__(self) -> None:
         self.now = 0
+        self.as_found: Mapping[str, int] = {}
+        """The fingerprints of the cells as the bridge first read them, in the paired notebook."""
         self._known: dict[str, _Known] = {}
         self._saved: dict[str, dict[str, int]] = {}
         """For each cell, its fingerprint in each file that it was saved to."""
-        self._first_read: dict[str, int] = {}
-        self._has_read_all = False
-
-    def attach(self) -> None:
-        """A page has paired, and it may hold another notebook."""
-        self._first_read, self._has_read_all = {}, False
-
-    def read(self, cells: Iterable[Cell], *, to_the_end: bool) -> None:
-        """Note how the bridge found the notebook. A cell that turns up later is the user's."""
-        if not self._has_read_all:
-            for cell in cells:
-                self._first_read.setdefault(cell.id, fingerprint(cell.source))
-            self._has_read_all = to_the_end
 
     def listed(self, cell: Cell, hidden: int = 0) -> None:
         """The agent got the cell's id without its whole source, which tells it of no edit."""
         known, current = self._known.get(cell.id), fingerprint(cell.source)
-        if known is None and self._first_read.get(cell.id) == current:
+        if known is None and self.as_found.get(cell.id) == current:
             self._learn(cell, hidden)
         elif known and hidden and (known.hidden or known.fingerprint != current):
             self._known[cell.id] = replace(known, hidden=hidden)

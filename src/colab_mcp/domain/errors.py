@@ -69,6 +69,24 @@ class NoSign(NoProof):
     """It came back with no output at all."""
 
 
+class ForeignKernel(BridgeError):
+    """The kernel is not IPython's: R's, perhaps."""
+
+
+class Released(BridgeError):
+    """The machine was released, and no call has asked for another since."""
+
+    def __init__(self) -> None:
+        super().__init__("The machine was released, and a cell would start a new, billed one.")
+
+
+class Interrupted(BridgeError):
+    """A stop ended the wait for the kernel."""
+
+    def __init__(self) -> None:
+        super().__init__("A stop came before the kernel answered.")
+
+
 class RemoteError(BridgeError):
     """The bridge's own code ran on the Colab machine, and raised."""
 

@@ -3,16 +3,18 @@
 `colab_mcp.remote.core` is the other end of both formats.
 """
 
+import builtins
 import json
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pybase64 import b64decode, b64encode_as_string
 
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
-from colab_mcp.domain.errors import NoProof, NoSign
+from colab_mcp.domain.errors import ForeignKernel, NoProof, NoSign
 from colab_mcp.domain.jsontext import Json, joined
 
 _LARGEST_REPLY = 64 * 2**20
@@ -23,15 +25,15 @@ class Reply:
     machine: str | None
     """None when the machine couldn't store an id, as on a full disk."""
     kernel: str
-    count: int
-    """The execution count that the cell got."""
     modules: Sequence[str]
     """The bridge's modules that this kernel has been sent."""
-    ticket: str | None = None
+    ticket: str
+    next_count: int | None = None
+    """The execution count that the next cell will get. None unless the kernel has the hooks."""
+    is_unused: bool = False
+    """Whether the machine has run nothing but the bridge's questions."""
     stale: bool = False
     """The request's ticket was no good or a module was missing, so nothing was done."""
-    continuity: Literal["same", "restarted", "replaced", "unknown"] = "same"
-    """How this kernel relates to the one that ran the request's `witness`."""
     remade: str | None = None
     """The working folder, if it had been deleted and was made again."""
     error: str | None = None
@@ -52,10 +54,11 @@ def cell_source(core: str, request: Json, sources: dict[str, str], data: bytes) 
     """
     program = f'__import__("zlib").decompress(__import__("base64").b64decode("{core}"))'
     names = (
-        f'{{"__name__": "colab_mcp_cell", "REQUEST": "{packed(json.dumps(request))}", '
+        f'{{"__name__": "colab_mcp_cell", "CORE": core, '
+        f'"REQUEST": "{packed(json.dumps(request))}", '
         f'"SOURCES": {json.dumps(sources)}, "DATA": "{b64encode_as_string(data)}"}}'
     )
-    return f'{TEMPORARY_MARK}\n__import__("builtins").exec({program}, {names})'
+    return f'{TEMPORARY_MARK}\n(lambda core: __import__("builtins").exec(core, {names}))({program})'
 
 
 def answers(records: Sequence[Json], nonce: str) -> bool:
@@ -83,8 +86,20 @@ def read_reply(records: Sequence[Json], nonce: str) -> Reply:
         return Reply(**reply, data=b64decode(data, validate=True))
     except (ValueError, TypeError, RecursionError, zlib.error):
         raised = [str(record["ename"])[:60] for record in records if "ename" in record]
+        if _is_foreign(text, raised, nonce):
+            raise ForeignKernel(
+                "This kernel can't run the bridge's code, which needs IPython. Cells do run."
+            ) from None
         raise NoProof(
             "The bridge's code gave no whole reply"
             + (f" (the cell ended with {raised[-1]})" if raised else "")
             + ": the page may have cut the cell or its output short. Try again."
         ) from None
+
+
+def _is_foreign(text: str, raised: list[str], nonce: str) -> bool:
+    """Whether this is another language's answer, and not Python's to a cell that was cut short."""
+    if raised:
+        return not hasattr(builtins, raised[-1])
+    is_start = f"<{nonce}".startswith(text.strip("."))
+    return not (is_start or nonce in text or re.search(r"<[0-9a-f]{12}:", text))

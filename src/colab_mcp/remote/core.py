@@ -1,6 +1,6 @@
 """Runs one request in the kernel, and sends the reply as one line of the cell's output.
 
-A request that changes anything must show the ticket from the previous reply, and soon. So a cell
+A request that changes anything must show a ticket from an earlier reply, and soon. So a cell
 stranded in the notebook does nothing when someone runs it later.
 """
 
@@ -10,47 +10,131 @@ import contextlib
 import json
 import os
 import sys
+import threading
 import time
 import types
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 _PACKAGE = "colab_mcp.remote."
+_KEPT = 32
+"""Tickets, and replies: enough for several bridges that share a kernel."""
+_HEARTBEAT = 4.0
+_ANY_SYSTEM = ("journal", "variables")
+_STARTUP = """# Written by colab-mcp: the notebook's kernel keeps its hooks when it restarts.
+if getattr(__import__("IPython").Application.instance(), "connection_file", None) == {connection}:
+    exec({core}, {{"__name__": "colab_mcp_startup", "SOURCES": {sources}, **{names}}})
+"""
 
 
 def main(packed: str, sources: Json, data: str) -> None:
-    shell = sys.modules["IPython"].get_ipython()
     request = json.loads(_unpacked(packed))
-    # This lives as long as the kernel, outside the notebook's variables.
-    memory = vars(sys.modules.setdefault("_colab_mcp", types.ModuleType("_colab_mcp")))
-    # IPython noted the home folder at its start, so a cell that changes HOME moves nothing.
-    home = Path(shell.home_dir, ".colab-mcp")
-    library = memory.setdefault(f"library {request['version']}", _Library())
-    library.sources |= {name: _unpacked(text) for name, text in sources.items()}
-    reply: Json = {
-        "machine": _machine_id(home),
-        "kernel": memory.setdefault("kernel", os.urandom(8).hex()),
-        "count": shell.execution_count,
-        "modules": list(library.sources),
-    }
-    answer = b""
-    has_ticket = request.get("peek") or _renew_ticket(request, reply, memory)
-    if not has_ticket or not set(request["needs"]) <= set(library.sources):
-        reply["stale"] = True
-    else:
-        try:
-            given = {"shell": shell, "memory": memory, "home": home}
-            answer = _serve(request, reply, library, given, data)
-        except Exception as error:  # noqa: BLE001 - the bridge reports it
-            reply["error_type"] = type(error).__name__
-            reply["error"] = str(error) or reply["error_type"]
-    if "ticket" in reply:
-        memory["ticket"] = reply["ticket"], time.monotonic()
-    fields = base64.b64encode(zlib.compress(json.dumps(reply).encode())).decode()
+    kernel = _Kernel(request["version"], {name: _unpacked(sources[name]) for name in sources})
     nonce = request["nonce"]
-    _send(shell, f"<{nonce}:{fields}:{base64.b64encode(answer).decode()}:{nonce}>\n")
+    # The page may run a cell twice for one request, and the second reply replaces the first.
+    if nonce not in (replies := kernel.memory.setdefault("replies", {})):
+        with _heartbeat(kernel.shell):
+            reply, answer = kernel.serve(request, data)
+        fields = base64.b64encode(zlib.compress(json.dumps(reply).encode())).decode()
+        text = f"<{nonce}:{fields}:{base64.b64encode(answer).decode()}:{nonce}>\n"
+        if "ticket" not in request or answer or reply.get("stale"):
+            _send(kernel.shell, text)
+            return
+        _keep(replies, nonce, text)
+    _send(kernel.shell, replies[nonce])
+
+
+class _Kernel:
+    def __init__(self, version: str, sources: Json) -> None:
+        self.shell = sys.modules["IPython"].get_ipython()
+        self.memory = vars(sys.modules.setdefault("_colab_mcp", types.ModuleType("_colab_mcp")))
+        """It lives as long as the kernel, outside the notebook's variables."""
+        # IPython noted the home folder at its start, so a cell that changes HOME moves nothing.
+        self._home = Path(self.shell.home_dir, ".colab-mcp")
+        self._version = version
+        self._library = self.memory.setdefault(f"library {version}", _Library())
+        self._library.sources |= sources
+
+    def serve(self, request: Json, data: str) -> tuple[Json, bytes]:
+        memory, tickets = self.memory, self.memory.setdefault("tickets", {})
+        reply: Json = {
+            "machine": self._machine_id(),
+            "kernel": memory.setdefault("kernel", os.urandom(8).hex()),
+            "modules": list(self._library.sources),
+            "ticket": os.urandom(8).hex(),
+        }
+        answer, issued = b"", tickets.pop(request.get("ticket"), None)
+        is_late = issued is None or time.monotonic() - issued > request["within"]
+        if ("ticket" in request and is_late) or not set(request["needs"]) <= set(reply["modules"]):
+            reply["stale"] = True
+        else:
+            try:
+                memory["is used"] = memory.get("is used", True) or "ticket" in request
+                answer = self._call(request, reply, data)
+            except Exception as error:  # noqa: BLE001 - the bridge reports it
+                reply["error_type"] = type(error).__name__
+                reply["error"] = str(error) or reply["error_type"]
+        if memory.get("hooks"):
+            reply["next_count"] = self.shell.displayhook.exec_result.execution_count + 1
+            history = self.shell.history_manager.input_hist_raw
+            reply["is_unused"] = not (memory.get("is used", True) or any(history))
+        _keep(tickets, reply["ticket"], time.monotonic())
+        return reply, answer
+
+    def install_hooks(self, mark: str) -> None:
+        self._library.load("history").install(self.shell, self.memory, mark)
+        self._library.load("journal").install(self.shell, self.memory, self._home, mark)
+        self.memory["hooks"] = self._version
+
+    def _call(self, request: Json, reply: Json, data: str) -> bytes:
+        """Call the requested function. It gets those of `given` that it has parameters for.
+
+        A function takes bytes as `data`, and returns them as the second of a pair.
+        """
+        if self.memory.get("hooks") != self._version:
+            self.install_hooks(request["mark"])
+            self._write_startup_file(request["mark"])
+        self.memory["journal"].limit.disarm(request["sender"])
+        if folder := _restore_working_folder():
+            reply["remade"] = folder
+        if "function" not in request:
+            return b""
+        module, _, name = request["function"].partition(".")
+        if sys.platform != "linux" and module not in _ANY_SYSTEM:
+            raise OSError(f"This needs Linux, and the runtime is on {sys.platform}; cells do run")
+        function = getattr(self._library.load(module), name)
+        given = {"shell": self.shell, "memory": self.memory, "home": self._home}
+        given["sender"] = request["sender"]
+        takes = function.__code__.co_varnames[: function.__code__.co_argcount]
+        arguments = {name: value for name, value in given.items() if name in takes}
+        arguments |= request["arguments"] | ({"data": base64.b64decode(data)} if data else {})
+        result = function(**arguments)
+        reply["value"], answer = result if isinstance(result, tuple) else (result, b"")
+        return bytes(answer)
+
+    def _write_startup_file(self, mark: str) -> None:
+        """A kernel keeps its connection file over a restart, and other kernels have their own."""
+        with contextlib.suppress(OSError, AttributeError):
+            text = _STARTUP.format(
+                connection=ascii(sys.modules["IPython"].Application.instance().connection_file),
+                core=ascii(globals()["CORE"]),
+                sources=ascii(self._library.loaded_sources()),
+                names=ascii({"VERSION": self._version, "MARK": mark}),
+            )
+            Path(self.shell.profile_dir.startup_dir, "00-colab-mcp-hooks.py").write_text(text)
+
+    def _machine_id(self) -> str | None:
+        file = self._home / "machine"
+        with contextlib.suppress(OSError):
+            if not file.exists() or not file.stat().st_size:
+                self._home.mkdir(mode=0o700, exist_ok=True)
+                file.write_text(os.urandom(8).hex())
+                self.memory.setdefault("is used", False)
+            return file.read_text()
+        return None
 
 
 class _Library:
@@ -70,45 +154,37 @@ class _Library:
             self._modules[name] = module
         return self._modules[name]
 
+    def loaded_sources(self) -> dict[str, str]:
+        return {name: self.sources[name] for name in self._modules}
+
     def _import(self, name: str, *rest: Any, **options: Any) -> Any:
         if name.startswith(_PACKAGE):
             return self.load(name.removeprefix(_PACKAGE))
         return builtins.__import__(name, *rest, **options)
 
 
-def _renew_ticket(request: Json, reply: Json, memory: Json) -> bool:
-    """Spend the last ticket, and return whether the request may go ahead."""
-    ticket, issued = memory.pop("ticket", (None, 0.0))
-    reply["ticket"] = os.urandom(8).hex()
-    return "ticket" not in request or (
-        request["ticket"] == ticket and time.monotonic() - issued <= request["within"]
-    )
+def _keep(kept: Json, key: str, value: object) -> None:
+    kept[key] = value
+    if len(kept) > _KEPT:
+        del kept[next(iter(kept))]
 
 
-def _serve(request: Json, reply: Json, library: _Library, given: Json, data: str) -> bytes:
-    """Call the requested function. It gets those of `given` that it has parameters for.
+@contextlib.contextmanager
+def _heartbeat(shell: Any) -> Iterator[None]:
+    """Print a dot now and then, so that the bridge can tell a slow step from one that is dead."""
+    done, header = threading.Event(), shell.displayhook.parent_header
 
-    A function takes bytes as `data`, and returns them as the second of a pair.
-    """
-    shell, memory, history = given["shell"], given["memory"], library.load("history")
-    if memory.get("hooks") != request["version"]:
-        history.install(shell, memory, request["mark"])
-        library.load("journal").install(shell, memory)
-        memory["hooks"] = request["version"]
-    if "witness" in request:
-        reply["continuity"] = history.continuity(shell, *request["witness"])
-    if not request.get("peek") and (folder := _restore_working_folder()):
-        reply["remade"] = folder
-    if "function" not in request:
-        return b""
-    module, _, name = request["function"].partition(".")
-    function = getattr(library.load(module), name)
-    takes = function.__code__.co_varnames[: function.__code__.co_argcount]
-    arguments = {name: value for name, value in given.items() if name in takes}
-    arguments |= request["arguments"] | ({"data": base64.b64decode(data)} if data else {})
-    result = function(**arguments)
-    reply["value"], answer = result if isinstance(result, tuple) else (result, b"")
-    return bytes(answer)
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT):
+            _send(shell, ".", header)
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _restore_working_folder() -> str | None:
@@ -129,21 +205,10 @@ def _restore_working_folder() -> str | None:
     return None
 
 
-def _machine_id(home: Path) -> str | None:
-    file = home / "machine"
-    with contextlib.suppress(OSError):
-        if not file.exists() or not file.stat().st_size:
-            home.mkdir(mode=0o700, exist_ok=True)
-            file.write_text(os.urandom(8).hex())
-        return file.read_text()
-    return None
-
-
-def _send(shell: Any, text: str) -> None:
+def _send(shell: Any, text: str, header: Any = None) -> None:
     """Publish straight to the page, since `sys.stdout` may lead to the user's own log."""
-    hook = shell.displayhook
-    content = {"name": "stdout", "text": text}
-    hook.session.send(hook.pub_socket, "stream", content, hook.parent_header, b"stream.stdout")
+    out, content = shell.displayhook, {"name": "stdout", "text": text}
+    out.session.send(out.pub_socket, "stream", content, header or out.parent_header)
 
 
 def _unpacked(text: str) -> str:
@@ -152,3 +217,5 @@ def _unpacked(text: str) -> str:
 
 if __name__ == "colab_mcp_cell":
     main(globals().pop("REQUEST"), globals().pop("SOURCES"), globals().pop("DATA"))
+elif __name__ == "colab_mcp_startup":
+    _Kernel(globals()["VERSION"], globals()["SOURCES"]).install_hooks(globals()["MARK"])

@@ -1,4 +1,4 @@
-"""The kernel's histories of cells: keeping the bridge's own out, and looking the user's up."""
+"""Hooks in the kernel, and keeping the bridge's own cells out of its histories."""
 
 import contextlib
 import linecache
@@ -6,8 +6,6 @@ import os
 import sqlite3
 from collections.abc import Callable
 from typing import Any
-
-from colab_mcp.remote.sources import digest
 
 _CELL_NAME = "IPYKERNEL_CELL_NAME"
 _OUR_CELL = "<colab-mcp>"
@@ -57,49 +55,8 @@ def child_environment() -> dict[str, str]:
     return environment
 
 
-def continuity(shell: Any, cell: str, count: int) -> str:
-    """Whether the cell that ran as number `count` did so in this kernel, or on this machine.
-
-    Returns `same`, `restarted`, `replaced`, or `unknown` if the kernel is another and there is no
-    history on disk to tell the machine by.
-    """
-    manager = shell.history_manager
-    sources = manager.input_hist_raw
-    # `%reset in` leaves a line break in each cell's place.
-    if count < len(sources) and (sources[count] == "\n" or digest(sources[count]) == cell):
-        return "same"
-    rows = _earlier_sessions(manager, "AND line = ?", count)
-    if rows is None:
-        return "unknown"
-    return "restarted" if any(digest(source) == cell for source in rows) else "replaced"
-
-
-def last_earlier_cell(shell: Any) -> str | None:
-    """The last source that a kernel before this one began to run on this machine."""
-    rows = _earlier_sessions(shell.history_manager, "ORDER BY session DESC, line DESC LIMIT 1")
-    return rows[0] if rows else None
-
-
-def started_at(shell: Any, count: int) -> float | None:
-    """When the source of that cell last began to run, by `time.time`."""
-    wanted = digest(shell.history_manager.input_hist_parsed[count])
-    entries = _compiled_cells().values()
-    times = [entry[1] for entry in entries if entry[1] and digest("".join(entry[2])) == wanted]
-    return max(times, default=None)
-
-
 def _compiled_cells() -> dict[str, Any]:
     return getattr(linecache, "_ipython_cache", {})
-
-
-def _earlier_sessions(manager: Any, condition: str, *values: object) -> list[str] | None:
-    if not manager.enabled or str(manager.hist_file) == ":memory:":
-        return None
-    query = f"SELECT source_raw FROM history WHERE session != ? {condition}"
-    try:
-        return [row[0] for row in manager.db.execute(query, (manager.session_number, *values))]
-    except sqlite3.Error:
-        return None
 
 
 def _blank_earlier_cells(shell: Any, mark: str) -> None:

@@ -4,21 +4,22 @@ import collections
 import contextlib
 import io
 import os
-import re
 import signal
+import socket
 import subprocess
 import sys
 import time
+import types
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from colab_mcp.remote.history import hook, last_earlier_cell, started_at
-from colab_mcp.remote.sources import digest
+from colab_mcp.remote.endings import digest, line, magic_failed
+from colab_mcp.remote.history import hook
 from colab_mcp.remote.time_limit import TimeLimit
 
 Json = dict[str, Any]
 _KEPT_CELLS = 1000
-_KEPT_STDOUT = 20_000
-_QUIET_FAILURE = re.compile(r"(?m)^\[Errno .*\n.?|\ACouldn't find program: .*")
 
 
 class _Earlier(int):
@@ -26,67 +27,95 @@ class _Earlier(int):
 
 
 class _Journal:
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, home: Path, mark: str) -> None:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
         self._shell = shell
+        self._mark = mark
+        self._marker = home / "running"
         self._running: Json | None = None
         """The start of the running cell's entry."""
-        self._earlier_refusal: BaseException | None = None
+        self._shown_before: tuple[object, object] = None, None
         self._captured_code = 0
-        self._hidden_stdout = ""
         self._inner_error: BaseException | None = None
-        # Python writes each signal's number here, so Stop shows even if a `!` command swallows it.
-        self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        os.register_at_fork(after_in_child=lambda: self._swap_wakeup(self._wakeup, -1))
+        self._inner_magic_failed = False
+        # Python writes each signal's number here, so Stop shows even if the cell swallows it.
+        self._signals, self._wakeup = socket.socketpair()
+        self._signals.setblocking(False)
+        self._wakeup.setblocking(False)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: _swap_wakeup(self._wakeup.fileno(), -1))
 
     def before_cell(self, info: Any) -> None:
-        if not info.store_history:  # A magic such as %%capture runs its body as an inner cell.
+        # A magic such as %%capture runs its body as an inner cell, which has no history.
+        if not info.store_history or info.raw_cell.startswith(self._mark):
             return
-        # A cell's place in the history is its count, until IPython fails and uses a count twice.
-        place = len(self._shell.history_manager.input_hist_raw)
-        self._running = {"count": self._shell.execution_count, "place": place}
-        self._inner_error, self._hidden_stdout = None, ""
-        self._earlier_refusal = _last_refusal()
+        colab = self._shell.parent_header.get("metadata", {}).get("colab", {})
+        source = digest(info.raw_cell)
+        self._running = {"id": colab.get("cell_id"), "source": source, "began": time.time()}
+        self._inner_error, self._inner_magic_failed = None, False
+        self._shown_before = self._last_shown()
+        self.note_running(source)
         self._note_exit_code(0)
-        self._swap_wakeup(-1, self._wakeup)
+        _swap_wakeup(-1, self._wakeup.fileno())
         self.limit.start(info.raw_cell)
 
     def after_cell(self, result: Any) -> None:
-        error = result and (result.error_before_exec or result.error_in_exec)
         if self._running is None:
             return
+        error = result and (result.error_before_exec or result.error_in_exec)
         if result and result.info and not result.info.store_history:
             self._inner_error = error or self._inner_error
-            # A failed %cd or %%script only prints, and %%capture hides that from the page.
-            if isinstance(sys.stdout, io.StringIO):
-                failures = _QUIET_FAILURE.findall(sys.stdout.getvalue())
-                self._hidden_stdout = "\n".join(failures)[:_KEPT_STDOUT]
+            if isinstance(sys.stdout, io.StringIO):  # %%capture hides it from the page.
+                source, hidden = result.info.raw_cell, sys.stdout.getvalue()
+                self._inner_magic_failed |= magic_failed(source, hidden)
             return
         timed_out = self.limit.finish()
-        # %%time shows a magic's refusal by itself, and leaves it out of the result.
-        refusal = None if _last_refusal() is self._earlier_refusal else _last_refusal()
+        entry, self._running = self._running, None
+        self.note_running("")
+        refusal, traceback = (
+            None if now is before else now
+            for now, before in zip(self._last_shown(), self._shown_before, strict=True)
+        )
         error, self._inner_error = error or self._inner_error or refusal, None
-        begun, self._running = self._running, None
         # There is no result if IPython itself failed as it wrote the cell's traceback.
         name = type(error).__name__ if error else "" if result else "an exception"
-        self._swap_wakeup(self._wakeup, -1)
+        kind, detail = self._ending(name, timed_out)
+        count = result.execution_count if result else self._count()
+        self.entries.append(entry | {"count": count, "kind": kind, "detail": detail})
+        is_on_the_page = traceback and (kind == "raised" or name == "KeyboardInterrupt")
+        if kind and (timed_out or not is_on_the_page):
+            self._say(line(count, kind, detail))
+
+    def _ending(self, error: str, timed_out: bool) -> tuple[str, str]:
+        """One of the kinds in `LINES` with its detail; or two empty strings if all went well."""
+        _swap_wakeup(self._wakeup.fileno(), -1)
         signals = b""
         with contextlib.suppress(BlockingIOError):
-            signals = os.read(self._signals, 2**16)
+            signals = self._signals.recv(2**16)
         code = self._shell.user_ns.get("_exit_code")
         if isinstance(code, _Earlier):
             self._shell.user_ns["_exit_code"] = int(code)
-        self.entries.append(
-            {
-                **begun,
-                "error": name,
-                "exit_code": code if type(code) is int else self._captured_code,
-                "interrupted": signal.SIGINT in signals,
-                "timed_out": timed_out,
-                "hidden_stdout": self._hidden_stdout,
-            }
-        )
+        code = code if type(code) is int else self._captured_code
+        if timed_out:
+            return "timeout", ""
+        if signal.SIGINT in signals or error == "KeyboardInterrupt":
+            return "stopped", ""
+        if error:
+            return ("usage", "") if error == "UsageError" else ("raised", error)
+        if code:
+            return "shell", str(code)
+        return "usage" if self._inner_magic_failed else "", ""
+
+    def release(self, unassign: Any) -> None:
+        """The page must hear of it first, since the next cell would start a new, billed machine."""
+        self._say(line(self._count(), "releasing"))
+        time.sleep(0.2)  # Another thread sends it, and the machine may go at once.
+        try:
+            unassign()
+        except Exception:
+            self._say(line(self._count(), "kept"))
+            raise
 
     def getoutput(self, *arguments: Any, depth: int = 0, **options: Any) -> Any:
         """Stands in for the shell's own, since `x = !command` keeps no exit code anywhere."""
@@ -117,79 +146,101 @@ class _Journal:
         if type(names.get("_exit_code")) is int:
             names["_exit_code"] = _Earlier(names["_exit_code"])
 
-    def _swap_wakeup(self, expected: int, new: int) -> None:
-        """Leave the descriptor alone if the user's code has set its own."""
-        if (old := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (expected, new):
-            signal.set_wakeup_fd(old)
+    def note_running(self, source: str) -> None:
+        """On disk, so that the next kernel can tell which cell this one died under."""
+        with contextlib.suppress(OSError):
+            if source:
+                self._marker.write_text(source)
+            else:
+                self._marker.unlink()
+
+    def _last_shown(self) -> tuple[Any, Any]:
+        """The last refusal of a magic, which %%time keeps out of the result; the last traceback."""
+        error = getattr(sys, "last_value", None)
+        refusal = error if type(error).__name__ == "UsageError" else None
+        return refusal, getattr(self._shell, "_last_traceback", None)
+
+    def _count(self) -> int:
+        return int(getattr(self._shell.displayhook.exec_result, "execution_count", 0) or 0)
+
+    def _say(self, text: str) -> None:
+        """In a record of its own, which is not cut with a long stream, nor captured."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # The user may have put anything there.
+                stream.flush()
+        out = self._shell.displayhook
+        content = {"data": {"text/plain": text}, "metadata": {}}
+        out.session.send(out.pub_socket, "display_data", content, out.parent_header)
 
 
-def install(shell: Any, memory: Json) -> None:
-    journal = memory["journal"] = _Journal(shell)
+def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
+    memory.setdefault("died in", _cell_that_the_last_kernel_died_in(shell, home))
+    journal = memory["journal"] = _Journal(shell, home, mark)
+    journal.note_running("")
     shell.getoutput, shell.reset = journal.getoutput, journal.reset
     hook(shell, memory, "pre_run_cell", journal.before_cell)
     hook(shell, memory, "post_run_cell", journal.after_cell)
+    with contextlib.suppress(ImportError):
+        _watch_releases(import_module("google.colab.runtime"), journal, memory)
 
 
-def arm(memory: Json, cell: str, seconds: float | None) -> None:
-    """Put a time limit on the next run of the cell with that digest, or take the limit away."""
-    memory["journal"].limit.arm(cell, seconds)
+def arm(memory: Json, sender: str, source: str, seconds: float) -> None:
+    """Put a time limit on the next run of that source, unless this sender's next step is first."""
+    if sys.platform != "linux":
+        raise OSError(f"A time limit needs Linux, and this runtime is on {sys.platform}")
+    memory["journal"].limit.arm(sender, source, seconds)
 
 
-def account(shell: Any, memory: Json, cell: str, count: int | None) -> Json:
-    """What is known of the latest run of the cell with that digest, or of its run as `count`."""
-    sources = shell.history_manager.input_hist_raw
-    entries, earlier = list(memory["journal"].entries), last_earlier_cell(shell)
-    result: Json = {
-        "is_fresh": not any(sources),
+def account(shell: Any, memory: Json, cell: str, source: str, count: int | None) -> Json:
+    """The cell's run with that count; or with none, its latest. `source` is a digest."""
+    entries = [e for e in memory["journal"].entries if count in (None, e["count"])]
+    # Colab's page tells the kernel which cell it runs. Elsewhere the source has to do.
+    own = [e for e in entries if e["id"] == cell or (not e["id"] and e["source"] == source)]
+    entry = (own or [e for e in entries if count and not e["id"]] or [None])[-1]
+    history = shell.history_manager.input_hist_raw
+    said: Json = {
+        "is_fresh": not any(history),
         "kernel_age": _kernel_age(),
-        "follows_another": earlier is not None,
-        "was_last_before": earlier is not None and digest(earlier) == cell,
+        "died_in": memory["died in"],
     }
-    places = range(len(sources) - 1, 0, -1)
-    noted = [e["place"] for e in entries if e["count"] == count and e["place"] in places]
-    numbers = noted or ([count] if count in places else places)
-    found = next((n for n in numbers if sources[n] and digest(sources[n]) == cell), None)
-    if found is None:
-        return result | {"ran_other": count in places and bool(sources[count].strip())}
-    started = started_at(shell, found)
-    entry = next((e for e in reversed(entries) if e["place"] == found), None)
-    entry = entry or {"count": found, "error": _error(found), "exit_code": _exit_code(shell, found)}
-    result |= entry | {"age": started and time.time() - started}
-    return {name: value for name, value in result.items() if name != "place"}
+    if entry:
+        ran = {name: entry[name] for name in ("count", "source", "kind", "detail")}
+        return said | {"entry": ran | {"age": time.time() - entry["began"]}}
+    if count and count < len(history) and history[count].strip():
+        return said | {"unrecorded": digest(history[count])}
+    return said
 
 
-def _last_refusal() -> BaseException | None:
-    """The last exception that IPython showed, if that was a magic's refusal."""
-    error = getattr(sys, "last_value", None)
-    return error if type(error).__name__ == "UsageError" else None
+def _watch_releases(runtime: Any, journal: _Journal, memory: Json) -> None:
+    """The function's code is replaced, so that names imported earlier are watched too."""
+    function = runtime.unassign
+    original = memory.setdefault("unassign", types.FunctionType(function.__code__, vars(runtime)))
+    runtime._colab_mcp_release = lambda: journal.release(original)
+    function.__code__ = eval("lambda: _colab_mcp_release()").__code__
+
+
+def _cell_that_the_last_kernel_died_in(shell: Any, home: Path) -> str | None:
+    """The digest of its source. Empty if there was no such cell, and None if that is unknown."""
+    with contextlib.suppress(OSError):
+        return (home / "running").read_text()
+    with contextlib.suppress(OSError):
+        born = time.time() - _kernel_age()
+        had_hooks = (home / "machine").stat().st_mtime < born
+        # The first IPython on a machine makes this folder, unless it came with the machine.
+        if had_hooks or os.stat(shell.profile_dir.security_dir).st_mtime > born:
+            return ""
+    return None
 
 
 def _kernel_age() -> float:
+    if sys.platform != "linux":
+        return float("inf")
     with open("/proc/self/stat", "rb") as file:
         started = int(file.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
     return time.clock_gettime(time.CLOCK_BOOTTIME) - started
 
 
-def _error(count: int) -> str | None:
-    """The exception of a cell that ran before the journal began; None if there is no telling."""
-    traceback = getattr(sys, "last_traceback", None)
-    if traceback is None:
-        return ""
-    # The outermost frame is IPython's `run_code`, which holds the cell's result.
-    failed = getattr(traceback.tb_frame.f_locals.get("result"), "execution_count", None)
-    if failed is None or failed > count:
-        return None
-    return type(sys.last_value).__name__ if failed == count else ""
-
-
-def _exit_code(shell: Any, count: int) -> int | None:
-    """The same for its last shell command, since `_exit_code` outlasts the cell that set it."""
-    sources = shell.history_manager.input_hist_parsed
-    code = shell.user_ns.get("_exit_code", 0)
-    if not isinstance(code, int) or any("get_ipython()" in s for s in sources[count + 1 :]):
-        return None
-    if "get_ipython().getoutput(" in sources[count]:  # `x = !command` sets no `_exit_code`.
-        return None
-    surely_ran_one = "\nget_ipython().system(" in f"\n{sources[count]}"
-    is_the_first = not any("get_ipython()" in source for source in sources[:count])
-    return int(code) if code == 0 or surely_ran_one or is_the_first else None
+def _swap_wakeup(expected: int, new: int) -> None:
+    """Leave the descriptor alone if the user's code has set its own."""
+    if (old := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (expected, new):
+        signal.set_wakeup_fd(old)

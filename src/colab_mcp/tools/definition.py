@@ -18,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.settings import LEAST_OUTPUT
 from colab_mcp.tools.render.results import failure
 
 Function = Callable[..., Awaitable[ToolResult]]
@@ -49,6 +50,7 @@ class BridgeTool(Tool):
     function: Function = Field(exclude=True)
     arguments: type[BaseModel] = Field(exclude=True)
     tabs: Any = Field(default=None, exclude=True)
+    limit: int = Field(default=LEAST_OUTPUT, exclude=True)
 
     def get_meta(self) -> Any:
         """None, since FastMCP's empty tags would only lengthen the list that a model reads."""
@@ -68,7 +70,7 @@ class BridgeTool(Tool):
                 values["tab"] = self.tabs.find((values["tab"] or "").strip() or None)
             return await self.function(**values)
         except BridgeError as error:
-            return failure(error)
+            return failure(error, self.limit)
 
 
 def tool(effect: Effect) -> Callable[[Function], Tool]:
@@ -94,10 +96,10 @@ def tool(effect: Effect) -> Callable[[Function], Tool]:
     return define
 
 
-def in_tabs(tabs: Tabs, *groups: Tool | list[Tool]) -> list[Tool]:
+def in_tabs(tabs: Tabs, limit: int, *groups: Tool | list[Tool]) -> list[Tool]:
     """The tools as one list, each able to find its tab."""
     tools = [tool for group in groups for tool in (group if isinstance(group, list) else [group])]
-    return [tool.model_copy(update={"tabs": tabs}) for tool in tools]
+    return [tool.model_copy(update={"tabs": tabs, "limit": limit}) for tool in tools]
 
 
 async def progress(seconds: float, message: str) -> None:

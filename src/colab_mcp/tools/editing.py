@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.notebook.running import refuse_to_delete_running
+from colab_mcp.application.notebook.editor import Editor
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.cells import refuse_to_delete_running
 from colab_mcp.domain.edit_guard import Guarded
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
@@ -20,20 +20,17 @@ _ALSO_EDITED = "The cell had also been edited in the tab. This is its source now
 
 
 def editing_tools(results: Results) -> list[Tool]:
-    async def in_turn(
-        tab: Tab, edit: Callable[[Notebook, int], Awaitable[Json | None]]
-    ) -> ToolResult:
-        notebook = await tab.notebook()
-        asked = notebook.guard.now
+    async def in_turn(tab: Tab, edit: Callable[[Editor], Awaitable[Json | None]]) -> ToolResult:
+        editor = await results.session.editor(tab)
         try:
-            async with notebook.turns.join():
-                return results.of(tab, await edit(notebook, asked) or {})
+            async with editor.notebook.turn():
+                return results.of(tab, await edit(editor) or {})
         except Guarded as error:
             return refusal(tab, error, results)
 
     async def add(tab: Tab, source: str, language: str | None, index: int | None) -> ToolResult:
-        async def edit(notebook: Notebook, _: int) -> Json:
-            return {"newCellId": await notebook.add(source, language, index)}
+        async def edit(editor: Editor) -> Json:
+            return {"newCellId": await editor.add(source, language, index)}
 
         return await in_turn(tab, edit)
 
@@ -57,7 +54,7 @@ def editing_tools(results: Results) -> list[Tool]:
         """Replaces a cell's whole source. If the user has edited it since you saw it, refuses
         once and returns the current source.
         """
-        return await in_turn(tab, lambda notebook, asked: notebook.update(cell_id, content, asked))
+        return await in_turn(tab, lambda editor: editor.update(cell_id, content))
 
     @tool("may destroy")
     async def edit_cell(
@@ -65,12 +62,12 @@ def editing_tools(results: Results) -> list[Tool]:
     ) -> ToolResult:
         """Replaces the one occurrence of oldText in a cell. None or several is an error."""
 
-        async def edit(notebook: Notebook, _: int) -> Json | None:
-            cell = await notebook.edit(cell_id, old_text, new_text)
+        async def edit(editor: Editor) -> Json | None:
+            cell = await editor.edit(cell_id, old_text, new_text)
             if cell is None:
                 return None
             room = results.room({"note": _ALSO_EDITED, "source": ""})
-            return {"note": _ALSO_EDITED, "source": source_now(notebook.guard, cell, room)}
+            return {"note": _ALSO_EDITED, "source": source_now(editor.guard, cell, room)}
 
         return await in_turn(tab, edit)
 
@@ -79,7 +76,7 @@ def editing_tools(results: Results) -> list[Tool]:
         tab: Tab, cell_id: CellId, cell_index: Annotated[int, Field(ge=0)]
     ) -> ToolResult:
         """Moves a cell to an index."""
-        return await in_turn(tab, lambda notebook, _: notebook.move(cell_id, cell_index))
+        return await in_turn(tab, lambda editor: editor.notebook.move(cell_id, cell_index))
 
     @tool("may destroy")
     async def delete_cell(
@@ -89,14 +86,14 @@ def editing_tools(results: Results) -> list[Tool]:
         refuses once and returns the current source.
         """
 
-        async def edit(notebook: Notebook, asked: int) -> Json | None:
+        async def edit(editor: Editor) -> Json | None:
             if bool(cell_id) == bool(cell_ids):
                 raise BridgeError("Nothing was changed: give either cellId or cellIds.")
-            refuse_to_delete_running(tab, cell_ids or [cell_id or ""])
+            refuse_to_delete_running(tab.target, cell_ids or [cell_id or ""])
             if cell_id:
-                await notebook.delete(cell_id, asked)
+                await editor.delete(cell_id)
                 return None
-            return {"deleted": await notebook.delete_all(cell_ids or [], asked)}
+            return {"deleted": await editor.delete_all(cell_ids or [])}
 
         return await in_turn(tab, edit)
 

@@ -1,13 +1,14 @@
 """Tools that move files between the workspace and Colab."""
 
+from functools import partial
 from typing import Annotated
 
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.files.transfers import Transfers
-from colab_mcp.application.runs.transfer import start_transfer
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.transfer import start_transfer
 from colab_mcp.domain.patterns import filters
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Wait, tool
@@ -39,10 +40,9 @@ def file_tools(transfers: Transfers, calls: RunCalls) -> list[Tool]:
         to continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
-        starting = start_transfer(
-            tab, "upload", transfers.upload(local_path, remote_path, overwrite, chosen)
-        )
-        return await calls.start(tab, starting, wait_seconds)
+        step = transfers.upload(local_path, remote_path, overwrite, chosen)
+        start = partial(start_transfer, tab.target, "upload", step)
+        return await calls.start(tab, start, wait_seconds)
 
     @tool("may destroy")
     async def download_files(
@@ -59,9 +59,8 @@ def file_tools(transfers: Transfers, calls: RunCalls) -> list[Tool]:
         continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
-        starting = start_transfer(
-            tab, "download", transfers.download(remote_path, local_path, overwrite, chosen)
-        )
-        return await calls.start(tab, starting, wait_seconds)
+        step = transfers.download(remote_path, local_path, overwrite, chosen)
+        start = partial(start_transfer, tab.target, "download", step)
+        return await calls.start(tab, start, wait_seconds)
 
     return [upload_files, download_files]

@@ -8,6 +8,7 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.notebook.failures import Failure, failure_of
+from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import TEMPORARY_MARK, Cell
 from colab_mcp.domain.jsontext import Json, size
@@ -24,7 +25,7 @@ _SOURCE_OF_A_FAILURE = 450
 _LONGEST_MESSAGE = 200
 
 
-def listing_tool(reader: Reader, results: Results) -> Tool:
+def listing_tool(results: Results) -> Tool:
     @tool("reads")
     async def get_cells(
         tab: Tab,
@@ -41,7 +42,8 @@ def listing_tool(reader: Reader, results: Results) -> Tool:
         """Lists cells with their ids and sources. When more remain, pass nextIndex as
         cellIndexStart.
         """
-        notebook = await tab.notebook()
+        editor = await results.session.editor(tab)
+        notebook = editor.notebook
         start = cell_index_start or 0
         left = results.room({"cells": [], "nextIndex": 10**6, "imagesNotShown": 999}, max_bytes)
         attachments = results.attachments()
@@ -49,10 +51,10 @@ def listing_tool(reader: Reader, results: Results) -> Tool:
         view = _View(outline, search, errors_only, include_outputs, left, alone, attachments)
         page, rest = list[tuple[Cell, Json]](), {}
         cells = notebook.scan(start, cell_index_end, outputs=include_outputs or errors_only)
-        async with notebook.turns.join(), aclosing(cells):
+        async with notebook.turn(), aclosing(cells):
             async for index, cell in cells:
                 before = len(attachments.pictures), attachments.not_shown
-                failure = failure_of(cell, tab.runs.get(cell.id)) if view.names_failures else None
+                failure = _failure(tab, cell) if view.names_failures else None
                 if (entry := await view.entry(index, cell, failure)) is None:
                     continue
                 left -= size(entry) + 1
@@ -61,12 +63,12 @@ def listing_tool(reader: Reader, results: Results) -> Tool:
                     attachments.not_shown, rest = before[1], {"nextIndex": index}
                     break
                 page.append((cell, entry))
-        reader.forget()
+        results.session.own(Reader).forget()
         for cell, entry in page:
             if "source" in entry:
-                notebook.guard.shown(cell, entry["source"])
+                editor.guard.shown(cell, entry["source"])
             else:
-                notebook.guard.listed(cell)
+                editor.guard.listed(cell)
         return results.of(tab, {"cells": [entry for _, entry in page], **rest}, attachments)
 
     return get_cells
@@ -134,6 +136,11 @@ class _View:
 
     def _share(self, room: int) -> int:
         return room if self.alone else max(room // 4, _LEAST_SHARE)
+
+
+def _failure(tab: Tab, cell: Cell) -> Failure | None:
+    run = tab.runs.get(cell.id)
+    return failure_of(cell, run.verdict_on(cell) if isinstance(run, CellRun) else None)
 
 
 def _matches(cell: Cell, wanted: str, room: int) -> Json:

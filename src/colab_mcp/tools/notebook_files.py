@@ -1,12 +1,13 @@
 """Tools that copy the notebook to and from a local `.ipynb`."""
 
-from functools import partial
 from typing import Literal
 
 from fastmcp.tools import Tool, ToolResult
 
-from colab_mcp.application.notebook.files import NotebookCopies
+from colab_mcp.application.repeats import Call
+from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.notebook_files import NotebookCopies
 from colab_mcp.domain.edit_guard import Guarded
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import tool
@@ -21,7 +22,8 @@ def notebook_file_tools(copies: NotebookCopies, calls: RunCalls, results: Result
         tab: Tab, local_path: Local, overwrite: bool = False, include_outputs: bool = True
     ) -> ToolResult:
         """Saves the notebook as a local .ipynb, with every source and output uncut."""
-        return results.of(tab, await copies.export(tab, local_path, overwrite, include_outputs))
+        editor = await results.session.editor(tab)
+        return results.of(tab, await copies.export(editor, local_path, overwrite, include_outputs))
 
     @tool("may destroy")
     async def import_notebook(
@@ -30,9 +32,13 @@ def notebook_file_tools(copies: NotebookCopies, calls: RunCalls, results: Result
         """Appends a local .ipynb's cells, without outputs. With update, makes the notebook match
         the file instead: unchanged cells keep their ids and outputs. Runs nothing.
         """
+
+        async def start() -> Run:
+            editor = await results.session.editor(tab)
+            return await copies.import_(tab.target, editor, local_path, mode)
+
         try:
-            start = partial(copies.import_, tab, local_path, mode)
-            return await calls.start_once(tab, ("import", local_path, mode), start, None)
+            return await calls.start(tab, start, None, Call(("import", local_path), mode))
         except Guarded as error:
             return refusal(tab, error, results)
 

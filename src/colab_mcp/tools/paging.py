@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.runs.lookup import Lookup
+from colab_mcp.application.lookup import Lookup
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import BridgeError
@@ -29,38 +29,45 @@ class _Reading:
 
 
 class Reader:
-    def __init__(self, lookup: Lookup) -> None:
-        self._lookup = lookup
+    """One for each agent."""
+
+    def __init__(self) -> None:
         self._last: _Reading | None = None
 
     def forget(self) -> None:
         """For when the agent is given offsets into outputs that may be newer than those kept."""
         self._last = None
 
-    async def open(self, tab: Tab, name: str, part: str, offset: int) -> _Reading:
+    async def open(self, lookup: Lookup, tab: Tab, name: str, part: str, offset: int) -> _Reading:
         """A read from the start is always fresh. Any part of an ended run's output can be kept."""
         run, last = tab.runs.get(name), self._last
         has_ended = bool(run and run.over)
         subject = tab.connection.current, name, part, run, has_ended
         is_next = last and (offset == last.next_offset or (has_ended and part != "source"))
         if not (last and offset and last.subject == subject and is_next):
-            self._last = last = await self._fetch(tab, name, part, offset, subject)
+            self._last = last = await self._fetch(lookup, tab, name, part, offset, subject)
         return last
 
     async def _fetch(
-        self, tab: Tab, name: str, part: str, offset: int, subject: tuple[object, ...]
+        self,
+        lookup: Lookup,
+        tab: Tab,
+        name: str,
+        part: str,
+        offset: int,
+        subject: tuple[object, ...],
     ) -> _Reading:
-        if part == "source" and self._lookup.has_source(tab, name):
+        if part == "source" and lookup.has_source(tab, name):
             notebook = await tab.notebook()
-            async with notebook.turns.join():
+            async with notebook.turn():
                 cell = await notebook.find(name)
             return _Reading(subject, cell.source, [], None if offset else cell)
-        records = await self._lookup.records(tab, name)
+        records = await lookup.records(tab, name)
         outputs = await off_the_loop(records, clean, records)
         return _Reading(subject, transcript(outputs), [each for each in outputs if each.image])
 
 
-def paging_tool(reader: Reader, results: Results) -> Tool:
+def paging_tool(lookup: Lookup, results: Results) -> Tool:
     async def read_images(tab: Tab, reading: _Reading, cell_id: str, offset: int) -> ToolResult:
         images = reading.images
         _check(offset, len(images))
@@ -87,7 +94,7 @@ def paging_tool(reader: Reader, results: Results) -> Tool:
         """Reads a cell's source, outputs or images uncut, a page at a time; or a job's log, as
         far as wait_for_run has fetched it.
         """
-        reading = await reader.open(tab, cell_id, part, offset)
+        reading = await results.session.own(Reader).open(lookup, tab, cell_id, part, offset)
         if part == "images":
             return await read_images(tab, reading, cell_id, offset)
         total = len(reading.text)
@@ -99,7 +106,7 @@ def paging_tool(reader: Reader, results: Results) -> Tool:
         if end < total:
             result |= {"nextOffset": end, "total": total}
         elif reading.whole_source_of and tab.connection.current:
-            tab.connection.current.guard.shown(reading.whole_source_of, reading.text)
+            (await results.session.editor(tab)).guard.shown(reading.whole_source_of, reading.text)
         reading.next_offset = result.get("nextOffset")
         return results.of(tab, result)
 

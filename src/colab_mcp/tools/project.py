@@ -6,16 +6,15 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.runs.hooks import Hooks
-from colab_mcp.application.runs.transfer import start_transfer
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.workflows.runtime import quick_visit
+from colab_mcp.application.workflows.transfer import start_transfer
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Wait, tool
 from colab_mcp.tools.render.results import Results
 
 
-def project_tool(projects: Hooks, calls: RunCalls, results: Results) -> Tool:
+def project_tool(calls: RunCalls, results: Results) -> Tool:
     @tool("may destroy")
     async def sync_project(
         tab: Tab,
@@ -40,12 +39,16 @@ def project_tool(projects: Hooks, calls: RunCalls, results: Results) -> Tool:
         cell or job first gets your edits, with modules reloaded, and a new machine gets the
         project and its results back. May start a billed machine.
         """
-        project = projects.of(tab)
+        project = tab.project
         if unlink:
-            return results.of(tab, await project.unlink(partial(quick_visit, tab)))
+            return results.of(
+                tab, await project.unlink(partial(quick_visit, tab.door, asked=False))
+            )
         step = project.link(
             local_path, remote_path, pull, include=include, exclude=exclude, prune=prune
         )
-        return await calls.start(tab, start_transfer(tab, "sync", step), wait_seconds)
+        return await calls.start(
+            tab, partial(start_transfer, tab.target, "sync", step), wait_seconds
+        )
 
     return sync_project

@@ -6,10 +6,11 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.runs.batch import Batches, Span
-from colab_mcp.application.runs.cells import CellRuns, NotJoined
-from colab_mcp.application.runs.lookup import Lookup
+from colab_mcp.application.lookup import Lookup
+from colab_mcp.application.repeats import Call
+from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows import batch, cells
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import CellId, Index, Limit, MaxBytes, Position, Wait, tool
@@ -21,9 +22,7 @@ _ONLY_THE_USER = (
 _MOST_RUNS = 50
 
 
-def running_tools(
-    cell_runs: CellRuns, batches: Batches, lookup: Lookup, calls: RunCalls
-) -> list[Tool]:
+def running_tools(lookup: Lookup, calls: RunCalls) -> list[Tool]:
     @tool("runs code")
     async def run_code(
         tab: Tab,
@@ -37,10 +36,13 @@ def running_tools(
         waitSeconds (usually 25) it returns running: call wait_for_run, don't run it again.
         timeoutSeconds interrupts it. May start a billed machine.
         """
-        start = partial(cell_runs.run_code, tab, code, cell_index, keep, timeout_seconds)
-        return await calls.start_once(
-            tab, ("run_code", code, cell_index), start, wait_seconds, timeout_seconds
-        )
+
+        async def start() -> Run:
+            editor = await calls.sessions.current.editor(tab)
+            return cells.run_code(tab.target, editor, code, cell_index, keep, timeout_seconds)
+
+        call = Call(("run_code", code), (cell_index, keep, timeout_seconds))
+        return await calls.start(tab, start, wait_seconds, call, timeout_seconds)
 
     @tool("runs code")
     async def run_code_cell(
@@ -50,11 +52,10 @@ def running_tools(
         May start a billed machine.
         """
         try:
-            start = partial(cell_runs.run_cell, tab, cell_id, timeout_seconds)
-            return await calls.start_once(
-                tab, ("run_code_cell", cell_id), start, wait_seconds, timeout_seconds
-            )
-        except NotJoined as refusal:
+            start = partial(cells.run_cell, tab.target, cell_id, timeout_seconds)
+            call = Call(("run_code_cell", cell_id), timeout_seconds)
+            return await calls.start(tab, start, wait_seconds, call, timeout_seconds)
+        except cells.NotJoined as refusal:
             return await calls.report_now(tab, refusal.run, str(refusal))
 
     @tool("runs code")
@@ -72,11 +73,14 @@ def running_tools(
         to the first that fails unless keepGoing. timeoutSeconds is for each. May start a billed
         machine.
         """
-        span = Span(_end(cell_index_start, from_cell_id), _end(cell_index_end, to_cell_id))
-        start = partial(batches.start, tab, span, keep_going, timeout_seconds)
-        return await calls.start_once(
-            tab, ("run_cells", span), start, wait_seconds, timeout_seconds
-        )
+        span = batch.Span(_end(cell_index_start, from_cell_id), _end(cell_index_end, to_cell_id))
+
+        async def start() -> Run:
+            editor = await calls.sessions.current.editor(tab)
+            return batch.run_cells(tab.target, editor, span, keep_going, timeout_seconds)
+
+        call = Call(("run_cells", span), (keep_going, timeout_seconds))
+        return await calls.start(tab, start, wait_seconds, call)
 
     @tool("adds")
     async def wait_for_run(
@@ -101,8 +105,9 @@ def running_tools(
         a running cell. May start a billed machine.
         """
         (run,) = await lookup.runs(tab, [run_id])
-        await run.stop()
-        return await calls.report_now(tab, run, _ONLY_THE_USER * (run.is_code and not run.over))
+        await lookup.stop(run)
+        is_beyond_reach = run.is_code and run.status == "running"
+        return await calls.report_now(tab, run, _ONLY_THE_USER if is_beyond_reach else "")
 
     return [run_code, run_code_cell, run_cells, wait_for_run, stop_run]
 

@@ -7,7 +7,8 @@ from typing import Annotated
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
-from colab_mcp.application.runs.hooks import Hooks
+from colab_mcp.application.kernel.machine import RESTARTED
+from colab_mcp.application.repeats import Call
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.workflows import runtime
 from colab_mcp.application.workflows.jobs import JobRequest, Jobs
@@ -21,7 +22,7 @@ Secrets = Annotated[
 ]
 
 
-def runtime_tools(jobs: Jobs, projects: Hooks, calls: RunCalls, results: Results) -> list[Tool]:
+def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
     @tool("runs code")
     async def start_job(
         tab: Tab,
@@ -41,23 +42,23 @@ def runtime_tools(jobs: Jobs, projects: Hooks, calls: RunCalls, results: Results
         request = JobRequest(command, timeout_seconds, names)
         if wait_seconds is not None:
             request = replace(request, linger=min(request.linger, wait_seconds + 0.1))
-        start = partial(jobs.start, tab, request)
-        call = ("start_job", command, *names)
-        return await calls.start_once(tab, call, start, wait_seconds, timeout_seconds)
+        start = partial(jobs.start, tab.target, request)
+        call = Call(("start_job", command), (timeout_seconds, *names))
+        return await calls.start(tab, start, wait_seconds, call)
 
     @tool("adds")
     async def get_runtime_info(tab: Tab) -> ToolResult:
         """The Colab machine's Python, GPU or TPU, memory, disk, Drive mount and jobs. May start a
         billed machine.
         """
-        return results.of(tab, await runtime.describe(tab))
+        return results.of(tab, await runtime.describe(tab.door))
 
     @tool("may destroy")
     async def restart_kernel(tab: Tab) -> ToolResult:
         """Restarts the idle kernel, which an account's scratch tabs share: variables go, files and
         jobs stay. May start a billed machine.
         """
-        return results.of(tab, await runtime.restart(tab))
+        return results.of(tab, await runtime.restart(tab.door), known=RESTARTED)
 
     @tool("may destroy")
     async def release_runtime(tab: Tab) -> ToolResult:
@@ -65,6 +66,6 @@ def runtime_tools(jobs: Jobs, projects: Hooks, calls: RunCalls, results: Results
         stops. Refused while a job runs. An account's scratch tabs all lose it. With none attached,
         it may start one only to release it.
         """
-        return results.of(tab, await runtime.release(tab, projects))
+        return results.of(tab, await runtime.release(tab.target))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

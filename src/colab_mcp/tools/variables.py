@@ -23,7 +23,7 @@ def variables_tool(results: Results) -> Tool:
     ) -> ToolResult:
         """The kernel's variables: types, shapes and short values. May start a billed machine."""
         most = results.limit // _SMALLEST_ENTRY
-        async with quick_visit(tab) as visit:
+        async with quick_visit(tab.door) as visit:
             found = (await visit.ask("variables.describe", search=search, most=most)).value
         shown: list[Json] = []
         result: Json = {"variables": shown}

@@ -3,17 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from colab_mcp.application.files.reloads import Reloads
 from colab_mcp.application.files.watch import Watch
+from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.cells import SCRATCH_CELL
 from colab_mcp.domain.ports import Store
 from colab_mcp.domain.project import Link
-
-if TYPE_CHECKING:
-    from colab_mcp.application.tabs import Tab as Door
 
 # Colab takes back a machine that has been idle for about 90 minutes, and sometimes sooner.
 _IDLE_SECONDS = 20 * 60
@@ -46,7 +43,7 @@ class Linked:
     def is_idle(self) -> bool:
         return time.time() - self.used_at > _IDLE_SECONDS
 
-    def is_in_doubt(self, door: "Door") -> bool:
+    def is_in_doubt(self, door: Door) -> bool:
         """Whether there is a reason to think that the kernel no longer has the project."""
         return self.kernel_changes != door.kernel_changes or door.machine.released or self.is_idle
 
@@ -54,7 +51,7 @@ class Linked:
 class Claim:
     def __init__(
         self,
-        door: "Door",
+        door: Door,
         notebook_url: Callable[[], str | None],
         store: Store,
         all_tabs: Sequence["Claim"],

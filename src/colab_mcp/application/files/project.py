@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -16,6 +15,7 @@ from colab_mcp.application.files.push import Push
 from colab_mcp.application.files.release import would_be_lost
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
+from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns
 from colab_mcp.domain.cells import Cell, stream
@@ -28,9 +28,6 @@ from colab_mcp.domain.errors import (
 )
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
-
-if TYPE_CHECKING:
-    from colab_mcp.application.tabs import Tab as Door
 
 LAST_PULL_SECONDS = 8.0
 """A release or a stop isn't a run, so all of it must fit into the time that a client allows."""
@@ -49,7 +46,7 @@ class Projects:
         self._projects: dict[Door, Project] = {}
         self._claims: list[Claim] = []
 
-    def of(self, door: "Door", notebook_url: Callable[[], str | None]) -> "Project":
+    def of(self, door: Door, notebook_url: Callable[[], str | None]) -> "Project":
         if door not in self._projects:
             claim = Claim(door, notebook_url, self._files.store, self._claims)
             self._claims.append(claim)
@@ -60,7 +57,7 @@ class Projects:
 class Project:
     """One for each tab, linked or not. Whoever passes a visit holds the kernel."""
 
-    def __init__(self, door: "Door", claim: Claim, files: ProjectFiles) -> None:
+    def __init__(self, door: Door, claim: Claim, files: ProjectFiles) -> None:
         self._door = door
         self._claim = claim
         self._files = files
@@ -100,6 +97,12 @@ class Project:
         await self._tell_of_worktree(linked)
         has_news = deleted_here(linked.link, scan) or scan.held_back() - linked.told
         return bool(has_news) or scan.versions() != linked.link.files
+
+    async def has_edits(self) -> bool:
+        """Whether the local files differ from those of the last sync."""
+        if not (linked := self._claim.linked):
+            return False
+        return (await self._files.scan(linked.link)).versions() != linked.link.files
 
     async def push(self, visit: Visit, work: Work, *, for_job: bool) -> None:
         """Bring the machine up to date. A job needs a first step anyway, so it always checks."""

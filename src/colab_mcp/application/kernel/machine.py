@@ -1,138 +1,115 @@
 """Colab machines, each known by an id that the bridge keeps on it. Tabs may share one."""
 
+import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
-from anyio.abc import TaskGroup
-
-from colab_mcp.application.kernel.kernel import Kernel
-from colab_mcp.application.runs.registry import Runs
-from colab_mcp.application.runs.run import Run
+from colab_mcp.application.waiting import Queue
 from colab_mcp.domain.remote_cell import Reply
-from colab_mcp.domain.run_state import Lost, Watching
 
 if TYPE_CHECKING:
-    from colab_mcp.application.tabs import Tab
+    from colab_mcp.application.kernel.door import Door
+    from colab_mcp.application.kernel.visit import Visit
 
-JOBS_LOST = "The Colab machine that ran this job is gone, and its files with it."
-_JOBS_ELSEWHERE = (
-    "This tab is now on another machine. If it is the same notebook, the job is gone with its "
-    "machine. Otherwise it may still be running, and billing, in the notebook that started it."
-)
-_RESTARTED = "The kernel restarted: variables and imports are gone; files and packages stay."
+RESTARTED = "The kernel restarted: variables and imports are gone; files and packages stay."
 _REPLACED = "The Colab machine was replaced: its files, variables, packages and jobs are gone."
 _ANOTHER = (
     "This tab is on another machine than before it was re-paired: it was replaced, or this is "
     "another notebook. The earlier files, variables, packages and jobs aren't here."
 )
-_EITHER = (
-    "The kernel restarted or the machine was replaced: variables are gone, and files and "
-    "packages may be."
-)
-_KEPT_MACHINES = 16
+
+
+@dataclass
+class Kernel:
+    """What is known of the kernel that a machine has now."""
+
+    id: str | None = None
+    is_foreign: bool = False
+    """Whether it can't run the bridge's code."""
+    modules: frozenset[str] = frozenset()
+    """Those of the bridge's modules that needn't be sent again."""
+    next_count: int | None = None
+    """The execution count of its next cell, unless someone else runs one. None while in doubt."""
+    heard_at: float = 0.0
+    """By the wall clock, which goes on while this computer sleeps."""
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.id or self.is_foreign)
+
+    @property
+    def silent_for(self) -> float:
+        return time.time() - self.heard_at
 
 
 class Machine:
-    def __init__(self, tasks: TaskGroup) -> None:
+    def __init__(self) -> None:
         self.id: str | None = None
         """None until the bridge's own code has run there."""
         self.kernel = Kernel()
-        self.jobs = Runs(tasks)
-        self.released = False
-        """Whether it was released with no cell run since: a cell would start a new, billed one."""
-        self.may_be_released = False
-        """Whether the last cell that ran there may have released it by itself."""
-        self.tabs: set[Tab] = set()
+        self.queue: Queue[Visit] = Queue()
+        """The page gets one cell at a time, in the order of the calls."""
+        self.released_at: float | None = None
+        """Set from a release until a cell is run, which starts a new, billed machine."""
+        self.was_replaced = False
+        """Whether it is known to be gone, with no release of ours."""
+        self.doors: set[Door] = set()
 
-    def will_run_cell(self, *, may_release: bool = False) -> None:
-        self.released, self.may_be_released = False, may_release
+    @property
+    def released(self) -> bool:
+        return self.released_at is not None
 
-    def release(self) -> None:
-        self.released = True
-        self.lose_jobs(JOBS_LOST)
+    def note_release(self) -> None:
+        self.released_at, self.kernel.next_count = time.monotonic(), None
 
-    def lose_jobs(self, why: str) -> None:
-        for job in self.jobs.active():
-            if isinstance(job.state, Watching) and not job.state.doubt:
-                job.move_to(Lost(why))
-
-    def kernel_changed(self, news: str, asked_by: "Tab | None" = None) -> None:
-        self.kernel.forget()
-        for tab in self.tabs:
-            tab.kernel_changes += 1
-            if tab is not asked_by:
-                tab.tell(news)
-
-    def restart_for(self, tab: "Tab") -> None:
-        """The agent asked for the restart there, so it is news only in the other tabs."""
-        self.kernel_changed(_RESTARTED, tab)
-
-    def counts_started_over(self) -> None:
-        """A cell's count shows another kernel, and the kernel couldn't say more."""
-        self.kernel_changed(_EITHER)
+    def note_restart(self) -> None:
+        self.kernel = Kernel()
+        for door in self.doors:
+            door.kernel_changes += 1
+            door.tell(RESTARTED)
 
 
 class Machines:
-    def __init__(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
-        self._machines: list[Machine] = []
-        self._re_paired: set[Tab] = set()
+    def __init__(self) -> None:
+        self._by_id: WeakValueDictionary[str, Machine] = WeakValueDictionary()
+        self._re_paired: set[Door] = set()
         """Tabs that may be in another notebook than when their machine last answered."""
 
-    def new(self) -> Machine:
-        unused = [machine for machine in self._machines if not machine.tabs]
-        for machine in unused[:-_KEPT_MACHINES]:
-            self._machines.remove(machine)
-        self._machines.append(Machine(self._tasks))
-        return self._machines[-1]
-
-    def job(self, job_id: str) -> Run | None:
-        return next(filter(None, (machine.jobs.get(job_id) for machine in self._machines)), None)
-
-    def jobs(self) -> list[Run]:
-        return [job for machine in self._machines for job in machine.jobs.known()]
-
-    def detach(self, tab: "Tab") -> None:
+    def detach(self, door: "Door") -> None:
         """The tab goes to another notebook, of whose machine nothing is known."""
-        self._attach(tab, self.new())
-        tab.kernel_changes += 1
+        self._attach(door, Machine())
+        door.kernel_changes += 1
 
-    def paired_anew(self, tab: "Tab") -> None:
+    def paired_anew(self, door: "Door") -> None:
         """A pairing code can be pasted into any notebook, so only a reply shows the machine."""
-        if tab.machine.released:
-            self.detach(tab)
-        elif tab.machine.kernel.is_known:
-            self._re_paired.add(tab)
-            tab.machine.kernel.modules = frozenset()
+        if door.machine.released:
+            self.detach(door)
+        elif (kernel := door.machine.kernel).is_known:
+            self._re_paired.add(door)
+            kernel.modules, kernel.next_count = frozenset(), None
 
-    def identify(self, tab: "Tab", reply: Reply) -> bool:
+    def identify(self, door: "Door", reply: Reply) -> bool:
         """Take in where a reply came from, and return whether the tab's machine was replaced."""
-        old, is_re_paired = tab.machine, tab in self._re_paired
-        self._re_paired.discard(tab)
-        is_other = bool(old.id and reply.machine and reply.machine != old.id)
-        if replaced := is_other or (old.id is None and reply.continuity == "replaced"):
-            tab.tell(_ANOTHER if is_re_paired else _REPLACED)
-            tab.kernel_changes += 1
-            if old.tabs == {tab}:
-                old.lose_jobs(_JOBS_ELSEWHERE if is_re_paired else JOBS_LOST)
-        elif reply.continuity != "same":
-            old.kernel_changed(_RESTARTED if old.id or reply.continuity == "restarted" else _EITHER)
-        known = next(
-            (each for each in self._machines if each.id and each.id == reply.machine), None
-        )
-        machine = known or (self.new() if replaced else old)
+        old, is_re_paired = door.machine, door in self._re_paired
+        self._re_paired.discard(door)
+        if replaced := bool(old.id and reply.machine and reply.machine != old.id):
+            door.tell(_ANOTHER if is_re_paired else _REPLACED)
+            door.kernel_changes += 1
+            old.was_replaced = old.doors == {door} and not is_re_paired
+        machine = self._by_id.get(reply.machine or "") or (Machine() if replaced else old)
         if machine.kernel.id not in (None, reply.kernel):
-            machine.kernel_changed(_RESTARTED)
-        self._attach(tab, machine)
-        machine.id, machine.released = reply.machine or machine.id, False
-        kernel = machine.kernel
-        kernel.id, kernel.witness, kernel.modules = reply.kernel, None, frozenset(reply.modules)
-        kernel.highest_count = reply.count
+            machine.note_restart()
+        self._attach(door, machine)
+        if reply.machine:
+            machine.id, self._by_id[reply.machine] = reply.machine, machine
+        modules = frozenset(reply.modules)
+        machine.kernel = Kernel(reply.kernel, False, modules, reply.next_count, time.time())
         return replaced
 
-    def _attach(self, tab: "Tab", machine: Machine) -> None:
-        old, tab.machine = tab.machine, machine
-        if old is machine:
-            return
-        old.tabs.discard(tab)
-        machine.tabs.add(tab)
-        machine.kernel.queue.take_over(old.kernel.places_of(tab))
+    def _attach(self, door: "Door", machine: Machine) -> None:
+        old, door.machine = door.machine, machine
+        if old is not machine:
+            old.doors.discard(door)
+            machine.doors.add(door)
+            machine.queue.take_over([p for p in old.queue.places if p.holder.door is door])

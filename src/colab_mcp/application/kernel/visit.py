@@ -1,222 +1,243 @@
-"""The one way to run the bridge's own code on the Colab machine."""
+"""One turn at the kernel: steps of the bridge's own code, and the user's cells between them.
+
+Every request to run a cell passes the billing guard here.
+"""
 
 import asyncio
+import math
+import random
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, Self
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
-import anyio.lowlevel
 
+from colab_mcp.application.kernel.bridge_cell import BridgeCell, Exchange
+from colab_mcp.application.kernel.machine import Kernel
 from colab_mcp.application.kernel.remote_code import needed_by, packed_source, version
-from colab_mcp.application.notebook.notebook import Notebook, together
-from colab_mcp.application.tabs import Tab
+from colab_mcp.application.waiting import first_of
 from colab_mcp.domain.cells import TEMPORARY_MARK
 from colab_mcp.domain.errors import (
-    BridgeError,
     DriveNotMounted,
+    ForeignKernel,
+    Interrupted,
     MachineReplaced,
     NoAnswer,
     NoProof,
-    NoSuchCell,
     PageError,
-    PageRefused,
+    Released,
     RemoteError,
 )
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.remote_cell import Reply, answers, cell_source, read_reply
+from colab_mcp.domain.remote_cell import Reply, cell_source, read_reply
 
-RUN_PATIENCE = 180.0
-"""How long a step of a run may take: the first may have to wait for a machine."""
-_TICKET_SECONDS = 5.0
-_LATE = 2.0
+if TYPE_CHECKING:
+    from colab_mcp.application.kernel.door import Door, Holder
+
+_SENDER = secrets.token_hex(4)
+_RELEASE = "runtime.release"
+_STRAY = "Looking for it started a new machine, which the bridge has released again."
 
 
 class Visit:
-    """Steps that share one temporary cell, which the first adds and `async with` removes.
+    """`async with` removes the bridge's cell and leaves the queue. Steps wait for the turn."""
 
-    Whoever makes one holds the kernel, or is asking about the cell that does.
-    """
-
-    def __init__(self, tab: Tab, notebook: Notebook, patience: float = RUN_PATIENCE) -> None:
-        self.door = tab
+    def __init__(
+        self, door: "Door", cell: BridgeCell, holder: "Holder | None", *, asked: bool
+    ) -> None:
+        self.door = door
+        self.notebook = cell.notebook
+        self.holder = holder
         self.ticket: str | None = None
         """From the latest reply; so None until the kernel has answered once."""
-        self.may_have_run = False
-        """Whether the latest step reached the page's run, with no proof that it did nothing."""
-        self._notebook = notebook
-        self._patience = patience
-        self._within = _TICKET_SECONDS
-        self._nonce = ""
-        self._has_added = False
-        self._cell_id: str | None = None
-        self._answered: str | None = None
-        """The nonce of the step that the cell holds, if that step was answered."""
+        self.joined_at = time.monotonic()
+        self._asked_at = self.joined_at if asked else -math.inf
+        self._cell = cell
+        self._place = door.machine.queue.join(self)
+        self._within = door.timings.ticket
+        self._stop: asyncio.Future[None] | None = None
+        self._unanswered: Exchange | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if not self._has_added:
-            return
-        notebook = self._notebook
-        was_swept, notebook.swept = notebook.swept, False
-        with anyio.move_on_after(3, shield=True), suppress(BridgeError):
-            async with notebook.turns.join():
-                # Without an id, the call that added it was cancelled or went unanswered.
-                await (_discard(notebook, self._cell_id) if self._cell_id else _sweep(notebook))
-            notebook.swept = was_swept or not self._cell_id
+        try:
+            await self.tidy()
+        finally:
+            self.leave()
+
+    @property
+    def turn(self) -> "asyncio.Future[None]":
+        return self._place.turn
+
+    @property
+    def behind(self) -> list["Visit"]:
+        """Those that wait for this one, if it has the turn."""
+        return [place.holder for place in self._place.queue.places if not place.turn.done()]
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether the latest step reached the page's run, with no word on what came of it."""
+        return bool(self._unanswered and self._unanswered.requests)
+
+    @contextmanager
+    def until(self, stop: "asyncio.Future[None]") -> Iterator[None]:
+        """Within this, a stop ends any wait for the kernel with `Interrupted`."""
+        outer, self._stop = self._stop, stop
+        try:
+            yield
+        finally:
+            self._stop = outer
+
+    async def wait_for_turn(self) -> None:
+        if not self.turn.done():
+            await first_of(self.turn, self._stop)
+        if self._stop and self._stop.done():
+            raise Interrupted
+
+    async def give_way(self) -> None:
+        """Let those who are waiting go first."""
+        if self.behind:
+            await self.tidy()
+            self.leave()
+            self._place = self.door.machine.queue.join(self)
+            await self.wait_for_turn()
+
+    async def tidy(self) -> None:
+        """Take the bridge's cell out of the notebook. A later step adds it again."""
+        if self.turn.done():
+            await self._cell.remove()
+
+    def leave(self) -> None:
+        self._place.leave()
+
+    def run_cell(self, cell_id: str) -> "asyncio.Future[list[Json]]":
+        """Send the user's cell. Whatever follows it in this visit is the bridge's own doing."""
+        self._pass_billing_guard()
+        self._asked_at, self.ticket = -math.inf, None
+        return asyncio.ensure_future(self.notebook.page.run(cell_id))
 
     async def hello(self) -> Reply:
         return await self._call({})
 
-    async def give_way(self) -> None:
-        """Let whoever is queued for the kernel go first."""
-        await anyio.lowlevel.checkpoint()
-
-    async def peek(self, function: str, **arguments: Any) -> Any:
-        """Ask something while another visit may be under way, leaving its ticket alone."""
-        return (await self._call(_request(function, arguments) | {"peek": True})).value
-
     async def ask(self, function: str, **arguments: Any) -> Reply:
         """Call a function of `colab_mcp.remote` that changes nothing."""
-        return await self._call(_request(function, arguments))
+        return await self._call({"function": function, "arguments": arguments})
+
+    async def probe(self, function: str, patience: float, **arguments: Any) -> Reply:
+        """Ask a kernel that may be busy. It holds the question, or the page turns it away."""
+        self.ticket = None
+        return await self._call({"function": function, "arguments": arguments}, b"", patience)
 
     async def do(self, function: str, data: bytes = b"", **arguments: Any) -> Reply:
         """Call one that must not happen if the cell is stranded and run later."""
         if self.ticket is None:
             await self.hello()
-        return await self._call(_request(function, arguments), data, with_ticket=True)
+        return await self._call({"function": function, "arguments": arguments, "ticket": ""}, data)
 
-    async def _call(self, request: Json, data: bytes = b"", *, with_ticket: bool = False) -> Reply:
+    async def release(self) -> bool:
+        """Give the machine back. Returns whether it answered, which one that goes may not."""
+        has_answered = False
+        try:
+            with anyio.move_on_after(self.door.timings.step / 2), suppress(PageError):
+                await self.do(_RELEASE)
+                has_answered = True
+        finally:
+            # Also on a cancel or a drop: the machine may be gone, and a step would start another.
+            if has_answered or self.may_have_run:
+                self.door.machine.note_release()
+        return has_answered
+
+    async def _call(self, request: Json, data: bytes = b"", patience: float | None = None) -> Reply:
+        await self.wait_for_turn()
         for _ in range(5):
-            guard = {"ticket": self.ticket, "within": self._within} if with_ticket else {}
-            reply = await self._step(request | guard, data)
-            if not reply.stale:
+            if "ticket" in request:
+                request |= {"ticket": self.ticket, "within": self._within}
+            if not (reply := await self._step(request, data, patience)).stale:
                 return reply
             # The reply proves that nothing was done, so this is no replay.
-            self._within *= 4 if with_ticket else 1
-        raise NoProof("Something else keeps using this kernel between the bridge's steps.")
+            self._within *= 4 if "ticket" in request else 1
+        raise NoProof("The page is too slow between the bridge's steps.")
 
-    async def _step(self, request: Json, data: bytes) -> Reply:
-        tab, nonce = self.door, secrets.token_hex(6)
-        self.may_have_run, self._nonce = False, nonce
-        records = await self._run(self._source(request | {"nonce": nonce}, data))
-        reply = read_reply(records, nonce)
-        self._answered = nonce
-        if tab.machines.identify(tab, reply) and self.ticket:
-            raise MachineReplaced("The Colab machine was replaced midway. Start again.")
+    async def _step(self, request: Json, data: bytes, patience: float | None) -> Reply:
+        door, nonce, is_first = self.door, secrets.token_hex(6), self.ticket is None
+        usual = door.timings.first_step if is_first else door.timings.step
+        source = self._source(request | {"nonce": nonce}, data)
+        step = self._unanswered = Exchange(nonce, source, patience or usual, is_first)
+        is_once = patience is not None or request.get("function") == _RELEASE
+        kernel, door.machine.kernel.next_count = door.machine.kernel.id, None
+        try:
+            reply = read_reply(await self._taking_turns(step, is_once=is_once), nonce)
+        except ForeignKernel:
+            door.machine.kernel = Kernel(is_foreign=True, next_count=0, heard_at=time.time())
+            raise
+        is_replaced = door.machines.identify(door, reply)
+        if reply.stale and "ticket" in request and step.requests > 1 and reply.kernel != kernel:
+            raise NoAnswer("The kernel restarted under a step, so its outcome is unknown.")
+        self._unanswered, self.ticket = None, reply.ticket
+        if is_replaced:
+            await self._on_another_machine(reply, is_first)
         if reply.remade:
-            tab.tell(f"The working folder {reply.remade} had been deleted, and was made again.")
-        self.ticket = reply.ticket or self.ticket
-        self.may_have_run = not (reply.stale or reply.error)
+            door.tell(f"The working folder {reply.remade} had been deleted, and was made again.")
         if reply.error:
             kind = DriveNotMounted if reply.error_type == "NotMounted" else RemoteError
             raise kind(f"On the Colab machine: {reply.error.rstrip('.')}.")
         return reply
 
+    async def _taking_turns(self, step: Exchange, *, is_once: bool) -> Sequence[Json]:
+        """A page may turn a run away while another bridge has the kernel, so the step is offered
+        again. The kernel answers a step that it has done with its first reply.
+        """
+        give_up = time.monotonic() + (0 if is_once else self.door.timings.take_turns)
+        with self._unless_stopped():
+            while True:
+                self._pass_billing_guard()
+                if (records := await self._cell.exchange(step)) or time.monotonic() >= give_up:
+                    return records
+                await anyio.sleep(random.uniform(0.02, 0.06) * 1.6**step.requests)
+        raise Interrupted
+
+    @contextmanager
+    def _unless_stopped(self) -> Iterator[None]:
+        """A step that is under way gets a moment to finish, so that its outcome is known."""
+        stop = self._stop or asyncio.Future()
+
+        def hurry(_: object) -> None:
+            scope.deadline = anyio.current_time() + self.door.timings.grace
+
+        with anyio.CancelScope() as scope:
+            stop.add_done_callback(hurry)
+            try:
+                yield
+            finally:
+                stop.remove_done_callback(hurry)
+
+    async def _on_another_machine(self, reply: Reply, is_first: bool) -> None:
+        is_asked_for = any(visit._asked_at > -math.inf for visit in (self, *self.behind))
+        if not is_asked_for and (await self.hello() if reply.stale else reply).is_unused:
+            await self.release()
+            if self.door.machine.released:
+                self.door.tell(_STRAY)
+            raise MachineReplaced("The Colab machine is gone, and its files with it.")
+        if not is_first:
+            raise MachineReplaced("The Colab machine was replaced midway. Start again.")
+
+    def _pass_billing_guard(self) -> None:
+        machine = self.door.machine
+        if machine.released_at is not None and self._asked_at < machine.released_at:
+            raise Released
+        machine.released_at = None
+
     def _source(self, request: Json, data: bytes) -> str:
         kernel = self.door.machine.kernel
         needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
-        request |= {"mark": TEMPORARY_MARK, "version": version(), "needs": sorted(needs)}
-        if kernel.witness:
-            request["witness"] = kernel.witness
-        # The kernel may have restarted since an earlier visit, and this spares a second try.
-        sent = kernel.modules if self.ticket else frozenset()
-        sources = {name: packed_source(name) for name in sorted(needs - sent)}
+        request |= {"mark": TEMPORARY_MARK, "sender": _SENDER, "version": version()}
+        request["needs"] = sorted(needs)
+        # After a silence the kernel may be another, and sending the code spares a second try.
+        is_same = self.ticket or kernel.silent_for < self.door.timings.attention
+        missing = needs - kernel.modules if is_same else needs
+        sources = {name: packed_source(name) for name in sorted(missing)}
         return cell_source(packed_source("core"), request, sources, data)
-
-    async def _run(self, source: str) -> Sequence[Json]:
-        """Put `source` in the cell and run it: in one trip, where the page keeps their order.
-
-        If the run overtakes the edit, it repeats the previous step. That does nothing, since that
-        step was only a question or has spent its ticket, and its reply shows what happened.
-        """
-        notebook, previous, self._answered = self._notebook, self._answered, None
-        if not (previous and self._cell_id and notebook.keeps_order):
-            await self._write(source)
-            return await self._request_run()
-        edit = notebook.page.update(self._cell_id, source, self._patience)
-        edited, records = await together([edit, self._request_run()])
-        if isinstance(edited, PageRefused):
-            await self._write(source)
-            return await self._request_run()
-        if isinstance(records, PageRefused):
-            raise records
-        if not records or answers(records, previous):
-            notebook.keeps_order = False
-        return await self._request_run() if answers(records or (), previous) else records or ()
-
-    async def _request_run(self) -> Sequence[Json]:
-        assert self._cell_id
-        self.door.machine.will_run_cell()
-        self.may_have_run = True
-        request = asyncio.ensure_future(self._notebook.page.run(self._cell_id))
-        try:
-            with anyio.move_on_after(self._patience):
-                return await self._reply_or_output(request, self._cell_id)
-        finally:
-            if not request.cancel() and not request.cancelled():
-                request.exception()  # Otherwise asyncio would log it as never retrieved.
-        raise NoAnswer(
-            f"The kernel didn't answer within {self._patience:.0f} s, so the outcome is unknown. "
-            "It may be starting, or busy with a cell that the user ran: Stop in the tab frees it."
-        )
-
-    async def _reply_or_output(
-        self, request: "asyncio.Future[list[Json]]", cell_id: str
-    ) -> Sequence[Json]:
-        """The page may never answer a run, so a late reply is looked for in the cell.
-
-        Past the first step the cell may hold megabytes, and is read only on a page known for that.
-        """
-        notebook = self._notebook
-        pause = _LATE if notebook.answers_runs else 0.05
-        while not (notebook.answers_runs and self.ticket):
-            if (await asyncio.wait([request], timeout=pause))[0]:
-                break
-            pause = min(pause * 2, 60)
-            with suppress(PageError, NoSuchCell):
-                outputs = (await notebook.find(cell_id, outputs=True)).outputs
-                if answers(outputs, self._nonce):
-                    if (await asyncio.wait([request], timeout=0.5 * notebook.answers_runs))[0]:
-                        break
-                    notebook.answers_runs = False
-                    return outputs
-        return await request
-
-    async def _write(self, source: str) -> None:
-        notebook, self.may_have_run = self._notebook, False
-        if self._cell_id:
-            try:
-                await notebook.page.update(self._cell_id, source, self._patience)
-                return
-            except PageRefused:
-                with suppress(NoSuchCell):
-                    await notebook.find(self._cell_id)
-                    raise
-        async with notebook.turns.join():
-            if not notebook.swept:
-                await _sweep(notebook)
-            self._has_added, self._cell_id = True, None
-            self._cell_id = await notebook.add(source, "python")
-
-
-async def _sweep(notebook: Notebook) -> None:
-    """Remove the temporary cells that a dropped tab or an ended process left behind."""
-    for cell in await notebook.all_cells():
-        if cell.is_temporary:
-            await _discard(notebook, cell.id)
-    notebook.swept = True
-
-
-async def _discard(notebook: Notebook, cell_id: str) -> None:
-    try:
-        await notebook.remove(cell_id)
-    except PageRefused:  # The page may insist on keeping one cell.
-        await notebook.page.update(cell_id, "")
-
-
-def _request(function: str, arguments: Json) -> Json:
-    return {"function": function, "arguments": arguments}

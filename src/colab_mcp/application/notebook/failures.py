@@ -1,18 +1,14 @@
-"""Whether a cell's last run failed: by its outputs, and by what the bridge knows of that run."""
+"""Whether a cell's last run failed, by what the notebook shows."""
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
-from colab_mcp.application.runs.cell import CellRun
-from colab_mcp.application.runs.run import Run
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.jsontext import Json, joined
-from colab_mcp.domain.run_state import Ended
-from colab_mcp.domain.shell import uses_shell
-from colab_mcp.domain.verdict import Evidence, judge
+from colab_mcp.domain.run import Judged
+from colab_mcp.domain.verdict import failure_in
 
-# With no kernel to ask, these count only as the last thing that the cell printed.
+# For a cell that ran without the bridge's hooks. They count only as the last thing that it printed.
 _USAGE = re.compile(r"^UsageError: (.*)\n*\Z", re.MULTILINE)
 _KILLED = re.compile(r"(?:\^C|^Process is interrupted\.)\s*\Z", re.MULTILINE)
 _TAIL = 2000
@@ -25,40 +21,22 @@ class Failure(NamedTuple):
     """The error record, if there is one."""
 
 
-def failure_of(cell: Cell, run: Run | None) -> Failure | None:
-    """`run` is the bridge's latest run of the cell, if it has one."""
+def failure_of(cell: Cell, known: Judged | None) -> Failure | None:
+    """`known` is the verdict on the run that the cell shows, if the bridge has one."""
     for record in reversed(cell.outputs):
         if record.get("output_type") == "error":
             return Failure(joined(record.get("ename")) or "Error", record=record)
-    ended = _verdict_on(cell, run)
-    if ended and ended.status == "ok":
+    if known and known.status == "ok":
         return None
     if "%" in cell.source and (usage := _USAGE.search(_end_of(cell, "stderr"))):
         return Failure("UsageError", usage[1])
-    if not ended and _KILLED.search(_end_of(cell, "stdout")) and uses_shell(cell.source, set()):
+    if verdict := known or failure_in(cell):
+        code = f" Exit code: {verdict.exit_code}." if verdict.exit_code else ""
+        name = "UsageError" if verdict.cause == "usage" else verdict.cause or verdict.status
+        return Failure(name, verdict.note + code)
+    if re.search(r"(?m)^\s*(?:!|%%)", cell.source) and _KILLED.search(_end_of(cell, "stdout")):
         return Failure("shell", "A shell command was stopped or killed.")
-    verdict = ended or _verdict_on_outputs(cell)
-    if verdict is None or verdict.status == "ok":
-        return None
-    code = f" Exit code: {verdict.exit_code}." if verdict.exit_code else ""
-    name = "UsageError" if verdict.cause == "usage" else verdict.cause or verdict.status
-    return Failure(name, verdict.note + code)
-
-
-def _verdict_on(cell: Cell, run: Run | None) -> Ended | None:
-    """How the bridge's run ended, if that is still the cell's last one."""
-    if not (isinstance(run, CellRun) and run.evidence and isinstance(run.state, Ended)):
-        return None
-    left = run.evidence.after or run.evidence.before
-    return run.state if (left.count, left.source) == (cell.count, cell.source) else None
-
-
-def _verdict_on_outputs(cell: Cell) -> Ended | None:
-    """The outputs taken as those of a run that ended. A saved notebook may lack its count."""
-    if not cell.outputs:
-        return None
-    verdict = judge(Evidence(replace(cell, count=None), cell.outputs, replace(cell, count=1)), None)
-    return verdict if isinstance(verdict, Ended) else None
+    return None
 
 
 def _end_of(cell: Cell, stream: str) -> str:

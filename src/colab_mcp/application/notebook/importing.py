@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from colab_mcp.application.notebook.notebook import MOST_AT_ONCE, Notebook, in_trips, together
+from colab_mcp.application.notebook.editor import Editor
+from colab_mcp.application.notebook.notebook import MOST_AT_ONCE, in_trips, together
 from colab_mcp.domain.cells import Cell, fingerprint
 from colab_mcp.domain.errors import PageError, PageRefused
 from colab_mcp.domain.jsontext import Json
@@ -21,7 +22,7 @@ class Import:
 
     def __init__(
         self,
-        notebook: Notebook,
+        editor: Editor,
         file: NotebookFile,
         origins: Origins,
         facts: Json,
@@ -29,7 +30,8 @@ class Import:
     ) -> None:
         self.notes: list[str] = []
         """What the agent should know of the outcome."""
-        self._notebook = notebook
+        self._editor = editor
+        self._notebook = editor.notebook
         self._file = file
         self._cells = file.known
         self._origins = origins
@@ -58,9 +60,9 @@ class Import:
         self._facts["firstIndex"] = next(indexes, len(cells))
         return self._conclude(cells, refusal)
 
-    async def plan_update(self, path: str, asked: int) -> None:
+    async def plan_update(self, path: str) -> None:
         """Compare the notebook with the file, and raise `Guarded` if a person's edit would go."""
-        guard = self._notebook.guard
+        guard, asked = self._editor.guard, self._editor.asked
         self._before = await self._notebook.all_cells()
         cells = [cell for cell in self._before if not cell.is_temporary]
         pairs = self._origins.match(self._file, cells)
@@ -104,7 +106,9 @@ class Import:
                 yield position, index
 
     async def _write(self, position: int) -> None:
-        await self._notebook.write(self._ids[position], self._cells[position].cell.source)
+        cell_id, source = self._ids[position], self._cells[position].cell.source
+        await self._notebook.write(cell_id, source)
+        self._editor.guard.wrote(cell_id, source)
         self._facts["cellsUpdated"] += 1
 
     async def _add(self, wanted: list[tuple[int, int]]) -> PageRefused | None:
@@ -139,6 +143,7 @@ class Import:
         origin = self._cells[position]
         language = self._file.language if origin.cell.is_code else None
         self._ids[position] = await self._notebook.insert(index, origin.cell.source, language)
+        self._editor.guard.wrote(self._ids[position], origin.cell.source)
         self._origins.note(self._ids[position], origin, self._file)
         self._facts["cellsAdded"] += 1
 

@@ -1,15 +1,13 @@
-"""One tab's notebook: finding cells by id, and edits that don't overwrite what a person typed."""
+"""One tab's notebook: finding cells by id, and changing them."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Sequence
-from contextlib import aclosing
-from dataclasses import replace
+from contextlib import suppress
 from typing import TypeVar
 
-from colab_mcp.application.waiting import Queue
-from colab_mcp.domain.cell_memory import CellMemory
+from colab_mcp.application.waiting import Place, Queue
 from colab_mcp.domain.cells import Cell, fingerprint
-from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, PageRefused
 from colab_mcp.domain.ports import Page
 
@@ -18,7 +16,8 @@ T = TypeVar("T")
 MOST_AT_ONCE = 128
 """How many calls go to the page in one trip."""
 _END = 1_000_000
-_KEPT_LAST = "The page kept this cell, its only one. Empty it with update_cell."
+_JUST_NOW = 1.0
+KEPT_LAST = "The page kept this cell, its only one. Empty it with update_cell."
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T | PageRefused]:
@@ -47,19 +46,14 @@ def in_trips(items: Sequence[T]) -> list[Sequence[T]]:
 class Notebook:
     """Lives as long as one connection, since an id doesn't identify a notebook.
 
-    Callers take a place in `turns` around each step that must keep the order of the calls.
-    Where a method takes `asked`, that is `guard.now` as it was when the agent's call arrived.
+    Callers take a `turn` around each step that must keep the order of the calls. Nothing here
+    looks at what it replaces: an agent's changes go through its `Editor`.
     """
 
-    def __init__(self, page: Page, guard: EditGuard, memory: CellMemory) -> None:
+    def __init__(self, page: Page, counted: dict[str, int]) -> None:
         self.page = page
-        self.guard = guard
-        self.memory = memory
-        self.turns = Queue()
-        self.swept = False
-        """Whether the notebook is known to hold no stranded temporary cell."""
-        self.keeps_order = True
-        """False once the page has been seen to serve two calls in another order than they came."""
+        self.as_found: dict[str, int] = {}
+        """Each cell's fingerprint at its first read. A cell that turns up later is the user's."""
         self.answers_runs = True
         """False once a cell has been seen to end with no reply to its run."""
         # The page has no look-up by id. These are the ids as last seen: hints, since a person
@@ -67,13 +61,18 @@ class Notebook:
         self._ids: list[str] = []
         self._written: dict[str, int] = {}
         self._rewritten: set[str] = set()
-        guard.attach()
+        self._counted = counted
+        """The fingerprint of each cell that was seen with an execution count, in any connection."""
+        self._turns: Queue[None] = Queue()
+        self._end_seen_at: float | None = None
+
+    def turn(self) -> Place[None]:
+        return self._turns.join(None)
 
     async def all_cells(self, deadline: float | None = None) -> list[Cell]:
         cells = await self.page.cells(deadline=deadline)
         self._ids = [cell.id for cell in cells]
-        self.guard.read(cells, to_the_end=True)
-        self.memory.learn(cells)
+        self._learn(cells, to_the_end=True)
         return cells
 
     async def find(
@@ -92,15 +91,6 @@ class Notebook:
             if not outputs:
                 return cell
         raise PageError("The notebook's cells keep moving. Call again when they have settled.")
-
-    async def walk(
-        self, start: int, end: int | None, *, outputs: bool
-    ) -> AsyncGenerator[tuple[int, Cell], None]:
-        """As `scan`, for a caller that gives the agent the id of every cell."""
-        async with aclosing(self.scan(start, end, outputs=outputs)) as cells:
-            async for index, cell in cells:
-                self.guard.listed(cell)
-                yield index, cell
 
     async def scan(
         self, start: int, end: int | None, *, outputs: bool
@@ -138,44 +128,24 @@ class Notebook:
             index = length if index is None else index
         return await self.insert(index, source, language)
 
+    async def append_own(self, source: str) -> str:
+        """Add a cell whose exact place doesn't matter, so that a length just read will do."""
+        if self._end_seen_at and time.monotonic() < self._end_seen_at + _JUST_NOW:
+            with suppress(PageRefused):
+                return await self.insert(len(self._ids), source, "python")
+        return await self.add(source, "python")
+
     async def insert(self, index: int, source: str, language: str | None) -> str:
         """Insert a cell at an index that is known to be good."""
         cell_id = await self.page.add(index, source, language)
         self._ids.insert(index, cell_id)
-        self._wrote(cell_id, source)
+        self._written[cell_id] = fingerprint(source)
         return cell_id
 
-    async def update(self, cell_id: str, content: str, asked: int | None = None) -> None:
-        cell = await self.find(cell_id)
-        if fingerprint(content) != fingerprint(cell.source):
-            self.guard.check([cell], asked)
-            self.guard.check_not_cut(cell, content)
-        await self.write(cell_id, content)
-
     async def write(self, cell_id: str, source: str) -> None:
-        """Replace a source with no look at what the cell holds."""
-        await self._replace_source(cell_id, source)
-        self._wrote(cell_id, source)
-
-    async def edit(self, cell_id: str, old: str, new: str) -> Cell | None:
-        """Replace the one `old`. Returns the cell if it holds an edit that the agent missed."""
-        cell = await self.find(cell_id)
-        first = cell.source.find(old)
-        if first < 0 or cell.source.find(old, first + 1) >= 0:
-            raise BridgeError(
-                "Nothing was changed: oldText "
-                + ("is not in the cell" if first < 0 else "occurs more than once in the cell")
-                + '. Give text that occurs exactly once; read_cell with part="source" shows it.'
-            )
-        edited = replace(cell, source=cell.source.replace(old, new))
-        await self._replace_source(cell_id, edited.source)
-        self._written[cell_id] = fingerprint(edited.source)
-        if self.guard.has_changed(cell):
-            return edited
-        # Replacing a part tells the agent nothing about the rest of a cell that it hasn't seen.
-        if self.guard.knows(cell) or old == cell.source:
-            self.guard.wrote(cell_id, edited.source, whole=False)
-        return None
+        self._rewritten.add(cell_id)
+        await self.page.update(cell_id, source)
+        self._written[cell_id] = fingerprint(source)
 
     async def move(self, cell_id: str, index: int) -> None:
         """A move loses nothing, so it is sent at once, with a read that shows whether it worked."""
@@ -197,31 +167,14 @@ class Notebook:
                 f"tab, and has {len(self._ids)} cells."
             )
 
-    async def delete(self, cell_id: str, asked: int | None = None) -> None:
-        self.guard.check([await self.find(cell_id)], asked)
-        await self.remove(cell_id)
-
-    async def delete_all(self, cell_ids: Sequence[str], asked: int | None = None) -> int:
-        """Delete these cells, or none if one is missing or guarded. Returns their number."""
-        cells = {cell.id: cell for cell in await self.all_cells()}
-        cell_ids = list(dict.fromkeys(cell_ids))
-        if missing := [cell_id for cell_id in cell_ids if cell_id not in cells]:
-            raise BridgeError(f"Nothing was changed. {NoSuchCell(missing[0])}", missing=missing)
-        self.guard.check([cells[cell_id] for cell_id in cell_ids], asked)
-        if kept := await self.remove_all(cell_ids):
-            why = _KEPT_LAST if len(self._ids) == 1 else "The page didn't delete every cell."
-            raise PageRefused(why, deleted=len(cell_ids) - len(kept), kept=kept)
-        return len(cell_ids)
-
     async def remove(self, cell_id: str) -> None:
-        """Delete a cell with no look at what it holds."""
         await self.page.delete(cell_id)
         if self._ids == [cell_id] and any(c.id == cell_id for c in await self.all_cells()):
-            raise PageRefused(_KEPT_LAST)
+            raise PageRefused(KEPT_LAST)
         self._forget({cell_id})
 
     async def remove_all(self, cell_ids: Sequence[str]) -> list[str]:
-        """Delete cells with no look at what they hold. Returns those that the page kept."""
+        """Returns the cells that the page kept."""
         for trip in in_trips(cell_ids):
             await together(map(self.page.delete, trip))
         left = {cell.id for cell in await self.all_cells()}
@@ -232,13 +185,22 @@ class Notebook:
         """Whether the cell's source is what the bridge last wrote there on this connection."""
         return self._written.get(cell.id) == fingerprint(cell.source)
 
+    def is_current(self, cell: Cell) -> bool:
+        """Whether no call can have changed the cell since it was read."""
+        is_written_over = cell.id in self._written and not self.is_as_written(cell)
+        return cell.id in self._ids and not (is_written_over or self._turns.places)
+
+    def may_be_running(self, cell: Cell) -> bool:
+        """A running cell has no count. Nor have many saved ones, so only the kernel can tell."""
+        if cell.count is not None:
+            return False
+        if cell.outputs:
+            return cell.outputs[-1].get("output_type") not in ("error", "execute_result")
+        return self._counted.get(cell.id) == fingerprint(cell.source)
+
     def was_rewritten(self, cell: Cell) -> bool:
         """Whether the bridge has replaced the cell's source on this connection."""
         return cell.id in self._rewritten
-
-    async def _replace_source(self, cell_id: str, source: str) -> None:
-        self._rewritten.add(cell_id)
-        await self.page.update(cell_id, source)
 
     async def _slice(
         self, start: int, end: int, outputs: bool, deadline: float | None = None
@@ -254,9 +216,17 @@ class Notebook:
         to_the_end = len(cells) <= end - start
         if joins_up:
             self._ids[start : None if to_the_end else end + 1] = [cell.id for cell in cells]
-        self.guard.read(cells, to_the_end=joins_up and to_the_end)
-        self.memory.learn(cells)
+        self._learn(cells, to_the_end=joins_up and to_the_end)
         return cells
+
+    def _learn(self, cells: list[Cell], *, to_the_end: bool) -> None:
+        for cell in cells:
+            if self._end_seen_at is None:
+                self.as_found.setdefault(cell.id, fingerprint(cell.source))
+            if cell.count is not None:
+                self._counted[cell.id] = fingerprint(cell.source)
+        if to_the_end:
+            self._end_seen_at = time.monotonic()
 
     async def _index_of(self, cell_id: str) -> int:
         await self.all_cells()
@@ -269,17 +239,12 @@ class Notebook:
         if index >= (length := len(self._ids)):
             raise _past_the_end(index, length, f"The last index is {length - 1}.")
 
-    def _wrote(self, cell_id: str, source: str) -> None:
-        self._written[cell_id] = fingerprint(source)
-        self.guard.wrote(cell_id, source)
-
     def _forget(self, cell_ids: set[str]) -> None:
         self._ids = [known for known in self._ids if known not in cell_ids]
         for cell_id in cell_ids:
             self._written.pop(cell_id, None)
             self._rewritten.discard(cell_id)
-            self.guard.forget(cell_id)
-            self.memory.forget(cell_id)
+            self._counted.pop(cell_id, None)
 
 
 def _past_the_end(index: int, length: int, advice: str) -> BridgeError:

@@ -1,109 +1,58 @@
 """One run of one cell, and the evidence that has been gathered on it."""
 
-import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
-import anyio
-
+from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.polling import Poller, wait
 from colab_mcp.application.runs.run import Run, new_id
-from colab_mcp.application.tabs import Tab
-from colab_mcp.application.waiting import Signal
 from colab_mcp.domain.cells import Cell, normalized
-from colab_mcp.domain.errors import NoSuchCell, NotConnected
+from colab_mcp.domain.errors import NoSuchCell, UnknownShape
+from colab_mcp.domain.evidence import Evidence, exception_in, line_in
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run_state import Joining, NotRun, Queued, Received, Watching
-from colab_mcp.domain.verdict import Evidence
+from colab_mcp.domain.ports import SentCells
+from colab_mcp.domain.run import Judged
 
 NOT_SENT = "The cell was not run."
-SEEMS_TO_RUN = (
-    "The cell has not ended, so it seems to be running; the bridge can only watch it. The outputs "
-    "may be from an earlier run."
-)
 _IF_LOST = "The cell may still be running: once re-paired, wait_for_run on its id picks it up."
 # A throttled tab can take minutes over a large output, and a second read would only queue behind.
 _READ_DEADLINE = 120.0
-QUIET_SECONDS = 20.0
-"""The page may never answer for a cell whose kernel died. So the kernel is probed when a cell has
-printed nothing for this long, and from then on half as often each time."""
-_LONGEST_QUIET = 600.0
 
 Origin = Literal["sent", "joined", "found", "watched"]
 """How the bridge came by a run. It sent the cell; or it was asked to, but the cell was running
 already; or it found the cell in the notebook; or it found it, and has seen it unfinished."""
 
 
-@dataclass(frozen=True)
-class Dispatch:
-    """How things stood when the bridge sent the cell."""
-
-    time: float
-    """By the wall clock, which goes on while this computer sleeps, as the kernel's does."""
-    kernel_changes: int
-    highest_count: int = 0
-    knew_kernel: bool = False
-
-
-class ProbeSchedule:
-    def __init__(self) -> None:
-        self.began: float | None = None
-        """When the probe that is out was sent."""
-        self._pause = self._due = math.inf
-        self._returned = Signal()
-
-    def after(self, seconds: float) -> None:
-        self._pause, self._due = seconds, time.monotonic() + seconds
-
-    def is_due(self) -> bool:
-        return self.began is None and time.monotonic() >= self._due
-
-    def begin(self) -> None:
-        self.began = time.monotonic()
-
-    def back_off(self, longest: float = _LONGEST_QUIET) -> None:
-        self.began = None
-        self._returned.give()
-        self.after(min(max(self._pause * 2, 1), longest))
-
-    async def stop(self) -> None:
-        """Wait for the probe that is out, which could make the page drop the next cell."""
-        while self.began:
-            await self._returned.wait()
-        self.after(math.inf)
-
-
 class CellRun(Run):
     is_code = True
+    is_polled = True
 
     def __init__(
         self,
-        tab: Tab,
+        door: Door,
         notebook: Notebook,
+        sent_cells: SentCells,
         cell_id: str | None,
-        look: Callable[["CellRun"], Awaitable[int]],
         limit: float | None = None,
     ) -> None:
         """`cell_id` is None for new code, until the page has named its cell."""
-        super().__init__(cell_id or new_id("code"), if_lost=_IF_LOST)
-        self.tab = tab
+        super().__init__(cell_id or new_id("code"), door.timings)
+        self.door = door
         self.notebook = notebook
+        self.sent_cells = sent_cells
         self.limit = limit
         self.origin: Origin = "sent"
         self.evidence: Evidence | None = None
         """None until the cell is sent or watched."""
-        self.dispatch: Dispatch | None = None
+        self.sent_at: float | None = None
+        """When any bridge sent it. By the wall clock, which goes on while this computer sleeps."""
+        self.kernel_changes = 0
+        """The door's, when the evidence began."""
         self.count_when_queued: int | None = None
-        self.probes = ProbeSchedule()
-        self.own_poller = Poller(partial(look, self), partial(tab.runs.start, self))
-        self._reading = anyio.Lock(fast_acquire=True)
         self._public_id: str | None = None
-        self._blocked: anyio.CancelScope | None = None
         if cell_id:
             self.facts["cellId"] = cell_id
 
@@ -122,118 +71,87 @@ class CellRun(Run):
         return str(self.facts.get("cellId", ""))
 
     @property
-    def is_starting(self) -> bool:
-        # An idle kernel answers a probe at once, and that settles whether the cell is running.
-        is_probing = self.probes.began and time.monotonic() < self.probes.began + 1
-        return super().is_starting or bool(is_probing)
-
-    @property
-    def poller(self) -> Poller | None:
-        is_watched = self.evidence or isinstance(self.state, Watching)
-        return self.own_poller if is_watched else super().poller
-
-    @property
-    def blocker(self) -> Poller | None:
-        return self.own_poller if self.evidence and not self.over else None
+    def is_going(self) -> bool:
+        """Whether a call asked for it, and it has no outcome yet."""
+        return self.needs_kernel and self.origin in ("sent", "joined")
 
     def holdings(self) -> list[object]:
         before = self.evidence.before if self.evidence else Cell("", "", "")
         return [*self.records, before.source, *before.outputs]
 
+    def advice_if_lost(self) -> str:
+        return _IF_LOST if self.state.has_begun else NOT_SENT
+
     def is_of(self, source: str) -> bool:
         """Whether this is the source that it ran, but for what an editor may have tidied."""
         return bool(self.evidence and normalized(self.evidence.before.source) == normalized(source))
 
-    def begin(self, before: Cell, origin: Origin, dispatch: Dispatch | None) -> Evidence:
-        """Start gathering evidence. The outputs and count of `before` are an earlier run's."""
-        self.notebook.memory.learn([before])
-        has_shell = self.notebook.memory.uses_shell(before.source)
-        self.evidence = Evidence(before, uses_shell=has_shell, was_started=dispatch is not None)
-        self.origin, self.dispatch, self.records = origin, dispatch, ()
-        self.own_poller.rest()
-        return self.evidence
+    def verdict_on(self, cell: Cell) -> Judged | None:
+        """How it ended, if it is still the cell's last run."""
+        left = self.evidence and (self.evidence.after or self.evidence.before)
+        is_last = left and left.count == cell.count and self.is_of(cell.source)
+        return self.state.outcome if is_last else None
+
+    def begin(self, evidence: Evidence, origin: Origin, sent_at: float | None) -> None:
+        self.evidence, self.origin, self.sent_at, self.records = evidence, origin, sent_at, ()
+        self.kernel_changes = self.door.kernel_changes
+
+    def adopt(self, cell: Cell, origin: Origin) -> None:
+        """Take what the cell shows for this run's own, unless it is from before it was sent."""
+        sent = self.sent_cells.find(cell)
+        # A page that lags may still show the traceback of the run before.
+        stale = cell.outputs if sent and exception_in(cell.outputs[-1:]) else ()
+        before = Cell(cell.id, cell.kind, cell.source, stale, sent.old_count if sent else None)
+        is_rewritten = origin == "joined" and not sent and self.notebook.was_rewritten(cell)
+        evidence = Evidence(before, was_started=bool(sent), was_rewritten=is_rewritten)
+        self.begin(evidence, origin, sent.time if sent else None)
+        self.take(evidence.with_read(cell))
+
+    def watch_in(self, notebook: Notebook) -> None:
+        """After a new pairing, nothing says yet that the cell with this id is the same one."""
+        if notebook is not self.notebook or self.origin == "found":
+            self.notebook, self.origin = notebook, "found"
+            self.evidence = self.evidence and replace(self.evidence, after=None)
+        else:
+            self.origin = "watched"
+        self.facts.pop("pageSaid", None)
 
     async def read(self) -> Cell:
-        """Read the cell, one read at a time, and take in what it shows."""
-        async with self._reading:
-            if self.evidence and self.evidence.after and self.evidence.count:
-                return self.evidence.after
+        """Read the cell, and take in what it shows."""
+        try:
             cell = await self.notebook.find(self.cell_id, outputs=True, deadline=_READ_DEADLINE)
-            if self.evidence and not self.over:
-                self.observe(cell)
-            return cell
-
-    def observe(self, cell: Cell) -> None:
-        assert self.evidence
-        self._take(self.evidence.with_read(cell))
+        except UnknownShape as error:
+            self.facts |= error.facts
+            raise
+        if self.evidence:
+            self.take(self.evidence.with_read(cell))
+        return cell
 
     def answered(self, reply: Sequence[Json]) -> None:
         assert self.evidence
-        self._take(replace(self.evidence, reply=reply))
+        self.take(replace(self.evidence, reply=reply))
 
-    def saw_it_running(self) -> None:
-        if self.evidence:
-            self.evidence = replace(self.evidence, was_started=True)
-        if isinstance(self.state, Joining | Watching):
-            self.move_to(replace(self.state, doubt=None))
-
-    def move_to_notebook(self, notebook: Notebook) -> None:
-        """After a new pairing, nothing says yet that the cell with this id is the same one."""
-        self.notebook, self.origin = notebook, "found"
-        self.evidence = self.evidence and replace(self.evidence, after=None)
-
-    def compact_evidence(self) -> None:
-        self.evidence = self.evidence and self.evidence.compacted()
-
-    def forget_evidence(self) -> None:
-        self.evidence, self.dispatch, self.records = None, None, ()
-
-    def _take(self, evidence: Evidence) -> None:
-        if self.limit and self.dispatch and not (self.evidence and self.evidence.has_ended):
-            evidence = replace(evidence, is_overdue=time.time() >= self.dispatch.time + self.limit)
+    def take(self, evidence: Evidence) -> None:
+        was_released = self.evidence and self.evidence.has_released
+        # The line may be an old one in a cell that was only found.
+        if evidence.has_released and not was_released and self.origin != "found":
+            self.door.machine.note_release()
         self.evidence, self.looked_at = evidence, time.monotonic()
-        self.records = evidence.outputs if evidence.count else evidence.outputs or self.records
+        if evidence.outputs or evidence.count:
+            # The status says what the kernel's own lines do.
+            self.records = [record for record in evidence.outputs if not line_in(record)]
 
-    @contextmanager
-    def blocked(self) -> Iterator[None]:
-        """Goes around a wait that may never end by itself, so that `unblock` can end it."""
-        with anyio.CancelScope() as self._blocked:
-            yield
-
-    def unblock(self, after: float = 0) -> None:
-        if self._blocked:
-            self._blocked.deadline = min(self._blocked.deadline, anyio.current_time() + after)
-
-    def cancel(self) -> None:
-        """Make sure that the cell isn't sent, if it hasn't been."""
-        if isinstance(self.state, Received | Queued):
-            self.move_to(NotRun(NOT_SENT))
-            self.unblock()
-        elif isinstance(self.state, Joining):
-            self.move_to(Watching(SEEMS_TO_RUN, self.doubt))
-            self.unblock()
-
-    def settle(self) -> None:
-        was_joining = isinstance(self.state, Joining)
-        super().settle()
-        if was_joining and self.over:
-            self.unblock()
+    async def stop(self) -> None:
+        """Only the user can stop a cell that is running. One that isn't will not be sent."""
+        if self.state.has_begun and not self.state.outcome:
+            if self.origin == "joined":
+                self.ask_to_stop()
+            await self.catch_up()
+        else:
+            await super().stop()
 
     async def is_as_asked(self) -> bool:
         with suppress(NoSuchCell):
             if self.evidence:
-                cell = await (await self.tab.notebook()).find(self.cell_id)
-                return self.is_of(cell.source)
+                return self.is_of((await (await self.door.notebook()).find(self.cell_id)).source)
         return True
-
-    async def stop(self) -> None:
-        self.cancel()
-        await wait([self], 0)
-
-    def tab_dropped(self) -> None:
-        if isinstance(self.state, Joining | Watching):
-            self.fail(NotConnected())
-            self.unblock()
-
-    def _advice_if_lost(self) -> str:
-        return _IF_LOST if self.has_begun else NOT_SENT

@@ -1,23 +1,19 @@
 """The runs that the bridge remembers, within a bound on memory."""
 
 import gc
-import time
-from collections.abc import Awaitable, Callable
 
 from anyio.abc import TaskGroup
 
-from colab_mcp.application.runs.run import Run
-from colab_mcp.domain.run_state import Watching
+from colab_mcp.application.runs.run import Run, Task
+from colab_mcp.domain.timings import Bounds
 
-KEPT_RUNS = 200
-KEPT_CHARACTERS = 64 * 2**20
 _WORTH_COLLECTING = 8 * 2**20
-_ATTENTION_SPAN = 60.0
 
 
 class Runs:
-    def __init__(self, tasks: TaskGroup) -> None:
+    def __init__(self, tasks: TaskGroup, bounds: Bounds) -> None:
         self.tasks = tasks
+        self.bounds = bounds
         self._runs: dict[str, Run] = {}
         self._weights: dict[Run, int] = {}
         self._forgotten_weight = 0
@@ -45,37 +41,29 @@ class Runs:
     def active(self) -> list[Run]:
         return [run for run in self.known() if not run.over]
 
-    def is_attended(self) -> bool:
-        """Whether the agent is waiting for any of them, or just was."""
-        return any(time.monotonic() < run.waited_at + _ATTENTION_SPAN for run in self.known())
+    def launch(self, run: Run, task: Task) -> None:
+        """File the run, and give it its owner: in the long-lived task group, past any cancel."""
 
-    def launch(self, run: Run, work: Callable[[], Awaitable[object]]) -> None:
-        """File the run, and start its work."""
+        async def own_then_prune() -> None:
+            await run.own(task)
+            self._prune(run)
+
         self.put(run)
-        self.start(run, work)
+        self.tasks.start_soon(own_then_prune)
 
-    def start(self, run: Run, work: Callable[[], Awaitable[object]]) -> None:
-        """Do work in the long-lived task group, where no client's cancel reaches it."""
-
-        async def work_then_prune() -> None:
-            await run.supervise(work)
-            self.prune(run)
-
-        self.tasks.start_soon(work_then_prune)
-
-    def prune(self, newest: Run) -> None:
-        """Forget the oldest of the runs that have ended, or that can be picked up again."""
+    def _prune(self, newest: Run) -> None:
+        """Forget the oldest of the runs that have ended."""
         self._weights.pop(newest, None)
         unweighed = [run for run in self.known() if run not in self._weights]
         for run in sorted(unweighed, key=lambda run: run is newest):
-            if run.over or isinstance(run.state, Watching):
+            if run.over:
                 self._weights[run] = _weigh(run.holdings())
         weight = sum(self._weights.values())
         # The newest is kept at any weight.
         for run in list(self._weights)[:-1]:
-            if weight <= KEPT_CHARACTERS and len(self._weights) <= KEPT_RUNS:
+            if weight <= self.bounds.characters and len(self._weights) <= self.bounds.runs:
                 break
-            if not run.waiters:
+            if not run.watchers:
                 weight -= self._weights[run]
                 self.forget(run)
         # A run refers to itself, and Python's collector goes by objects made, not by their size.

@@ -1,39 +1,46 @@
-"""What every kind of run has: an id, a state, and output."""
+"""What every kind of run has: an id, a state that one task writes, and output."""
 
+import asyncio
 import logging
 import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
 
 import anyio
 
-from colab_mcp.application.waiting import Place, Signal
-from colab_mcp.domain.errors import BridgeError, MachineReplaced, NotConnected, TabLost
+from colab_mcp.application.waiting import Signal
+from colab_mcp.domain.errors import (
+    BridgeError,
+    MachineReplaced,
+    NotConnected,
+    Released,
+    TabLost,
+)
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
-from colab_mcp.domain.run_state import (
-    Failed,
-    Joining,
-    Lost,
-    NotRun,
-    Queued,
-    Received,
-    Sent,
+from colab_mcp.domain.run import (
+    Broke,
+    Event,
+    Phase,
+    Started,
     State,
     Status,
-    Unconfirmed,
-    Watching,
-    move,
+    Stopped,
+    Vanished,
+    WrappedUp,
+    sentences,
+    step,
 )
-
-if TYPE_CHECKING:
-    from colab_mcp.application.runs.polling import Poller
+from colab_mcp.domain.timings import Timings
 
 log = logging.getLogger(__name__)
 
-_STOP_WAIT = 5.0
+Task = Callable[[], Awaitable[Event | None]]
+"""All that a run's owner does. It returns the run's last event, unless that is `Judged` already."""
+
+QUEUED = "Queued behind another run."
+_STOP_WAIT = 8.0
 
 
 def new_id(kind: str) -> str:
@@ -48,26 +55,36 @@ def kind_of(run_id: str) -> str | None:
 
 
 class Run:
-    """Work that the bridge does step by step, such as a transfer. Other kinds extend it."""
+    """Work that the bridge does step by step, such as a transfer. Other kinds extend it.
 
-    is_code: ClassVar[bool] = False
-    """Whether it runs the user's cells, which can keep the kernel for hours."""
+    Anyone may watch it, or ask its owner for a look or a stop. Only the owner calls `apply`.
+    """
 
-    def __init__(self, run_id: str, *, if_lost: str = "") -> None:
+    is_code = False
+    """Whether it runs the user's cells."""
+    is_polled = False
+    """Whether its owner learns of it by looking, so that what it shows may be out of date."""
+
+    def __init__(self, run_id: str, timings: Timings, *, if_lost: str = "") -> None:
+        self.timings = timings
         self.facts: Json = {}
         """Keys for its result."""
         self.records: Sequence[Json] = ()
         """Its output so far, as nbformat records."""
-        self.stop_requested = False
-        """Asks the work to end before its next step."""
-        self.place: Place | None = None
-        """Its place in the queue for the kernel."""
-        self.waiters: set[Signal] = set()
-        self.started = self.looked_at = self.waited_at = time.monotonic()
+        self.is_pulling = False
+        self.changed = Signal()
+        """From the owner to those who watch."""
+        self.nudged = Signal()
+        """From them to the owner."""
+        self.stop_asked: asyncio.Future[None] = asyncio.Future()
+        self.wants_look = False
+        self.watchers = 0
+        self.started = self.looked_at = self.watch_began = self.watch_ended = time.monotonic()
         self._id = run_id
         self._if_lost = if_lost
-        self._state: State = Received()
-        self._ended_at = 0.0
+        self._state = State()
+        self._owner: asyncio.Task[object] | None = None
+        self._changed_at = 0.0
 
     @property
     def id(self) -> str:
@@ -88,116 +105,120 @@ class Run:
 
     @property
     def over(self) -> bool:
-        return self._state.status != "running"
+        return self._state.is_over
 
     @property
-    def has_begun(self) -> bool:
-        return not isinstance(self._state, Received | Queued | NotRun)
-
-    @property
-    def was_refused(self) -> bool:
-        return isinstance(self._state, Failed) and self._state.was_refused
-
-    @property
-    def is_starting(self) -> bool:
-        """Whether it is worth a moment past a short wait to learn if the call will be refused."""
-        return isinstance(self._state, Received)
-
-    @property
-    def doubt(self) -> Unconfirmed | None:
-        """Set while it only may be running."""
-        return self._state.doubt if isinstance(self._state, Joining | Watching) else None
-
-    @property
-    def seconds(self) -> float:
-        return (self._ended_at if self.over else time.monotonic()) - self.started
-
-    @property
-    def poller(self) -> "Poller | None":
-        """What a call that waits for this run should poll.
-
-        While it is queued that is the cell ahead, whose end the page may never announce.
-        """
-        places = self.place.queue.places if self.place and not self.place.has_turn else []
-        ahead: Run | None = places[0].holder.run if places else None
-        return ahead.blocker if ahead else None
-
-    @property
-    def blocker(self) -> "Poller | None":
-        """Set while it keeps the kernel busy with a cell, for as long as that cell takes."""
-        return None
+    def needs_kernel(self) -> bool:
+        return not (self.over or self._state.outcome)
 
     @property
     def is_stopping(self) -> bool:
-        return self.stop_requested or self.over
+        return self.stop_asked.done()
 
-    def accept(self) -> None:
-        if not self.over:
-            self.move_to(Sent())
+    @property
+    def seconds(self) -> float:
+        return (time.monotonic() if self.needs_kernel else self._changed_at) - self.started
 
     def holdings(self) -> list[object]:
         """What it keeps in memory that can be large."""
         return list(self.records)
 
-    def move_to(self, state: State) -> None:
-        """The only way that a run's state changes."""
-        self._state, self._ended_at = move(self._state, state), time.monotonic()
-        for waiter in self.waiters:
-            waiter.give()
+    # For the owner.
 
-    def end(self, state: State) -> None:
-        """Move to `state`, unless something else has ended the run meanwhile."""
+    async def own(self, task: Task) -> None:
+        """A run is over only once its task has let go of everything, so none has two owners."""
+        self._owner = asyncio.current_task()
+        try:
+            event = await task()
+        except Exception as error:  # noqa: BLE001 - it becomes the run's state
+            event = self._event_for(error)
+        if event:
+            self.apply(event)
         if not self.over:
-            self.move_to(state)
+            self.apply(WrappedUp())
+        self._owner, self.wants_look, self.is_pulling = None, False, False
 
-    def settle(self) -> None:
-        """Called at the end of a wait: a run that only may be running isn't called `running`."""
-        if self.doubt:
-            self.move_to(self.doubt)
+    def apply(self, event: Event) -> None:
+        assert self._owner in (None, asyncio.current_task()), "only a run's owner writes its state"
+        if not self._state.outcome:
+            self._changed_at = time.monotonic()
+        self._state = step(self._state, event)
+        self.changed.give()
 
-    def tab_dropped(self) -> None:
-        """Called when its tab goes. Work that is using the tab finds that out by itself."""
+    def accept(self) -> None:
+        self.apply(Started())
+
+    def begin_pull(self) -> None:
+        self.is_pulling, self.wants_look = True, False
+        self.changed.give()
+
+    def has_looked(self) -> None:
+        self.wants_look = False
+        self.changed.give()
+
+    def advice_if_lost(self) -> str:
+        """What may still be running, and how to pick it up."""
+        return self._if_lost if self._state.has_begun else "It was not run."
+
+    def _event_for(self, error: Exception) -> Event:
+        state = self._state
+        if not isinstance(error, BridgeError):
+            log.error("a %s failed", type(self).__name__, exc_info=error)
+            return Broke(f"A bug in the bridge ({type(error).__name__}); see its log.")
+        if isinstance(error, TabLost) and state.outcome:
+            return Vanished("The tab disconnected, so its results may not all be home.")
+        if isinstance(error, TabLost):
+            is_unknown = state.has_begun and not isinstance(error, NotConnected)
+            gone = "The tab disconnected" + (", so the outcome is unknown." if is_unknown else ".")
+            return Vanished(sentences(gone, self.advice_if_lost(), SAME_TAB_STEPS))
+        if isinstance(error, MachineReplaced):
+            return Vanished(str(error))
+        if isinstance(error, Released):
+            return Stopped(sentences(str(error), None if state.outcome else self.advice_if_lost()))
+        if self.is_stopping:
+            return Stopped("" if state.outcome else self.advice_if_lost())
+        return Broke(str(error), facts=error.facts)
+
+    # For everyone else.
+
+    def begin_watch(self) -> None:
+        self.watchers, self.watch_began = self.watchers + 1, time.monotonic()
+        self.nudged.give()
+
+    def end_watch(self) -> None:
+        self.watchers, self.watch_ended = self.watchers - 1, time.monotonic()
+
+    def ask_to_stop(self) -> None:
+        if not (self.over or self.is_stopping):
+            self.stop_asked.set_result(None)
+            self.nudged.give()
+
+    async def stop(self) -> None:
+        self.ask_to_stop()
+        with anyio.move_on_after(_STOP_WAIT):
+            await self.ended()
 
     async def ended(self) -> None:
-        self.waiters.add(changed := Signal())
-        try:
-            while not self.over:
-                await changed.wait()
-        finally:
-            self.waiters.remove(changed)
+        while not self.over:
+            await self.changed.wait()
+
+    async def catch_up(self) -> None:
+        """Give the owner a moment to bring the output up to date, or to settle a doubt."""
+        with anyio.move_on_after(self.timings.grace):
+            while self._is_in_passing():
+                await self.changed.wait()
+            self.wants_look = self.is_polled and self._state.phase is Phase.RUNNING
+            self.nudged.give()
+            while self.wants_look or self._is_in_passing():
+                await self.changed.wait()
 
     async def is_as_asked(self) -> bool:
         """Whether the call that started it would start the same work now."""
         return True
 
-    async def stop(self) -> None:
-        self.stop_requested = True
-        if isinstance(self._state, Received | Queued):
-            self.move_to(NotRun("It had not begun, and nothing of it was done."))
-        with anyio.move_on_after(_STOP_WAIT):
-            await self.ended()
-
-    async def supervise(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Do some of its work, and turn whatever that raises into its state."""
-        try:
-            await work()
-        except Exception as error:  # noqa: BLE001 - it becomes the run's state
-            self.fail(error)
-
-    def fail(self, error: Exception) -> None:
-        if not isinstance(error, BridgeError):
-            log.error("a %s failed", type(self).__name__, exc_info=error)
-            error = BridgeError(f"A bug in the bridge ({type(error).__name__}); see its log.")
-        if not isinstance(error, TabLost | MachineReplaced):
-            self.end(Failed(str(error), error.facts, isinstance(self._state, Received)))
-            return
-        note = str(error)
-        if isinstance(error, TabLost):
-            unknown = self.has_begun and not isinstance(error, NotConnected)
-            gone = "The tab disconnected" + (", so the outcome is unknown." if unknown else ".")
-            note = f"{gone} {self._advice_if_lost()} {SAME_TAB_STEPS}"
-        self.end(Lost(note) if self.has_begun else NotRun(note, "lost"))
-
-    def _advice_if_lost(self) -> str:
-        """What may still be running, and how to pick it up."""
-        return self._if_lost if self.has_begun else "It was not run."
+    def _is_in_passing(self) -> bool:
+        """Whether its phase is one that usually lasts only a moment."""
+        phase = self._state.phase
+        is_tidying = phase is Phase.FINISHING and not self.is_pulling
+        is_next = phase is Phase.QUEUED and not self._state.note
+        return is_tidying or is_next or phase in (Phase.RECEIVED, Phase.CHECKING)

@@ -5,18 +5,15 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
+from colab_mcp.application.files.project import Project
+from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.runs.hooks import Hooks
-from colab_mcp.application.tabs import Tab
-from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
+from colab_mcp.application.workflows.target import Target
+from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError, Released
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.ports import CALL_DEADLINE
 from colab_mcp.domain.verdict import job_verdict
 
-# These tools aren't runs, so they must answer inside the 30 s that many clients allow.
-_WHOLE_CALL = 25.0
 _PROBE = 5.0
-_FLUSH_WAIT = 12.0
 _JOBS_SHOWN = 20
 _NO_GPU = (
     "No GPU. Only the user can get one: Runtime > Change runtime type, choose a GPU, Save. That "
@@ -29,22 +26,21 @@ _CHECK_IN_TAB = (
 
 
 @asynccontextmanager
-async def quick_visit(tab: Tab) -> AsyncIterator[Visit]:
+async def quick_visit(door: Door, *, asked: bool = True) -> AsyncIterator[Visit]:
     """A visit for a tool that isn't a run: refused if the kernel is busy, and never long."""
-    with anyio.move_on_after(_WHOLE_CALL):
-        await tab.refuse_if_busy()
-        notebook = await tab.notebook()
-        async with tab.machine.kernel.join(tab), Visit(tab, notebook, CALL_DEADLINE) as steps:
-            yield steps
+    with anyio.move_on_after(door.timings.whole_call):
+        async with door.visit(await door.refuse_if_busy(), asked=asked) as visit:
+            yield visit
         return
     raise NoAnswer(
-        f"The Colab machine didn't answer within {_WHOLE_CALL:.0f} s. It may be starting, or busy "
-        "with a cell that the user ran, which Stop in the tab ends. Try again shortly."
+        f"The Colab machine didn't answer within {door.timings.whole_call:.0f} s. It may be "
+        "starting, or busy with a cell that the user ran, which Stop in the tab ends. Try again "
+        "shortly."
     )
 
 
-async def describe(tab: Tab) -> Json:
-    async with quick_visit(tab) as visit:
+async def describe(door: Door) -> Json:
+    async with quick_visit(door) as visit:
         info: Json = (await visit.ask("runtime.info")).value
     jobs = sorted(info["jobs"], key=lambda job: not _has_processes(job))
     info["jobs"] = [_job_summary(job) for job in jobs[:_JOBS_SHOWN]]
@@ -53,18 +49,18 @@ async def describe(tab: Tab) -> Json:
     return info if info["gpu"] or "tpu" in info else info | {"note": _NO_GPU}
 
 
-async def restart(tab: Tab) -> Json:
-    give_up = anyio.current_time() + _WHOLE_CALL - 1
-    async with quick_visit(tab) as visit:
+async def restart(door: Door) -> Json:
+    give_up = anyio.current_time() + door.timings.whole_call - 1
+    async with quick_visit(door) as visit:
         old = (await visit.do("runtime.restart")).kernel
-        tab.machine.restart_for(tab)
+        door.machine.note_restart()
         await anyio.sleep(0.7)
         with anyio.CancelScope(deadline=give_up):
             while True:
                 with anyio.move_on_after(_PROBE), suppress(PageError):
                     if (await visit.hello()).kernel != old:
                         return {"restarted": True, "note": "Variables are gone; files stay."}
-                    tab.machine.kernel.forget()
+                    door.machine.kernel.id = None
                 await anyio.sleep(0.5)
     return {
         "restarted": False,
@@ -73,12 +69,11 @@ async def restart(tab: Tab) -> Json:
     }
 
 
-async def release(tab: Tab, projects: Hooks) -> Json:
-    if not tab.machine.released:
-        async with quick_visit(tab) as visit:
-            if not tab.machine.released:  # Another release may have been ahead in the queue.
-                pulled = await _prepare_release(visit, projects)
-                return await _release(visit) | pulled
+async def release(target: Target) -> Json:
+    if not target.door.machine.released:
+        with suppress(Released):  # Another release may have been ahead in the queue.
+            async with quick_visit(target.door) as visit:
+                return await release_in(visit, target.project)
     return {
         "status": "already_requested",
         "note": "The release was already asked for, and the bridge has run no cell since. If "
@@ -86,7 +81,17 @@ async def release(tab: Tab, projects: Hooks) -> Json:
     }
 
 
-async def _prepare_release(visit: Visit, projects: Hooks) -> Json:
+async def release_in(visit: Visit, project: Project) -> Json:
+    pulled = await _prepare_release(visit, project)
+    note = "Colab's unassign() was called, and returned."
+    if not await visit.release():
+        note = "The release was sent, and the machine didn't answer, as happens when it goes."
+    if not visit.door.machine.released:
+        raise BridgeError("Not released: the page didn't take the request. Call again.")
+    return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"} | pulled
+
+
+async def _prepare_release(visit: Visit, project: Project) -> Json:
     """Refuse while the release would lose work: a job's, or what Drive hasn't received yet.
 
     Returns the facts of a linked project's last pull.
@@ -97,9 +102,9 @@ async def _prepare_release(visit: Visit, projects: Hooks) -> Json:
             f"Not released: it would end running jobs, or what a finished job left running "
             f"({', '.join(busy)}). Call wait_for_run or stop_run first."
         )
-    pulled = await projects.of(visit.door).before_release(visit)
+    pulled = await project.before_release(visit)
     try:
-        flushed = (await visit.do("runtime.flush_drive", seconds=_FLUSH_WAIT)).value
+        flushed = (await visit.do("runtime.flush_drive", seconds=visit.door.timings.flush)).value
     except PageError as error:
         raise BridgeError(f"Not released: Drive may hold unsent writes. {error}") from None
     if flushed is False:
@@ -113,21 +118,6 @@ async def _prepare_release(visit: Visit, projects: Hooks) -> Json:
             "would be lost. Fetch them with download_files, or call again."
         )
     return pulled
-
-
-async def _release(visit: Visit) -> Json:
-    note = "The release was sent, and the machine didn't answer, as happens when it goes."
-    try:
-        with anyio.move_on_after(2 * _PROBE), suppress(PageError):
-            await visit.do("runtime.release")
-            note = "Colab's unassign() was called, and returned."
-    finally:
-        # Also on a cancel or a drop: the machine may be gone, and a poll would start another.
-        if visit.may_have_run:
-            visit.door.machine.release()
-    if not visit.may_have_run:
-        raise BridgeError("Not released: the page didn't take the request. Call again.")
-    return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"}
 
 
 def _has_processes(job: Json) -> bool:

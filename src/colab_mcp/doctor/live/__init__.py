@@ -11,7 +11,6 @@ from pathlib import Path
 
 import anyio
 
-from colab_mcp.application.kernel.visit import RUN_PATIENCE
 from colab_mcp.application.tabs import Tab
 from colab_mcp.doctor.install import Check
 from colab_mcp.doctor.live import kernel, page, sizes, unknowns
@@ -58,7 +57,6 @@ _IN_THE_KERNEL = [
     Trial("job", kernel.job, "a detached job gives its log and exit code"),
     Trial("reload", kernel.reload, "an edited module's functions are upgraded in place"),
     Trial("startup folder", kernel.startup_folder, "IPython has one that can be written to"),
-    Trial("history on disk", kernel.history_on_disk, "IPython writes each cell to disk at once"),
     Trial("clean histories", kernel.clean_histories, "the bridge's cells stay out of them"),
     Trial("Colab's modules", kernel.modules, "release, Secrets and Drive have their functions"),
     Trial("overtaking", unknowns.overtaking),
@@ -128,7 +126,7 @@ async def _try(trial: Trial, rig: Rig, say: Say) -> Check:
         return Check(trial.name, "note", "not tried, since the tab disconnected")
     say(f"Trying: {trial.name}")
     try:
-        with anyio.fail_after(RUN_PATIENCE):
+        with anyio.fail_after(rig.tab.door.timings.first_step):
             found = await trial.attempt(rig)
     except (BridgeError, TimeoutError) as error:
         say(f"  {str(error) or 'No answer came.'}")

@@ -5,30 +5,16 @@ import secrets
 
 from colab_mcp.application.kernel.remote_code import packed_source, version
 from colab_mcp.application.runs.run import Run
-from colab_mcp.application.runs.transfer import start_transfer
 from colab_mcp.application.workflows.jobs import JobRequest
+from colab_mcp.application.workflows.transfer import start_transfer
 from colab_mcp.doctor.live.rig import Rig, finished, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
 from colab_mcp.domain.remote_cell import cell_source, read_reply
-from colab_mcp.domain.run_state import Ended
-from colab_mcp.remote.sources import digest
+from colab_mcp.remote.endings import digest
 
 _VERSIONS = """
 import IPython, ipykernel, platform
 print(platform.python_version(), IPython.__version__, ipykernel.__version__)
-"""
-# A second connection sees only what a kernel that died now would leave behind.
-_ON_DISK = """
-import contextlib, sqlite3, time
-manager, found = shell.history_manager, False
-query = "SELECT 1 FROM history WHERE session = ? AND instr(source_raw, ?)"
-if manager.enabled and str(manager.hist_file) != ":memory:":
-    with contextlib.closing(sqlite3.connect(str(manager.hist_file))) as db:
-        for _ in range(100):
-            if found := bool(db.execute(query, (manager.session_number, NONCE)).fetchall()):
-                break
-            time.sleep(0.03)
-print(found)
 """
 _IN_HISTORIES = """
 manager = shell.history_manager
@@ -81,12 +67,9 @@ async def journal(rig: Rig) -> bool | str:
             async with rig.cell(code) as cell_id:
                 await rig.page.run(cell_id)
                 cell = digest((await rig.read(cell_id)).source)
-            said = await visit.peek("journal.account", cell=cell, count=None)
-            # Only an entry that the hooks wrote says whether the cell was interrupted.
-            if (said.get("error"), said.get("interrupted")) != (error, False):
+            said = await visit.ask("journal.account", cell=cell_id, source=cell, count=None)
+            if said.value.get("entry", {}).get("detail") != error:
                 return f"not {name}"
-            if not error and said.get("age") is None:
-                return "not when it began"
     return True
 
 
@@ -110,7 +93,7 @@ async def redirected(rig: Rig) -> bool:
     """All in one cell, so that stdout is put back whatever happens to the tab."""
     nonce = secrets.token_hex(6)
     # A request that needs a module which doesn't exist is answered, and does nothing.
-    request = {"nonce": nonce, "version": version(), "peek": True, "needs": ["none"]}
+    request = {"nonce": nonce, "version": version(), "needs": ["none"]}
     cell = cell_source(packed_source("core"), request, {}, b"")
     return read_reply(await rig.outputs(privately(_REDIRECTED, CELL=cell)), nonce).stale
 
@@ -120,10 +103,10 @@ async def file(rig: Rig) -> bool | str:
     remote, back = f"{rig.remote_folder()}/file", rig.workspace / "back"
     (rig.workspace / "sent").write_bytes(content)
     up = await finished(
-        await start_transfer(rig.tab, "upload", transfers.upload("sent", remote, False))
+        await start_transfer(rig.tab.target, "upload", transfers.upload("sent", remote, False))
     )
     down = await finished(
-        await start_transfer(rig.tab, "download", transfers.download(remote, "back", False))
+        await start_transfer(rig.tab.target, "download", transfers.download(remote, "back", False))
     )
     moved = _as_expected([up, down], "ok, ok")
     return back.read_bytes() == content if moved is True else moved
@@ -132,7 +115,7 @@ async def file(rig: Rig) -> bool | str:
 async def job(rig: Rig) -> bool | str:
     """The start doesn't wait, so the job has to outlive its cell."""
     request = JobRequest(f"sleep {rig.pause / 2:.2f}; echo $((6 * 7)); exit 5", linger=0)
-    run = await rig.container.jobs().start(rig.tab, request)
+    run = await rig.container.jobs().start(rig.tab.target, request)
     rig.folders.append(f".colab-mcp/jobs/{run.id}")
     ended = _as_expected([await finished(run)], "error 5")
     return printed(run.records) == "42\n" if ended is True else ended
@@ -142,16 +125,12 @@ async def reload(rig: Rig) -> bool:
     """Linking a project would move the user's kernel, so only its way of reloading is tried."""
     name = f"colab_mcp_doctor_{secrets.token_hex(4)}"
     async with rig.visit() as visit:
-        await visit.peek("reloading.listed", names=[])  # This sends the code to the kernel.
+        await visit.ask("reloading.listed", names=[])  # This sends the code to the kernel.
     return await rig.ask(_RELOAD, VERSION=version(), NAME=name) == "True"
 
 
 async def startup_folder(rig: Rig) -> bool:
     return await rig.ask(_STARTUP) == "True"
-
-
-async def history_on_disk(rig: Rig) -> bool:
-    return await rig.ask(_ON_DISK, NONCE=secrets.token_hex(8)) == "True"
 
 
 async def clean_histories(rig: Rig) -> bool:
@@ -168,5 +147,5 @@ def _as_expected(runs: list[Run], expected: str) -> bool | str:
 
 
 def _outcome(run: Run) -> str:
-    details = (run.state.cause, run.state.exit_code) if isinstance(run.state, Ended) else ()
+    details = (outcome.cause, outcome.exit_code) if (outcome := run.state.outcome) else ()
     return " ".join(str(word) for word in (run.status, *details) if word)

@@ -4,7 +4,7 @@ import time
 
 from colab_mcp.doctor.live.rig import Rig, privately, slow
 from colab_mcp.domain.cells import printed
-from colab_mcp.domain.verdict import exception_in
+from colab_mcp.domain.evidence import exception_in
 from colab_mcp.tools.render.outputs import clean
 
 
@@ -51,5 +51,5 @@ async def count(rig: Rig) -> bool | str:
 async def steps(rig: Rig) -> bool:
     """A step raises unless the reply to that very request comes."""
     async with rig.visit() as visit:
-        counts = [(await visit.hello()).count for _ in range(3)]
+        counts = [(await visit.hello()).next_count or 0 for _ in range(3)]
     return counts == sorted(set(counts))

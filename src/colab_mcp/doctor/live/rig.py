@@ -9,11 +9,12 @@ from pathlib import Path
 
 import anyio
 
-from colab_mcp.application.kernel.visit import RUN_PATIENCE, Visit
+from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.notebook.notebook import Notebook
-from colab_mcp.application.runs.polling import wait
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.runs.wait import wait
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.cells import run_cell
 from colab_mcp.container import Container
 from colab_mcp.domain.cells import Cell, printed
 from colab_mcp.domain.errors import BridgeError, PageRefused
@@ -95,12 +96,10 @@ class Rig:
     async def verdict(self, code: str, limit: float | None = None) -> Run:
         """Run a cell as the agent's call would."""
         async with self.cell(code) as cell_id:
-            return await finished(
-                await self.container.cell_runs().run_cell(self.tab, cell_id, limit)
-            )
+            return await finished(await run_cell(self.tab.target, cell_id, limit))
 
     def visit(self) -> Visit:
-        return Visit(self.tab, self.notebook)
+        return self.tab.door.visit(self.notebook, asked=True)
 
     @asynccontextmanager
     async def running(self, cell_id: str) -> AsyncIterator["asyncio.Task[list[Json]]"]:
@@ -160,5 +159,5 @@ class Rig:
 
 
 async def finished(run: Run) -> Run:
-    await wait([run], RUN_PATIENCE)
+    await wait([run], run.timings.first_step)
     return run

@@ -10,14 +10,13 @@ from fastmcp.tools import ToolResult
 
 from colab_mcp.application.runs.batch import Batch, status_in_batch
 from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.workflows.jobs import Job
-from colab_mcp.domain.cells import prompt_in
+from colab_mcp.domain.cells import prompt_in, unanswered_question
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json, size
-from colab_mcp.domain.run_state import Ended, Failed, Lost, Unconfirmed
-from colab_mcp.domain.shell import unanswered_question
+from colab_mcp.domain.run import Phase
 from colab_mcp.tools.render.budget import fit_outputs
 from colab_mcp.tools.render.outputs import Output, clean, unseen
 from colab_mcp.tools.render.results import Attachments, Results, off_the_loop
@@ -39,10 +38,17 @@ class _News:
     fresh: list[Output]
 
 
+class _Seen(WeakKeyDictionary[Run, list[Output] | None]):
+    """As `Shown`, for all of one agent's runs."""
+
+
 class Reports:
     def __init__(self, results: Results) -> None:
         self._results = results
-        self._shown: WeakKeyDictionary[Run, list[Output] | None] = WeakKeyDictionary()
+
+    @property
+    def _shown(self) -> "_Seen":
+        return self._results.session.own(_Seen)
 
     def shown(self, runs: Sequence[Run]) -> Shown:
         """Taken before a wait, so that two calls that wait at once both get the output."""
@@ -53,19 +59,24 @@ class Reports:
         self, tab: Tab, run: Run, shown: Shown, remark: str = "", max_bytes: int | None = None
     ) -> ToolResult:
         state, result = run.state, _summary(run)
-        if isinstance(state, Failed):
+        if _has_broken(run):
             error = BridgeError(state.note, **state.facts)
-            return self._results.failure(tab, error, {} if state.was_refused else result)
-        was_over = run.over
+            return self._results.failure(tab, error, {} if state.phase is Phase.REFUSED else result)
+        was_over = _is_final(run)
         news = await self._news(_parts(run) or [run], shown)
-        current = run.current if isinstance(run, Batch) and not was_over else None
-        notes = [remark, (current or run).state.note, *map(_hint, news)]
+        current = run.current if isinstance(run, Batch) and run.needs_kernel else None
+        speaker = current if current and not current.over else run
+        notes = [remark, speaker.state.note, *map(_hint, news), _pull_note(run)]
         if shown.get(run, []) is None and isinstance(run, CellRun | Batch | Job):
             notes.append("Its output was already returned; read_cell has all of it.")
         if note := " ".join(filter(None, notes)):
             result["note"] = note
         attachments = self._results.attachments()
-        beside = result | {"outputs": [], "imagesNotShown": 999, "notice": tab.notices}
+        beside = result | {
+            "outputs": [],
+            "imagesNotShown": 999,
+            "notice": self._results.session.news(tab),
+        }
         room = self._results.room(beside, max_bytes)
         if isinstance(run, Batch):
             result |= await _cells(run, news if run.parts else [], room, attachments)
@@ -81,17 +92,17 @@ class Reports:
         self, tab: Tab, runs: Sequence[Run], shown: Shown, max_bytes: int | None
     ) -> ToolResult:
         """A batch's cells aren't listed here: a wait for it alone has them."""
-        if refusal := next((r.state for r in runs if r.was_refused), None):
+        if refusal := next((r.state for r in runs if r.state.phase is Phase.REFUSED), None):
             raise BridgeError(refusal.note)
         news, attachments = await self._news(runs, shown), self._results.attachments()
         rows = []
         for each in news:
-            note = " ".join(filter(None, (each.run.state.note, _hint(each))))
-            key = "error" if isinstance(each.run.state, Failed) else "note"
+            note = " ".join(filter(None, (each.run.state.note, _hint(each), _pull_note(each.run))))
+            key = "error" if _has_broken(each.run) else "note"
             entry = each.summary | ({key: note} if note else {})
             fresh = each.fresh if isinstance(each.run, CellRun | Job) else []
-            rows.append(Row(each.run.id, entry, fresh, is_urgent=each.run.over))
-        beside = {"runs": [], "imagesNotShown": 999, "notice": tab.notices}
+            rows.append(Row(each.run.id, entry, fresh, is_urgent=not each.run.needs_kernel))
+        beside = {"runs": [], "imagesNotShown": 999, "notice": self._results.session.news(tab)}
         entries = await fit_rows(rows, self._results.room(beside, max_bytes), attachments)
         pairs = zip(news, entries, strict=True)
         self._mark_shown([each for each, entry in pairs if "outputs" in entry or not each.fresh])
@@ -128,8 +139,8 @@ def _summary(run: Run) -> Json:
 
 
 def _outcome(run: Run) -> Json:
-    state = run.state
-    why = {"cause": state.cause, "exitCode": state.exit_code} if isinstance(state, Ended) else {}
+    outcome = run.state.outcome
+    why = {"cause": outcome.cause, "exitCode": outcome.exit_code} if outcome else {}
     return {"status": run.status} | {key: value for key, value in why.items() if value is not None}
 
 
@@ -138,7 +149,17 @@ def _parts(run: Run) -> Sequence[Run]:
 
 
 def _is_final(run: Run) -> bool:
-    return run.over and not isinstance(run.state, Lost | Unconfirmed)
+    """Whether its output will not change any more."""
+    return not (run.needs_kernel or run.state.is_open)
+
+
+def _has_broken(run: Run) -> bool:
+    return run.state.phase in (Phase.REFUSED, Phase.FAILED)
+
+
+def _pull_note(run: Run) -> str:
+    is_due = run.is_pulling and run.state.outcome
+    return "Its results are still on their way home: wait_for_run waits for them." if is_due else ""
 
 
 async def _cells(batch: Batch, news: list[_News], room: int, attachments: Attachments) -> Json:
@@ -172,7 +193,7 @@ def _hint(news: _News) -> str:
         return "It left processes running: stop_run ends them."
     if not isinstance(run, CellRun) or run.evidence is None:
         return ""
-    if run.over:
+    if not run.needs_kernel:
         asks_for_help = (
             run.status == "ok" and not run.records and _HELP.search(run.evidence.before.source)
         )
@@ -182,7 +203,7 @@ def _hint(news: _News) -> str:
             else ""
         )
     last = news.outputs[-1].text if news.outputs else ""
-    if run.evidence.uses_shell and unanswered_question(last):
+    if unanswered_question(last) and re.search(r"(?m)^\s*[!%]|= *!", run.evidence.before.source):
         return (
             "A shell command seems to be waiting for typing: only the user can answer it, in the "
             "tab, or press Stop there."

@@ -8,6 +8,7 @@ import anyio
 from fastmcp.tools import ToolResult
 from mcp.types import ContentBlock, ImageContent, TextContent
 
+from colab_mcp.application.session import Session, Sessions
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain import jsontext
 from colab_mcp.domain.cells import size_of
@@ -90,9 +91,15 @@ class Attachments:
 class Results:
     """Makes the results of the notebook tools, each with whatever news is due."""
 
-    def __init__(self, limit: int, scaler: ImageScaler) -> None:
+    def __init__(self, limit: int, scaler: ImageScaler, sessions: Sessions) -> None:
         self.limit = limit
         self._scaler = scaler
+        self._sessions = sessions
+
+    @property
+    def session(self) -> Session:
+        """That of the agent whose call this is."""
+        return self._sessions.current
 
     def room(self, beside: Json, max_bytes: int | None = None) -> int:
         """The bytes left for one more value in a result that holds `beside`."""
@@ -103,18 +110,23 @@ class Results:
         # On the wire the text is escaped once more, which can double it.
         return Attachments(self._scaler, _WHOLE_RESULT - 2 * self.limit)
 
-    def of(self, tab: Tab, result: Json, attachments: Attachments | None = None) -> ToolResult:
+    def of(
+        self, tab: Tab, result: Json, attachments: Attachments | None = None, *, known: str = ""
+    ) -> ToolResult:
+        """`known` is news that the result itself gives."""
         if attachments and attachments.not_shown:
             result = result | {"imagesNotShown": attachments.not_shown}
         return content(
-            result | _notices(tab), self.limit, attachments.pictures if attachments else ()
+            result | self._notices(tab, known),
+            self.limit,
+            attachments.pictures if attachments else (),
         )
 
     def failure(self, tab: Tab, error: BridgeError, facts: Json) -> ToolResult:
-        return failure(BridgeError(str(error), **facts | error.facts | _notices(tab)), self.limit)
+        return failure(
+            BridgeError(str(error), **facts | error.facts | self._notices(tab)), self.limit
+        )
 
-
-def _notices(tab: Tab) -> Json:
-    news, tab.notices = tab.notices, []
-    notice = " ".join(filter(None, (*news, tab.pairing.take_unsaved_warning())))
-    return {"notice": notice} if notice else {}
+    def _notices(self, tab: Tab, known: str = "") -> Json:
+        notice = " ".join(each for each in self.session.take_notices(tab) if each != known)
+        return {"notice": notice} if notice else {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import anyio
 from anyio.abc import TaskGroup
 
-from colab_mcp.application.connection import Connection
+from colab_mcp.application.notebook.connection import Connection
 from colab_mcp.application.waiting import Progress
 from colab_mcp.domain.errors import NoBrowser
 from colab_mcp.domain.links import SCRATCH_PATH, NotebookLink, parse_link
@@ -63,7 +63,6 @@ class Pairing:
         """By token. A tab may come long after its attempt, and after later ones."""
         self._attempt: _Attempt | None = None
         """The latest."""
-        self._warned_of_pairing = 0
 
     @property
     def link(self) -> NotebookLink | None:
@@ -109,13 +108,10 @@ class Pairing:
                 return {"link": link, "pairingCode": f"{token}&{port}"}
         return {}
 
-    def take_unsaved_warning(self) -> str | None:
-        """Once for each tab whose notebook Colab doesn't save, or may not."""
-        connection = self._connection
-        is_due = connection.current and self._warned_of_pairing != connection.pairings
-        if not (is_due and self._attempt):
+    def unsaved_warning(self) -> str | None:
+        """For a paired tab whose notebook Colab doesn't save, or may not."""
+        if not self._attempt:
             return None
-        self._warned_of_pairing = connection.pairings
         if (link := self.link) is None:
             what = "notebooks outside Drive"
         elif link.is_saved:

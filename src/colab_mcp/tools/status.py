@@ -5,19 +5,18 @@ import time
 from fastmcp.tools import Tool, ToolResult
 
 from colab_mcp.application.runs.batch import Batch
-from colab_mcp.application.runs.hooks import Hooks
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.session import Sessions
 from colab_mcp.application.tabs import Tab, Tabs
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run_state import Watching
-from colab_mcp.tools.calls import RunCalls
+from colab_mcp.domain.run import Phase
 from colab_mcp.tools.definition import tool
 from colab_mcp.tools.render.results import content
 
 _RUNS_SHOWN = 3
 
 
-def status_tool(tabs: Tabs, projects: Hooks, calls: RunCalls, limit: int) -> Tool:
+def status_tool(tabs: Tabs, sessions: Sessions, limit: int) -> Tool:
     @tool("reads")
     async def get_status(notebook: str | None = None) -> ToolResult:
         """Whether a tab is connected and if not why, its notebook, linked project and runs, and
@@ -26,16 +25,14 @@ def status_tool(tabs: Tabs, projects: Hooks, calls: RunCalls, limit: int) -> Too
         name = (notebook or "").strip() or None
         for each in tabs.all():
             await each.connection.settled()
-        states = {"notebooks": [_state(each) for each in tabs.all()]}
+        states = {"notebooks": [_state(each, tabs) for each in tabs.all()]}
         if name is None and tabs.default is None:
             connected = any(each.connection.current for each in tabs.all())
             return content({"connected": connected, "port": tabs.channel.port, **states}, limit)
         tab = tabs.find(name)
         active, recent = _runs(tab)
-        calls.tell_of([*active, *recent])
-        return content(
-            _status(tab, active, recent) | await projects.of(tab).status() | states, limit
-        )
+        sessions.current.repeats.told_of([*active, *recent])
+        return content(_status(tab, active, recent) | await tab.project.status() | states, limit)
 
     return get_status
 
@@ -54,7 +51,7 @@ def _status(tab: Tab, active: list[Run], recent: list[Run]) -> Json:
         "recentRuns": list(map(_summary, recent)),
         "reason": diagnosis and diagnosis.reason,
         "advice": diagnosis and diagnosis.advice,
-        "runtimeReleased": tab.machine.released,
+        "runtimeReleased": tab.door.machine.released,
         "lastRefusal": _event(connection.last_refusal),
         "lastDisconnect": _event(connection.last_disconnect),
         "pageDifferences": page and page.differences,
@@ -63,13 +60,14 @@ def _status(tab: Tab, active: list[Run], recent: list[Run]) -> Json:
     return status | {key: value for key, value in optional.items() if value}
 
 
-def _state(tab: Tab) -> Json:
+def _state(tab: Tab, tabs: Tabs) -> Json:
     connection = tab.connection
     if connection.current is None:
         state = "disconnected" if connection.pairings else "unpaired"
     else:
-        state = "released" if tab.machine.released else "connected"
-    others = sorted(each.name or "" for each in tab.machine.tabs if each is not tab)
+        state = "released" if tab.door.machine.released else "connected"
+    sharing = (each for each in tabs.all() if each.door.machine is tab.door.machine)
+    others = sorted(each.name or "" for each in sharing if each is not tab)
     optional = {"activeRuns": len(_runs(tab)[0]), "sharesMachineWith": others}
     entry = {"name": tab.name, "state": state, "connected": connection.current is not None}
     return entry | {key: value for key, value in optional.items() if value}
@@ -79,15 +77,14 @@ def _runs(tab: Tab) -> tuple[list[Run], list[Run]]:
     """The active ones, and the last few that ended. A batch stands for its cells."""
     runs = tab.known_runs()
     parts = {part for run in runs if isinstance(run, Batch) for part in run.parts}
-    listed = [run for run in runs if run not in parts and not run.was_refused]
+    listed = [run for run in runs if run not in parts and run.state.phase is not Phase.REFUSED]
     return [run for run in listed if not run.over], [r for r in listed if r.over][-_RUNS_SHOWN:]
 
 
 def _summary(run: Run) -> Json:
-    status = "unconfirmed" if run.doubt else run.status
-    summary = {"runId": run.id, "status": status, "elapsedSeconds": round(run.seconds, 1)}
-    # Nothing is polled while nobody waits, so `running` is only what was true at the last look.
-    if not run.over and run.has_begun and (run.is_code or isinstance(run.state, Watching)):
+    summary = {"runId": run.id, "status": run.status, "elapsedSeconds": round(run.seconds, 1)}
+    # `running` is only what was true at the last look.
+    if run.state.phase is Phase.RUNNING and (run.is_code or run.is_polled):
         summary["lastCheckedSecondsAgo"] = round(time.monotonic() - run.looked_at, 1)
     return summary
 

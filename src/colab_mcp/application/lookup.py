@@ -8,23 +8,25 @@ import anyio
 from colab_mcp.application.notebook.notebook import Notebook, together
 from colab_mcp.application.runs.batch import Batch, status_in_batch
 from colab_mcp.application.runs.cell import CellRun
+from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.run import Run, kind_of
-from colab_mcp.application.runs.watching import pick_up, resume
+from colab_mcp.application.runs.sending import UNCHECKED, pick_up
 from colab_mcp.application.tabs import Tab, Tabs
 from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.domain.cells import Cell, stream
-from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError
+from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, TabLost
+from colab_mcp.domain.evidence import exception_in
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run_state import Lost, Unconfirmed
-from colab_mcp.domain.verdict import exception_in
-
-_COMPARE_WITHIN = 5.0
+from colab_mcp.domain.run import Doubted, Event, Phase
 
 
 class Lookup:
     def __init__(self, tabs: Tabs, jobs: Jobs) -> None:
         self._tabs = tabs
         self._jobs = jobs
+
+    async def stop(self, run: Run) -> None:
+        await (self._jobs.stop(run) if isinstance(run, Job) else run.stop())
 
     async def runs(self, tab: Tab, run_ids: Sequence[str]) -> list[Run]:
         found = await together(self._run(tab, run_id) for run_id in dict.fromkeys(run_ids))
@@ -34,17 +36,17 @@ class Lookup:
         """The run to wait for. For a cell that is its latest run, whoever started it."""
         await tab.connection.settled()
         if kind_of(run_id) == "job":
-            return await self._jobs.find(tab, run_id)
+            return self._jobs.find(tab.door, run_id, is_named=bool(tab.name))
         run, notebook = self._known(tab, run_id), tab.connection.current
         if run is None:
-            return pick_up(tab, await tab.notebook(), run_id)
+            return _pick_up(tab, await tab.notebook(), run_id)
         if not isinstance(run, CellRun) or notebook is None or not run.over or not run.cell_id:
             return run
-        if isinstance(run.state, Lost | Unconfirmed):
-            resume(run, notebook)
-        elif run.was_refused or await _is_outdated(run, notebook):
+        if run.state.is_open:
+            _look_again(tab, run, notebook)
+        elif run.state.phase is Phase.REFUSED or await _is_outdated(run, notebook):
             latest = tab.runs.get(run.cell_id)
-            return latest if latest and latest is not run else pick_up(tab, notebook, run.cell_id)
+            return latest if latest and latest is not run else _pick_up(tab, notebook, run.cell_id)
         return run
 
     def has_source(self, tab: Tab, name: str) -> bool:
@@ -65,7 +67,7 @@ class Lookup:
         try:
             cell = await _read(notebook, run.cell_id)
         except NoSuchCell:
-            if run.was_refused:
+            if run.state.phase is Phase.REFUSED:
                 raise
             return _whole(run)
         # The notebook can lag behind a run's reply, and an edit may clear it.
@@ -76,22 +78,45 @@ class Lookup:
     def _known(self, tab: Tab, name: str) -> Run | None:
         kind = kind_of(name)
         if kind == "job":
-            return self._tabs.machines.job(name)
+            return self._jobs.runs.get(name)
         run = tab.runs.get(name)
         for other in self._tabs.all() if kind and run is None else ():
             if other.runs.get(name):
-                raise BridgeError(f"Run {name} belongs to {other.title}: pass that as notebook.")
+                raise BridgeError(
+                    f"Run {name} belongs to {other.door.title}: pass that as notebook."
+                )
         return run
 
 
+def _pick_up(tab: Tab, notebook: Notebook, cell_id: str) -> CellRun:
+    """A run for a cell that the bridge knows only from the notebook."""
+    run = CellRun(tab.door, notebook, tab.target.sent_cells, cell_id)
+    run.origin = "found"
+    _look_again(tab, run, notebook)
+    return run
+
+
+def _look_again(tab: Tab, run: CellRun, notebook: Notebook) -> None:
+    was_unconfirmed = run.state.phase is Phase.UNCONFIRMED
+    run.watch_in(notebook)
+    run.apply(Doubted(run.state.note if was_unconfirmed else UNCHECKED))
+    visit = tab.door.visit(notebook, run, asked=False)
+
+    async def task() -> Event:
+        async with visit:
+            return await pick_up(run, visit, was_unconfirmed=was_unconfirmed)
+
+    tab.runs.launch(run, task)
+
+
 async def _read(notebook: Notebook, cell_id: str) -> Cell:
-    async with notebook.turns.join():
+    async with notebook.turn():
         return await notebook.find(cell_id, outputs=True)
 
 
 async def _is_outdated(run: CellRun, notebook: Notebook) -> bool:
     """Whether the cell has been run again since `run` ended, or is another notebook's."""
-    with anyio.move_on_after(_COMPARE_WITHIN), suppress(NoSuchCell, PageError):
+    with anyio.move_on_after(run.timings.compare), suppress(NoSuchCell, PageError, TabLost):
         cell = await notebook.find(run.cell_id, outputs=True)
         if run.evidence is None:
             return cell.count not in (None, run.count_when_queued)

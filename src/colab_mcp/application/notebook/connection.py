@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Callable
 
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import Signal
-from colab_mcp.domain.cell_memory import CellMemory
-from colab_mcp.domain.edit_guard import EditGuard
 from colab_mcp.domain.errors import CONNECT_FIRST, NotConnected
 from colab_mcp.domain.pairing import SAME_TAB_STEPS, Sighting
 from colab_mcp.domain.ports import FrontendChannel, Page
@@ -33,8 +31,7 @@ class Connection:
         self.paired_with: list[str] = []
         """The token that each paired tab came with, the latest last."""
         self._name = name
-        self._guard = EditGuard()
-        self._memory = CellMemory()
+        self._counted: dict[str, int] = {}
         self._on_change = on_change
         self._handshakes = 0
 
@@ -76,7 +73,7 @@ class Connection:
 
     async def paired(self, page: Page, token: str) -> None:
         log.info("a tab paired")
-        self.current = Notebook(page, self._guard, self._memory)
+        self.current = Notebook(page, self._counted)
         self._handshakes -= 1
         self.paired_with.append(token)
         self.sightings.clear()

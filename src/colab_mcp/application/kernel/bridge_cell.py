@@ -1,0 +1,180 @@
+"""The one cell in which the bridge's own code runs, and getting that code's reply from the page."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+
+from colab_mcp.application.notebook.notebook import Notebook
+from colab_mcp.application.waiting import abandon, first_of
+from colab_mcp.domain.cells import printed
+from colab_mcp.domain.errors import (
+    BridgeError,
+    NoAnswer,
+    NoSuchCell,
+    PageError,
+    PageRefused,
+)
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.remote_cell import answers
+from colab_mcp.domain.timings import Timings
+
+_LATE = 2.0
+
+
+@dataclass
+class Exchange:
+    """One step's way through the cell."""
+
+    nonce: str
+    source: str
+    patience: float
+    is_question: bool
+    """Whether it is small and changes nothing, so that it may be read and asked again freely."""
+    requests: int = 0
+    """How often the page was asked to run it."""
+
+
+class BridgeCell:
+    """The first step adds it. Only whoever has the kernel's turn uses it."""
+
+    def __init__(self, notebook: Notebook, timings: Timings) -> None:
+        self.notebook = notebook
+        self._timings = timings
+        self._id: str | None = None
+        self._may_have_strays = True
+        """Whether a dropped tab, an ended process or an unanswered call may have left a cell."""
+        self._was_added = False
+        self._answered: str | None = None
+        """The nonce of the step that the cell holds, if that step was answered."""
+        self._page_keeps_order = True
+
+    async def exchange(self, step: Exchange) -> Sequence[Json]:
+        """Put the step in the cell and run it: in one trip, where the page keeps their order.
+
+        If the run overtakes the edit, it repeats the previous step. That does nothing, since that
+        step was only a question or has spent its ticket, and its reply shows what happened.
+        """
+        previous, self._answered = self._answered, None
+        if previous and self._id and self._page_keeps_order and self.notebook.answers_runs:
+            records = await self._edit_and_run(self._id, step)
+            if records is not None and not answers(records, previous):
+                return self._noted(records, step)
+            self._page_keeps_order &= records is None
+        if not step.requests or previous:
+            await self._write(step)
+        assert self._id
+        return self._noted(await self._reply(self._id, step, self._request(self._id, step)), step)
+
+    async def remove(self) -> None:
+        if not self._was_added:
+            return
+        cell_id, self._id, self._answered, self._was_added = self._id, None, None, False
+        had_strays, self._may_have_strays = self._may_have_strays, True
+        with anyio.move_on_after(3, shield=True), suppress(BridgeError):
+            async with self.notebook.turn():
+                # Without an id, the call that added it was cancelled or went unanswered.
+                await (self._discard(cell_id) if cell_id else self._sweep())
+            self._may_have_strays = had_strays and bool(cell_id)
+
+    def _noted(self, records: Sequence[Json], step: Exchange) -> Sequence[Json]:
+        self._answered = step.nonce if answers(records, step.nonce) else None
+        return records
+
+    async def _edit_and_run(self, cell_id: str, step: Exchange) -> Sequence[Json] | None:
+        """None if the edit or the run came to nothing, as when the user has deleted the cell."""
+        edit = asyncio.ensure_future(self.notebook.page.update(cell_id, step.source, step.patience))
+        request = self._request(cell_id, step)
+        try:
+            await first_of(edit)
+            with suppress(PageRefused):
+                edit.result()
+                return await self._reply(cell_id, step, request) or None
+            await first_of(request, seconds=self._timings.step)
+            step.requests -= bool(edit.exception())
+            return None
+        finally:
+            abandon(edit)
+            abandon(request)
+
+    def _request(self, cell_id: str, step: Exchange) -> "asyncio.Future[list[Json]]":
+        step.requests += 1
+        return asyncio.ensure_future(self.notebook.page.run(cell_id))
+
+    async def _reply(
+        self, cell_id: str, step: Exchange, request: "asyncio.Future[list[Json]]"
+    ) -> Sequence[Json]:
+        """The page may never answer a run, so a late reply is looked for in the cell.
+
+        Any step but a question may hold megabytes, and is read only when its time is up.
+        """
+        timings, began, again = self._timings, time.monotonic(), None
+        give_up, beats = began + step.patience, 0
+        pause = _LATE if step.is_question else step.patience
+        pause = pause if self.notebook.answers_runs else 0.05
+        try:
+            while True:
+                await first_of(request, seconds=min(pause, give_up - time.monotonic()))
+                outputs = () if request.done() else await self._outputs(cell_id, request)
+                if has_reply := answers(outputs, step.nonce):
+                    await first_of(request, seconds=0.5 if self.notebook.answers_runs else 0)
+                if request.done():
+                    return request.result()
+                if has_reply:
+                    self.notebook.answers_runs &= again is not None
+                    return outputs
+                now, pause = time.monotonic(), min(pause * 2, timings.step / 3)
+                if len(printed(outputs)) > beats:
+                    beats, give_up = len(printed(outputs)), max(give_up, now + timings.step)
+                elif now >= give_up:
+                    raise NoAnswer(
+                        f"The kernel didn't answer within {now - began:.0f} s, so the outcome is "
+                        "unknown. It may be starting, or busy with a cell that the user ran: Stop "
+                        "in the tab frees it."
+                    )
+                elif step.is_question and not (again or beats) and now > began + timings.step / 2:
+                    again = self._request(cell_id, step)  # The first may have been lost.
+        finally:
+            abandon(request)
+            abandon(again)
+
+    async def _outputs(self, cell_id: str, request: "asyncio.Future[list[Json]]") -> Sequence[Json]:
+        """On a slow link the read queues behind a reply that is on its way, and isn't needed."""
+        read = asyncio.ensure_future(self.notebook.find(cell_id, outputs=True))
+        try:
+            await first_of(read, request)
+            with suppress(PageError, NoSuchCell):
+                return read.result().outputs if read.done() else ()
+            return ()
+        finally:
+            abandon(read)
+
+    async def _write(self, step: Exchange) -> None:
+        if self._id:
+            try:
+                await self.notebook.page.update(self._id, step.source, step.patience)
+                return
+            except PageRefused:
+                with suppress(NoSuchCell):
+                    await self.notebook.find(self._id)
+                    raise
+        async with self.notebook.turn():
+            if self._may_have_strays:
+                await self._sweep()
+            self._was_added, self._id = True, None
+            self._id = await self.notebook.append_own(step.source)
+
+    async def _sweep(self) -> None:
+        for cell in await self.notebook.all_cells():
+            if cell.is_temporary:
+                await self._discard(cell.id)
+        self._may_have_strays = False
+
+    async def _discard(self, cell_id: str) -> None:
+        try:
+            await self.notebook.remove(cell_id)
+        except PageRefused:  # The page may insist on keeping one cell.
+            await self.notebook.page.update(cell_id, "")

@@ -1,0 +1,80 @@
+"""Calls that a client gave up on, and may send again."""
+
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from colab_mcp.application.runs.run import Run
+from colab_mcp.application.tabs import Tab
+from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.run import Phase
+
+# The same call twice within this time is meant twice, unless the first was cancelled.
+_TOGETHER = 2.0
+_IN_VAIN = (Phase.REFUSED, Phase.FAILED, Phase.WITHDRAWN, Phase.DROPPED)
+
+
+@dataclass(frozen=True)
+class Call:
+    subject: Hashable
+    """What it runs: the code, the cell, the range or the command."""
+    options: Hashable = None
+    """Every other argument, but how long to wait."""
+
+
+@dataclass
+class Untold:
+    """A run whose id hasn't reached the agent."""
+
+    run: Run
+    options: Hashable
+    kernel_changes: int
+    joinable_from: float = field(default_factory=lambda: time.monotonic() + _TOGETHER)
+    is_latest: bool = True
+    """Whether no other work has started since, which might have synced an edit."""
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._untold: dict[tuple[Tab, Hashable], Untold] = {}
+
+    async def earlier(self, tab: Tab, call: Call) -> Run | None:
+        """The run that answers this call too: that of the same request on the same code."""
+        untold = self._untold.get((tab, call.subject))
+        if not untold or time.monotonic() < untold.joinable_from:
+            return None
+        run, door = untold.run, tab.door
+        # What an ended run left in a kernel that has since gone is no answer to a new call.
+        is_gone = door.machine.released or door.kernel_changes != untold.kernel_changes
+        if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone):
+            return None
+        is_same = untold.options == call.options and await run.is_as_asked()
+        if is_same and not (run.state.has_begun and await _project_may_differ(tab, untold)):
+            return run
+        if run.state.outcome:
+            return None
+        self.told_of([run])
+        raise BridgeError(
+            f"Nothing was started: an earlier call, whose result never reached you, started this "
+            f"as run {run.id}, with other arguments or code. Call wait_for_run or stop_run on it; "
+            "or call again to start this one too.",
+            runId=run.id,
+        )
+
+    def started(self, tab: Tab, call: Call | None, run: Run) -> Untold:
+        """Once other work has started, a call whose run has ended is a new one."""
+        own = [untold for (each, _), untold in self._untold.items() if each is tab]
+        self.told_of([untold.run for untold in own if untold.run.over])
+        for untold in own:
+            untold.is_latest = False
+        untold = Untold(run, call and call.options, tab.door.kernel_changes)
+        if call:
+            self._untold[tab, call.subject] = untold
+        return untold
+
+    def told_of(self, runs: Sequence[Run]) -> None:
+        self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}
+
+
+async def _project_may_differ(tab: Tab, untold: Untold) -> bool:
+    return bool(tab.project.folder) and (not untold.is_latest or await tab.project.has_edits())

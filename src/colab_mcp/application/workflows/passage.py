@@ -1,0 +1,129 @@
+"""A cell's way from its place in the queue to its verdict."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.cell import NOT_SENT, CellRun
+from colab_mcp.application.runs.run import QUEUED, Run
+from colab_mcp.application.runs.sending import join, may_be_running, send
+from colab_mcp.application.waiting import Place
+from colab_mcp.application.workflows.target import Target
+from colab_mcp.domain.cells import Cell, may_release, mounts_drive
+from colab_mcp.domain.errors import BridgeError, DriveNotMounted, ForeignKernel, PageError
+from colab_mcp.domain.run import Admitted, Event, Judged, Phase, Stopped
+from colab_mcp.remote.endings import digest
+
+FRESH = 1.0
+"""For how many seconds a read of a cell stands, if no call has changed the cell."""
+_BEFORE_THE_SYNC = (
+    "The project's folder is on a Drive that wasn't mounted, so the cell with drive.mount went "
+    "before the sync, which comes with the next cell."
+)
+
+
+async def read_code_cell(run: CellRun) -> Cell:
+    cell = await run.notebook.find(run.cell_id, outputs=True)
+    if not cell.is_code:
+        raise BridgeError(f"Cell {cell.id} is a text cell, and only code cells run.")
+    return cell
+
+
+class Passage:
+    """One visit, for one cell or a batch's cells in turn. What the sync did is told in `work`."""
+
+    def __init__(self, target: Target, visit: Visit, work: Run) -> None:
+        self.last_sent: Cell | None = None
+        self._target = target
+        self._visit = visit
+        self._work = work
+        self._is_synced = False
+        self._saw_idle_kernel = False
+
+    async def get_ready(
+        self, run: CellRun, cell: Cell | None, turn: Place[None] | None = None
+    ) -> Cell | Event:
+        """Do what must come first, and return the cell as it then is; or how the run ends instead.
+
+        `cell` is as just read, in the `turn` that the call took. If nothing must come first, the
+        turn lasts until the cell is sent, so that an edit that was called later comes later.
+        """
+        prepared = None
+        while not run.is_stopping:
+            async with turn or run.notebook.turn():
+                cell = cell or await read_code_cell(run)
+                if run.state.phase is Phase.RECEIVED:
+                    run.count_when_queued = cell.count
+                run.apply(Admitted("" if self._visit.turn.done() else QUEUED))
+                if cell.is_blank:
+                    return Judged("The cell is blank, so there was nothing to run.", status="ok")
+                step = await self._next_step(run, cell, prepared)
+            if step is None:
+                break
+            began = time.monotonic()
+            prepared = cell.source if step == self._prepare else None
+            if event := await step(run, cell):
+                return event
+            is_fresh = time.monotonic() < began + FRESH and run.notebook.is_current(cell)
+            cell, turn = cell if is_fresh and step == self._prepare else None, None
+        return cell if cell and not run.is_stopping else Stopped(NOT_SENT)
+
+    async def send(self, run: CellRun, cell: Cell, on_end: Callable[[], object]) -> Event:
+        project = self._target.project
+        self._is_synced |= not (mounts_drive(cell.source) and await project.is_due())
+        self._saw_idle_kernel, self.last_sent = True, cell
+        return await send(run, self._visit, cell, keep_own_cell=project.has_results, on_end=on_end)
+
+    async def finish(self) -> None:
+        """Once the last cell has its verdict."""
+        if self.last_sent and self._is_synced and not self._target.door.machine.kernel.is_foreign:
+            with self._visit.until(self._work.stop_asked):
+                await self._target.bring_home(self._visit, self._work)
+            self._target.project.after_cell(self._work, self.last_sent)
+
+    async def _next_step(
+        self, run: CellRun, cell: Cell, prepared: str | None
+    ) -> Callable[[CellRun, Cell], Awaitable[Event | None]] | None:
+        # This can't wait for the kernel's turn: by then a cell that was running has its count.
+        if not self._saw_idle_kernel and may_be_running(run, cell):
+            return self._join
+        if not self._visit.turn.done():
+            return self._wait_for_turn
+        if cell.source == prepared:
+            return None
+        is_due = run.limit or self._needs_greeting(cell) or await self._needs_sync()
+        return self._prepare if is_due else None
+
+    def _needs_greeting(self, cell: Cell) -> bool:
+        """A release would go unseen in a kernel that lacks the hooks, so they are made sure of."""
+        return self._target.needs_greeting or may_release(cell.source)
+
+    async def _needs_sync(self) -> bool:
+        is_foreign = self._target.door.machine.kernel.is_foreign
+        return not (self._is_synced or is_foreign) and await self._target.project.is_due()
+
+    async def _join(self, run: CellRun, cell: Cell) -> Event | None:
+        self._saw_idle_kernel = True
+        return await join(run, self._visit, cell)
+
+    async def _wait_for_turn(self, run: CellRun, cell: Cell) -> None:
+        with self._visit.until(run.stop_asked):
+            await self._visit.wait_for_turn()
+
+    async def _prepare(self, run: CellRun, cell: Cell) -> None:
+        target, visit = self._target, self._visit
+        with visit.until(run.stop_asked):
+            if self._needs_greeting(cell):
+                await target.greet(visit)
+            try:
+                if await self._needs_sync():
+                    await target.prepare(visit, self._work, for_job=False)
+            except DriveNotMounted:
+                if not mounts_drive(cell.source):
+                    raise
+                target.project.note(self._work, _BEFORE_THE_SYNC)
+            try:
+                if run.limit and not run.is_stopping:
+                    await visit.do("journal.arm", source=digest(cell.source), seconds=run.limit)
+            except (PageError, ForeignKernel) as error:
+                raise BridgeError(f"Not run: its time limit couldn't be set. {error}") from None

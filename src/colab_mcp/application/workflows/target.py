@@ -1,0 +1,42 @@
+"""Where work goes, and what comes before and after any of it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from colab_mcp.application.files.project import Project
+from colab_mcp.application.kernel.door import Door
+from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.registry import Runs
+from colab_mcp.application.runs.run import Run
+from colab_mcp.domain.errors import ForeignKernel, PageError
+from colab_mcp.domain.ports import SentCells
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The parts of a tab that work is done with."""
+
+    door: Door
+    runs: Runs
+    project: Project
+    sent_cells: SentCells
+
+    @property
+    def needs_greeting(self) -> bool:
+        """Whether the kernel may lack the hooks, without which no cell can be called `ok`."""
+        kernel = self.door.machine.kernel
+        return kernel.next_count is None or kernel.silent_for > self.door.timings.idle
+
+    async def greet(self, visit: Visit) -> None:
+        """A cell is sent whatever comes of it, and is then judged by what there is."""
+        with suppress(PageError, ForeignKernel):
+            await visit.hello()
+
+    async def prepare(self, visit: Visit, run: Run, *, for_job: bool) -> None:
+        """Make the machine ready for a cell or a job."""
+        await self.project.push(visit, run, for_job=for_job)
+
+    async def bring_home(self, visit: Visit, run: Run) -> None:
+        if self.project.has_results and not self.door.machine.released:
+            run.begin_pull()
+            await self.project.pull(visit, run)

@@ -144,3 +144,19 @@ def test_another_transfer_may_remove_the_empty_staging_folder_at_any_time(tmp_pa
     monkeypatch.setattr(Path, "replace", place_then_tidy)
     stored = receiving.unpack(str(target), pieces, packed["lengths"], staging, data)
     assert (stored["errors"], contents(target)) == ([], contents(source))
+
+
+def test_a_file_that_cannot_be_read_is_named_and_stops_no_other(tmp_path, monkeypatch):
+    def read(path, size, digest=files.digest):
+        if path.endswith(".gsheet"):
+            raise OSError(95, "Operation not supported")
+        return digest(path, size)
+
+    write(tmp_path, {"a.gsheet": b"1", "b": b"2"})
+    monkeypatch.setattr(files, "digest", read)
+    listing = sending.survey(str(tmp_path), 100, {})
+    assert (listing["unmoved"], [p.name for p in listing["pieces"]]) == (["a.gsheet"], ["b"])
+    (tmp_path / "folder").mkdir()
+    pieces = [*listing["pieces"], Piece("folder", 1)]
+    assert sending.pack(str(tmp_path), pieces, 1000)[0]["lengths"] == [1]
+    assert sending.pack(str(tmp_path), pieces[1:], 1000)[0]["lengths"] == [sending.UNREADABLE]

@@ -103,3 +103,11 @@ def test_a_named_file_that_this_computer_cannot_hold_is_refused():
 @pytest.mark.parametrize("path", ["~\0", "file://["])
 async def test_a_path_that_cannot_be_parsed_gets_a_clear_error(agent, path):
     assert "not a usable path" in await agent.refused("upload_files", localPath=path)
+
+
+async def test_no_link_from_the_machine_leads_out_or_into_git(workspace):
+    links = {"a": "/etc", "b": "../x", "c": "e/../..", "d": ".git/hooks", "e": ".", "s/f": "../e"}
+    pieces = [Piece(name, 0, link=link) for name, link in links.items()] + [Piece("e/x", 1)]
+    states = (await LocalWorkspace(workspace).compare(str(workspace / "p"), pieces))["states"]
+    fit = [piece.name for piece, state in zip(pieces, states, strict=True) if state[0] != "unfit"]
+    assert fit == ["e", "s/f"]

@@ -1,0 +1,70 @@
+"""The decisions on results, with no disk and no machine."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from colab_mcp.domain import reconcile
+from colab_mcp.domain.checkpoints import Listed, group
+from colab_mcp.domain.reconcile import Synced
+from colab_mcp.domain.wholeness import Span, judge
+
+VERSIONS = st.sampled_from([None, "a", "b", "c"])
+KEEPING = [reconcile.PUSH, reconcile.FIRST_PUSH, reconcile.PULL, reconcile.PULL_CODE]
+
+
+@given(VERSIONS, VERSIONS, VERSIONS, st.sampled_from(["up", "down"]), st.sampled_from(KEEPING))
+def test_a_sync_destroys_only_a_version_that_both_ends_had(source, there, last, way, policy):
+    known = {"f": Synced(last, way)} if last else {}
+    plan = reconcile.reconcile(known, {"f": source}, {"f": there}, policy)
+    if plan.actions["f"] in ("copy", "delete"):
+        assert there in (None, last)
+    assert plan.actions["f"] != "delete" or way == "up"
+    assert all(synced.digest == source == there for synced in plan.synced.values())
+
+
+def listing(names):
+    """Written in this order, ten seconds apart."""
+    return {name: Listed(name, 5000, n * 10**10) for n, name in enumerate(names.split(), 1)}
+
+
+@pytest.mark.parametrize(
+    ("names", "checkpoints"),
+    [
+        (
+            "checkpoint-4/a checkpoint-4/global_step4/b checkpoint-8/a",
+            ["checkpoint-4", "checkpoint-8"],
+        ),
+        ("epoch10_lr3/checkpoint-4/a 000100/b", ["epoch10_lr3/checkpoint-4", "000100"]),
+        ("model_8.pt optim_8.pt best_8.pt", ["model_8.pt", "best_8.pt"]),
+        ("v_0/epoch=1-step=50.ckpt v_0/last.ckpt", ["v_0/epoch=1-step=50.ckpt", "v_0/last.ckpt"]),
+        ("f/model-00001-of-00002.safetensors f/model-00002-of-00002.safetensors", ["f"]),
+        ("multirun/0/last.pt plot_1.png metrics.json", ["multirun/0/last.pt"]),
+    ],
+)
+def test_trainers_names_are_grouped(names, checkpoints):
+    assert [each.name for each in group(listing(names)) if each.series] == checkpoints
+
+
+@pytest.mark.parametrize(
+    ("names", "how", "states"),
+    [
+        ("step1/m step1/o step2/m", "running", "whole doubted"),
+        ("step1/m step1/o step2/m", "badly", "whole part"),
+        ("step1/m step1/o step2/m", "well", "whole whole"),
+        ("step1/m step1/tokenizer step2/m step3/m", "running", "whole whole whole"),
+        ("step1/m step1/tokenizer step2/m step3/m", "badly", "whole whole whole"),
+        ("model_1.pt optim_1.pt model_2.pt", "badly", "whole part"),
+        ("checkpoint-1/model.safetensors checkpoint-1/training_args.bin", "running", "doubted"),
+        ("dcp/__0_0.distcp", "badly", "part"),
+        ("dcp/__0_0.distcp dcp/.metadata", "badly", "whole"),
+    ],
+)
+def test_a_checkpoint_is_judged_by_the_one_before_and_by_how_its_job_ended(names, how, states):
+    verdicts = judge(group(listing(names)), {}, [Span(0, 10**12, how)])
+    assert [verdict.state for verdict in verdicts] == states.split()
+
+
+def test_a_running_jobs_checkpoint_is_not_doubted_for_ever():
+    groups = group(listing("step1/m step1/o step2/m"))
+    assert judge(groups, {}, [Span(0, 10**12, "running")], {"step2"})[-1].state == "whole"

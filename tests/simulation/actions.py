@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.simulation import oracles, work
+from tests.simulation import checkpoints, oracles, work
 from tests.simulation.work import CELLS, JOBS
 
 ACTIONS = {}
@@ -161,11 +161,35 @@ async def give_up_then_edit_and_repeat(world, agent, dice):
 
 @action(3)
 async def train(world, agent, dice):
+    if job := await _start_training(world, agent):
+        await agent.finish(job)
+
+
+@action(2)
+async def lose_a_training_and_resume(world, agent, dice):
+    """It is stopped, or not, at any moment of its saves and pulls. Then the machine goes."""
+
+    async def lose(job):
+        await asyncio.sleep(dice.random() * 2)
+        if job.run_id and dice.random() < 0.5:
+            job.was_asked_to_stop = True
+            await agent.call("stop_run", runId=job.run_id)
+        checkpoints.the_only_whole_copy_is_never_destroyed(world)
+        await world.kernel.replace_machine()
+
+    if job := await _start_training(world, agent):
+        await asyncio.gather(agent.finish(job), lose(job))
+        await train(world, agent, dice)
+
+
+async def _start_training(world, agent):
     """One trainer at a time, since two would rotate each other's checkpoints."""
-    if await agent.be_linked() and not any(oracles.is_alive(each) for each in world.trainings()):
-        job = world.new_work("start_job", work.TRAINING)
-        job.resumes_from = world.project.best_step
-        await agent.run(job)
+    if not await agent.be_linked() or any(job.is_alive for job in world.trainings()):
+        return None
+    job = world.new_work("start_job", work.TRAINING)
+    job.resumes_from = world.project.best_step
+    await agent.start(job, wait=0.3)
+    return job
 
 
 @action(1)

@@ -3,13 +3,10 @@
 A failure's message starts with its kind and a colon, by which failures are grouped.
 """
 
-import json
 from itertools import pairwise
 
-import psutil
-
 from tests.harness import outcome
-from tests.simulation import trainer
+from tests.simulation import checkpoints
 from tests.simulation.project import NAMES
 from tests.simulation.work import PROJECT_CELL
 
@@ -61,23 +58,15 @@ def _true_of_a_cell(world, work):
 
 def _true_of_a_job(work):
     expected, true = work.kind.expected, set()
-    if work.was_asked_to_stop and not is_alive(work):
+    if work.was_asked_to_stop and not work.is_alive:
         true.add("stopped *")
     if work.mark("done").exists():
         true.add("ok 0")
     elif work.lines("began") and expected != "ok 0":
         true.add("stopped *" if expected == "stopped timeout" else expected)
-    elif work.lines("began") and not is_alive(work):
+    elif work.lines("began") and not work.is_alive:
         true.add("error *")
     return true
-
-
-def is_alive(job):
-    """Whether a job's shell runs. It noted its pid as it began."""
-    try:
-        return psutil.Process(int(job.lines("began")[-1])).status() != psutil.STATUS_ZOMBIE
-    except (IndexError, psutil.NoSuchProcess):
-        return False
 
 
 def check_batch(world, cells, result, keep_going):
@@ -122,8 +111,8 @@ def _read(path):
 def what_a_release_would_take(world):
     project = world.project
     results = {path.name for path in project.there.glob("out/w*")}
-    jobs = [job.word for job in world.works if job.is_job and is_alive(job)]
-    return world.kernel.machines, results, jobs, _newest_whole(world, project.there)
+    jobs = [job.word for job in world.works if job.is_job and job.is_alive]
+    return world.kernel.machines, results, jobs, checkpoints.newest_whole(world, project.there)
 
 
 def check_release(world, before, result):
@@ -133,7 +122,7 @@ def check_release(world, before, result):
     if result["status"] == "requested" and world.kernel.losses.get(machine) == "released":
         home = {path.name for path in world.project.here.glob("out/*")}
         assert results <= home, f"a release lost results: {results - home}"
-        newest = _newest_whole(world, world.project.here)
+        newest = checkpoints.newest_whole(world, world.project.here)
         assert newest >= step, f"a release lost a checkpoint: {step}, and home has {newest}"
         for job in (job for job in world.works if job.word in jobs):
             assert job.mark("go").exists(), f"a release ended a job: {job.word}"
@@ -159,43 +148,10 @@ def no_file_was_lost(world):
     assert project.theirs <= there, f"an edit made there was lost: {project.theirs - there}"
 
 
-def a_restore_gives_what_the_old_machine_had(world):
-    whole = _whole_checkpoints(world)
-    for job in world.trainings():
-        for restored in map(json.loads, job.lines("restored")):
-            found = restored["checkpoints"]
-            for step, files in found.items():
-                assert [step, files] in whole, f"a broken checkpoint was restored: {step} {files}"
-            newest = max(map(int, found), default=0)
-            assert newest >= job.resumes_from, f"a checkpoint wasn't restored: {job.resumes_from}"
-            links = [None, *(f"checkpoint-{step}" for step in found)]
-            assert restored["last"] in links, f"a restored link leads nowhere: {restored['last']}"
-
-
-def the_only_whole_checkpoint_is_never_destroyed(world):
-    project, newest = world.project, _newest_whole(world, world.project.here)
-    assert newest >= project.best_step, f"a checkpoint at home was destroyed: {project.best_step}"
-    project.best_step = newest
-
-
-def _whole_checkpoints(world):
-    written = (json.loads(line) for job in world.trainings() for line in job.lines("wrote"))
-    return [[step, files] for step, files in written if len(files) == len(trainer.FILES)]
-
-
-def _newest_whole(world, root):
-    try:
-        found = trainer.describe(root / "out/training")
-    except FileNotFoundError:  # It is being rotated.
-        return _newest_whole(world, root)
-    whole = _whole_checkpoints(world)
-    return max((int(step) for step, files in found.items() if [step, files] in whole), default=0)
-
-
 AFTER_EACH_STEP = [
     nothing_ran_twice,
     no_machine_was_started_without_need,
     no_file_was_lost,
-    a_restore_gives_what_the_old_machine_had,
-    the_only_whole_checkpoint_is_never_destroyed,
+    checkpoints.a_restore_gives_what_the_old_machine_had,
+    checkpoints.the_only_whole_copy_is_never_destroyed,
 ]

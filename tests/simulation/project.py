@@ -35,6 +35,7 @@ class Project:
         """The plain results that have been seen at home."""
         self.best_step = 0
         """The newest whole checkpoint that has been seen at home."""
+        self.had_whole_weights = False
         self._kernel = kernel
         self._words = (f"v{number}" for number in itertools.count())
         self._answer = None

@@ -79,7 +79,7 @@ async def _take(step, world, agent, dice):
         while not (is_due.is_set() or is_over.is_set()):
             has_begun = any(world.times_begun(work) for work in world.works[works:])
             if has_begun and step.moment == "work has begun":
-                await asyncio.sleep(fault_dice.random() / 4)
+                await asyncio.sleep(fault_dice.random() * fault_dice.choice([0.25, 0.25, 1.5]))
                 break
             await asyncio.wait([due := asyncio.create_task(is_due.wait())], timeout=0.02)
             due.cancel()
@@ -94,7 +94,8 @@ async def _take(step, world, agent, dice):
         was_shaken, troubles = world.is_shaken, world.troubles
         await ACTIONS[step.action](world, agent, dice)
         is_over.set()
-    has_met_it = any(work.results for work in world.works[works:])
+    told = {result["status"] for work in world.works[works:] for result in work.results}
+    has_met_it = told - oracles.UNSURE
     if was_shaken and has_met_it and world.troubles == troubles and not step.fault:
         world.is_shaken = False
     for oracle in oracles.AFTER_EACH_STEP:

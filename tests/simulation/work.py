@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 
 class Kind(NamedTuple):
     code: str
@@ -79,6 +81,14 @@ class Work:
     @property
     def is_job(self):
         return self.tool == "start_job"
+
+    @property
+    def is_alive(self):
+        """Whether a job's shell runs. It noted its pid as it began."""
+        try:
+            return psutil.Process(int(self.lines("began")[-1])).status() != psutil.STATUS_ZOMBIE
+        except (IndexError, psutil.NoSuchProcess):
+            return False
 
     @property
     def code(self):

@@ -55,7 +55,7 @@ versions newest="3.15":
 newest-kernel *arguments:
     uv run --with 'ipython>=9.8' --with 'ipykernel>=7' python -m pytest \
         tests/integration/test_statuses.py tests/integration/test_time_limits.py \
-        tests/integration/test_joining.py {{ arguments }}
+        tests/integration/test_joining.py tests/integration/test_steps.py {{ arguments }}
 
 lint:
     uv run ruff check

@@ -19,6 +19,15 @@ LOSES_ITS_FOLDER = """import os
 def getcwd(): raise OSError(107, "Transport endpoint is not connected")
 os.getcwd = getcwd"""
 
+# A cell that runs until the test calls `go`.
+UNTIL_GO = """import os, time
+print('begun')
+while not os.path.exists('/content/go'): time.sleep(0.02)"""
+
+
+def go(colab):
+    (colab.kernel.content / "go").touch()
+
 
 async def until(condition, seconds=20):
     """For state that has no event: a file, another process, the stand-in's lists."""

@@ -3,6 +3,7 @@
 import tempfile
 
 from tests.benchmarks.rig import paired, seconds, sound, table
+from tests.harness import write
 from tests.standin import Notebook, RealKernel
 
 
@@ -28,5 +29,12 @@ async def main():
             await count("New code with a shell command", "run_code", code="!true")
             await count("New code with a time limit", "run_code", code="x", timeoutSeconds=9)
             await count("`get_runtime_info`", "get_runtime_info")
+            write(project := agent.folder / "workspace/p", {"m.py": b"N = 1"})
+            await sound(agent, "sync_project", localPath="p", pull=["out/"])
+            await sound(agent, "run_code", code="import m, os; os.mkdir('out')")
+            write(project, {"m.py": b"N = 22"})
+            code = "with open('out/n', 'w') as file: print(m.N, file=file)"
+            await count("New code in a project, with an edit and a result", "run_code", code=code)
+            assert (project / "out/n").read_text() == "22\n"
         await notebook.kernel.close()
     table(["On a 100 ms page", "Trips", "Time"], rows)

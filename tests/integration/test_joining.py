@@ -5,14 +5,8 @@ import asyncio
 import pytest
 
 from colab_mcp.domain.cells import stream
-from tests.harness import Process, outcome, printed, until, users_cells
+from tests.harness import UNTIL_GO, Process, go, outcome, printed, until, users_cells
 from tests.standin import both_kernels
-
-UNTIL_GO = "import os, time\nprint('begun')\nwhile not os.path.exists('go'): time.sleep(0.02)"
-
-
-def go(colab):
-    (colab.kernel.content / "go").touch()
 
 
 async def user_starts(colab, source=UNTIL_GO):
@@ -30,7 +24,7 @@ async def test_running_a_cell_that_the_user_started_joins_that_run(agent, colab,
     await until(lambda: cell.outputs)
     joined = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
     assert (joined["status"], printed(joined)) == ("running", "begun\n")
-    (colab.kernel.content / "go").touch()
+    go(colab)
     ended = await agent.wait(joined)
     assert (outcome(ended), "not run again" in ended["note"]) == ("ok", True)
     assert colab.executed.count(UNTIL_GO) == 1
@@ -42,7 +36,7 @@ async def test_a_cell_that_was_edited_under_the_users_run_runs_its_new_source(ag
     await agent.call("get_cells")
     await agent.call("update_cell", cellId=cell.id, content="print('new')")
     run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
-    (colab.kernel.content / "go").touch()
+    go(colab)
     await agent.wait(run)
     assert users_cells(colab) == [UNTIL_GO, "print('new')"]
 
@@ -61,7 +55,7 @@ async def test_a_new_process_joins_a_silent_cell_that_the_last_one_started(
     async with Process.start(tmp_path) as second:
         await second.pair(colab)
         joined = await second.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
-        (colab.kernel.content / "go").touch()
+        go(colab)
         assert (joined["status"], outcome(await second.wait(joined))) == ("running", "ok")
     assert users_cells(colab) == [silent]
 
@@ -100,7 +94,7 @@ async def test_a_cancelled_call_that_is_sent_again_joins_the_first(process, cola
     cancelled.cancel()
     await asyncio.wait([cancelled])
     again = await process.call(tool, **arguments, waitSeconds=0)
-    (colab.kernel.content / "go").touch()
+    go(colab)
     assert "not started again" in again["note"]
     assert (outcome(await process.wait(again))[:2], marks.read_text()) == ("ok", "ran\n")
     await process.call(tool, **arguments)
@@ -164,6 +158,7 @@ async def test_stop_run_on_a_joined_cell_does_not_say_stopped(agent, colab):
     assert (stopped["status"], cell.running) == ("running", True)
 
 
+@both_kernels
 async def test_a_joined_cell_whose_kernel_dies_is_not_run_again(agent, colab):
     await agent.run("pass")
     source = UNTIL_GO + "\nos._exit(1)"
@@ -320,3 +315,11 @@ async def test_a_saved_cell_is_not_blamed_for_the_death_of_the_cell_ahead(agent,
     go(colab)
     ended = await agent.wait(run)
     assert (outcome(ended), printed(ended)) == ("ok", "1\n")
+
+
+async def test_a_joined_cell_that_kills_a_kernel_without_the_hooks_runs_once(agent, colab):
+    cell = await user_starts(colab, source := UNTIL_GO + "\nos._exit(1)")
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
+    go(colab)
+    assert outcome(await agent.wait(run)) in ("unconfirmed", "error kernel_died")
+    assert users_cells(colab) == [source]

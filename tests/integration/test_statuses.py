@@ -4,11 +4,19 @@ import asyncio
 
 import pytest
 
-from tests.harness import LOSES_ITS_FOLDER, Process, outcome, printed, until, users_cells
+from tests.harness import (
+    LOSES_ITS_FOLDER,
+    UNTIL_GO,
+    Process,
+    go,
+    outcome,
+    printed,
+    until,
+    users_cells,
+)
 from tests.standin import Notebook, both_kernels
 from tests.standin.notebook import DropSocket
 
-UNTIL_GO = "import os, time\nprint('begun')\nwhile not os.path.exists('go'): time.sleep(0.02)"
 DIES = "import os, time\nprint('a', flush=True); time.sleep(0.05); os._exit(1)"
 
 
@@ -54,6 +62,16 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("%cd nowhere\nprint('a' * 30_000)", "error usage"),
         ("%%capture\n%cd nowhere\nprint('a' * 30_000)", "error usage"),
         ("%%script no-such-program\n1", "error usage"),
+        (
+            "%%writefile steps.py\ndef run(command): get_ipython().system(command)",
+            "ok",
+        ),
+        ("import steps; steps.run('exit 8')", "error shell 8"),
+        ("steps.run('true')", "ok"),
+        ("%alias fail exit 9", "ok"),
+        ("fail", "error shell 9"),
+        ("get_ipython().run_line_magic('pip', 'no-such-command')", "error shell 1"),
+        ("from IPython.display import clear_output\n!exit 3\nclear_output()", "error shell 3"),
         (DIES, "error kernel_died"),
         ("import os; os._exit(1)", "error kernel_died"),
         ("!true", "ok"),
@@ -196,9 +214,36 @@ async def test_run_cells_stops_at_each_failure_unless_it_keeps_going(
     assert [outcome(batch), *map(outcome, batch["cells"])] == ["error", expected, "ok"]
 
 
-async def test_a_cell_that_releases_the_machine_starts_no_other(agent, colab):
-    await agent.run("!true\nfrom google.colab import runtime\nruntime.unassign()")
-    assert colab.kernel.machines == 1
+CATCHES_STOP = """import time
+try:
+    print('begun', flush=True)
+    time.sleep(60)
+except KeyboardInterrupt:
+    print('saved')"""
+
+
+@both_kernels
+async def test_a_stop_that_a_training_loop_catches_is_stopped_and_ends_any_batch(agent, colab):
+    cell, _ = colab.append(CATCHES_STOP), colab.append("print('publish')")
+    batch = await agent.call("run_cells", cellIndexStart=1, keepGoing=True, waitSeconds=0)
+    await until(lambda: cell.outputs)
+    await colab.press_stop()
+    batch = await agent.wait(batch)
+    assert [outcome(batch), *map(outcome, batch["cells"])] == ["stopped", "stopped", "notRun"]
+
+
+@pytest.mark.parametrize("sends_id", [True, False])
+async def test_a_saved_count_is_not_judged_by_another_cell_with_that_count(agent, colab, sends_id):
+    colab.switches.sends_cell_id = sends_id
+    ours = colab.cell((await agent.run("x = 1"))["runId"])
+    saved = colab.append("!exit 3", count=ours.count)
+    assert outcome(await agent.wait({"runId": saved.id})) == "unconfirmed"
+
+
+async def test_a_cell_that_ran_before_the_hooks_is_unconfirmed_and_the_next_is_judged(agent, colab):
+    await agent.run("pass")
+    await colab.kernel.replace_machine()
+    assert [outcome(await agent.run("!exit 3")) for _ in "12"] == ["unconfirmed", "error shell 3"]
 
 
 async def test_releasing_one_notebooks_machine_says_nothing_of_anothers_job(
@@ -225,14 +270,6 @@ async def test_a_shell_function_that_the_user_defined_is_judged(agent, colab):
     await colab.execute(colab.append("def train():\n    !exit 9"))
     await agent.call("get_cells")
     assert outcome(await agent.run("train()")) == "error shell 9"
-
-
-async def test_a_function_that_releases_the_machine_starts_no_other(agent, colab):
-    await agent.run(
-        "from google.colab import runtime\ndef finish():\n    !true\n    runtime.unassign()"
-    )
-    await agent.run("finish()")
-    assert colab.kernel.machines == 1
 
 
 async def test_a_shell_cell_ends_on_a_page_that_never_answers(agent, colab):
@@ -268,7 +305,7 @@ async def test_a_cell_that_cannot_be_probed_is_not_running_for_ever(agent, tab, 
     cell = colab.cell(run["cellId"])
     await until(lambda: cell.outputs)
     await tab.close()
-    (colab.kernel.content / "go").touch()
+    go(colab)
     await until(lambda: not cell.running)
     await agent.pair(colab)
     assert outcome(await agent.wait(run, waitSeconds=0.1)) == "unconfirmed"

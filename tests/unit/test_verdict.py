@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from colab_mcp.domain.cells import Cell, stream, unanswered_question
-from colab_mcp.domain.evidence import Account, Ending, Evidence
+from colab_mcp.domain.evidence import Ending, Evidence, Word
 from colab_mcp.domain.verdict import judge
 from colab_mcp.remote.endings import LINES, line, read_line
 
 PRINT = stream("a\n")
 CD = stream("[Errno 2] No such file or directory: 'x'\n/content\n")
 DROPPED = stream("IOPub message rate exceeded.\n") | {"name": "stderr"}
-IDLE, FOREIGN = Account(), Account(is_foreign=True)
-NEW_KERNEL = Account(is_fresh=True, is_another=True)
+IDLE, FOREIGN = Word(), Word(is_foreign=True)
+NEW_KERNEL = Word(is_fresh=True, is_another=True)
 OK, UNCONFIRMED, STOPPED = ("ok", None, None), ("unconfirmed", None, None), ("stopped", None, None)
 ERROR, DIED = ("error", None, None), ("error", "kernel_died", None)
 USAGE, TIMEOUT = ("error", "usage", None), ("stopped", "timeout", None)
@@ -28,7 +28,7 @@ def said(kind, detail="", count=2):
 
 
 def ran(kind="", detail=""):
-    return Account(Ending(2, kind, detail))
+    return Word(Ending(2, kind, detail))
 
 
 def page(*outputs, count=2, old=None, old_outputs=(), source="x", next_count=2, **more):
@@ -61,12 +61,12 @@ TABLE = {
     "nothing, and a new kernel": (page(count=None), NEW_KERNEL, DIED),
     "nothing, and a new kernel that the user has used": (
         page(count=None),
-        Account(is_another=True),
+        Word(is_another=True),
         UNCONFIRMED,
     ),
     "nothing, and a machine's first kernel": (
         page(count=None),
-        Account(is_fresh=True),
+        Word(is_fresh=True),
         UNCONFIRMED,
     ),
     "output and no count": (page(PRINT, count=None), None, UNCONFIRMED),
@@ -75,7 +75,7 @@ TABLE = {
     "saved output": (page(PRINT, count=None, was_started=False), NEW_KERNEL, UNCONFIRMED),
     "a found cell that killed its kernel": (
         page(PRINT, count=None, was_started=False),
-        Account(died_under_it=True),
+        Word(died_under_it=True),
         DIED,
     ),
     "a refused magic": (page(said("usage")), None, USAGE),
@@ -92,14 +92,14 @@ TABLE = {
     "the line, only printed": (page(stream(line(2, "shell", "3"))), None, OK),
     "a Stop that was caught": (page(PRINT, said("stopped")), None, STOPPED),
     "the limit": (page(raised("KeyboardInterrupt"), said("timeout")), None, TIMEOUT),
-    "a release": (page(said("releasing")), None, OK),
-    "a release that cut it off": (page(said("releasing"), count=None), None, UNCONFIRMED),
+    "a release": (page(said("releasing", "12:00")), None, OK),
+    "a release that cut it off": (page(said("releasing", "12:00"), count=None), None, UNCONFIRMED),
 }
 
 
-@pytest.mark.parametrize(("evidence", "account", "expected"), TABLE.values(), ids=list(TABLE))
-def test_the_verdict(evidence, account, expected):
-    verdict = vars(judge(evidence, account))
+@pytest.mark.parametrize(("evidence", "word", "expected"), TABLE.values(), ids=list(TABLE))
+def test_the_verdict(evidence, word, expected):
+    verdict = vars(judge(evidence, word))
     assert (
         verdict.get("status", "unconfirmed"),
         *map(verdict.get, ("cause", "exit_code")),
@@ -107,8 +107,8 @@ def test_the_verdict(evidence, account, expected):
 
 
 def test_a_release_counts_unless_it_failed():
-    assert page(said("releasing"), PRINT).has_released
-    assert not page(said("releasing"), said("kept")).has_released
+    assert page(said("releasing", "12:00"), PRINT).has_released
+    assert not page(said("releasing", "12:00"), said("kept")).has_released
 
 
 @pytest.mark.parametrize("kind", LINES)

@@ -10,14 +10,14 @@ from colab_mcp.application.runs.batch import Batch, status_in_batch
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.run import Run, kind_of
-from colab_mcp.application.runs.sending import UNCHECKED, pick_up
 from colab_mcp.application.tabs import Tab, Tabs
+from colab_mcp.application.workflows.cells import look_again
 from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.domain.cells import Cell, stream
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, TabLost
 from colab_mcp.domain.evidence import exception_in
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run import Doubted, Event, Phase
+from colab_mcp.domain.run import Phase
 
 
 class Lookup:
@@ -43,7 +43,7 @@ class Lookup:
         if not isinstance(run, CellRun) or notebook is None or not run.over or not run.cell_id:
             return run
         if run.state.is_open:
-            _look_again(tab, run, notebook)
+            look_again(tab.target, run, notebook)
         elif run.state.phase is Phase.REFUSED or await _is_outdated(run, notebook):
             latest = tab.runs.get(run.cell_id)
             return latest if latest and latest is not run else _pick_up(tab, notebook, run.cell_id)
@@ -92,21 +92,8 @@ def _pick_up(tab: Tab, notebook: Notebook, cell_id: str) -> CellRun:
     """A run for a cell that the bridge knows only from the notebook."""
     run = CellRun(tab.door, notebook, tab.target.sent_cells, cell_id)
     run.origin = "found"
-    _look_again(tab, run, notebook)
+    look_again(tab.target, run, notebook)
     return run
-
-
-def _look_again(tab: Tab, run: CellRun, notebook: Notebook) -> None:
-    was_unconfirmed = run.state.phase is Phase.UNCONFIRMED
-    run.watch_in(notebook)
-    run.apply(Doubted(run.state.note if was_unconfirmed else UNCHECKED))
-    visit = tab.door.visit(notebook, run, asked=False)
-
-    async def task() -> Event:
-        async with visit:
-            return await pick_up(run, visit, was_unconfirmed=was_unconfirmed)
-
-    tab.runs.launch(run, task)
 
 
 async def _read(notebook: Notebook, cell_id: str) -> Cell:

@@ -30,8 +30,8 @@ class Untold:
     options: Hashable
     kernel_changes: int
     joinable_from: float = field(default_factory=lambda: time.monotonic() + _TOGETHER)
-    is_latest: bool = True
-    """Whether no other work has started since, which might have synced an edit."""
+    may_be_outdated: bool = False
+    """Whether work has started since that may have sent other code: a transfer, or a sync."""
 
 
 class Repeats:
@@ -49,7 +49,7 @@ class Repeats:
         if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone):
             return None
         is_same = untold.options == call.options and await run.is_as_asked()
-        if is_same and not (run.state.has_begun and await _project_may_differ(tab, untold)):
+        if is_same and not (run.state.has_begun and await _code_may_differ(tab, untold)):
             return run
         if run.state.outcome:
             return None
@@ -66,7 +66,7 @@ class Repeats:
         own = [untold for (each, _), untold in self._untold.items() if each is tab]
         self.told_of([untold.run for untold in own if untold.run.over])
         for untold in own:
-            untold.is_latest = False
+            untold.may_be_outdated |= call is None or bool(tab.project.folder)
         untold = Untold(run, call and call.options, tab.door.kernel_changes)
         if call:
             self._untold[tab, call.subject] = untold
@@ -76,5 +76,5 @@ class Repeats:
         self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}
 
 
-async def _project_may_differ(tab: Tab, untold: Untold) -> bool:
-    return bool(tab.project.folder) and (not untold.is_latest or await tab.project.has_edits())
+async def _code_may_differ(tab: Tab, untold: Untold) -> bool:
+    return untold.may_be_outdated or await tab.project.has_edits()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.jsontext import Json, joined
-from colab_mcp.remote.endings import read_line
+from colab_mcp.remote.endings import ABOUT_A_RELEASE, read_line
 
 
 class Ending(NamedTuple):
@@ -60,9 +60,12 @@ class Evidence:
         return bool(self.count or exception_in(self.outputs[-1:]))
 
     @property
+    def release(self) -> str | None:
+        return release_in(self.outputs)
+
+    @property
     def has_released(self) -> bool:
-        kinds = [each.kind for each in lines_in(self.outputs) if each.kind in ("releasing", "kept")]
-        return kinds[-1:] == ["releasing"]
+        return self.release == "releasing"
 
     def as_cell(self) -> Cell:
         """The cell with only what is known to be this run's."""
@@ -83,7 +86,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Account:
+class Word:
     """What the kernel says of that run. That it says anything shows that it is idle."""
 
     ending: Ending | None = None
@@ -116,3 +119,9 @@ def line_in(record: Json) -> Ending | None:
 
 def lines_in(records: Sequence[Json]) -> list[Ending]:
     return [line for record in records if (line := line_in(record))]
+
+
+def release_in(records: Sequence[Json]) -> str | None:
+    """The kind of the hooks' last line about a release."""
+    kinds = [line.kind for line in lines_in(records) if line.kind in ABOUT_A_RELEASE]
+    return kinds[-1] if kinds else None

@@ -5,7 +5,7 @@ A run's owner says what happened, as an event. Only the table here names the nex
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, TypeVar
 
 from colab_mcp.domain.jsontext import Json
 
@@ -163,6 +163,13 @@ def step(state: State, event: Event) -> State:
         return replace(state, phase=phase, note=sentences(state.note, event.note))
     outcome = event if isinstance(event, Judged) else None
     return State(phase, event.note, outcome, event.facts if isinstance(event, Broke) else {})
+
+
+E = TypeVar("E", bound=Event)
+
+
+def noted(event: E, *notes: str | None) -> E:
+    return replace(event, note=sentences(event.note, *notes))
 
 
 def sentences(*parts: str | None) -> str:

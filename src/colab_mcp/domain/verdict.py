@@ -8,10 +8,10 @@ all went well. With any other count the hooks may be missing, and the kernel has
 from collections.abc import Sequence
 
 from colab_mcp.domain.cells import Cell
-from colab_mcp.domain.evidence import Account, Ending, Evidence, exception_in, lines_in
+from colab_mcp.domain.evidence import Ending, Evidence, Word, exception_in, lines_in
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.domain.run import Inconclusive, Judged
-from colab_mcp.remote.endings import magic_failed
+from colab_mcp.remote.endings import ABOUT_A_RELEASE, magic_failed
 
 _LOOK_AGAIN = "wait_for_run looks again; don't run it again before that."
 NO_SIGN = (
@@ -49,7 +49,7 @@ _BY_KIND = {
         status="stopped",
         cause="timeout",
     ),
-    "stopped": Judged("Stop was pressed in the tab.", status="stopped"),
+    "stopped": Judged("It was interrupted, by Stop or a restart in the tab.", status="stopped"),
     "usage": Judged("A magic in it was refused, or failed.", status="error", cause="usage"),
 }
 _JOB_ENDS = {
@@ -67,30 +67,32 @@ def is_vouched_for(evidence: Evidence) -> bool:
     # Past its limit on the rate of messages, Jupyter drops them and says so.
     warnings = (joined(r.get("text")) for r in evidence.outputs if r.get("name") == "stderr")
     is_whole = not any("IOPub message rate exceeded" in text for text in warnings)
+    if evidence.has_released:
+        return is_whole and Ending(evidence.count or 0, "ended") in lines_in(evidence.outputs)
     return is_whole and evidence.count is not None and evidence.count == evidence.next_count
 
 
-def judge(evidence: Evidence, account: Account | None) -> Judged | Inconclusive:
+def judge(evidence: Evidence, word: Word | None) -> Judged | Inconclusive:
     """The verdict on a cell that the page or the kernel has finished with."""
     source = evidence.before.source
-    if account and account.ending:
-        return _by_the_kernel(account.ending, source, evidence.shown)
+    if word and word.ending:
+        return _by_the_kernel(word.ending, source, evidence.shown)
     if evidence.was_rewritten and evidence.has_ended:
         return Inconclusive(_MAY_BE_OLD)
     if failure := failure_in(evidence.as_cell()):
         return failure
     if not evidence.count:
-        return _unfinished(evidence, account)
-    if is_vouched_for(evidence) or (account and account.is_foreign):
+        return _unfinished(evidence, word)
+    if is_vouched_for(evidence) or (word and word.is_foreign):
         return Judged(status="ok")
-    why = "the kernel kept no record of it" if account else "the kernel wasn't heard from"
+    why = "the kernel kept no record of it" if word else "the kernel wasn't heard from"
     return Inconclusive(_NO_RECORD.format(why))
 
 
 def failure_in(cell: Cell) -> Judged | None:
     """What the cell's outputs alone show to have gone wrong."""
     lines = [line for line in lines_in(cell.outputs) if cell.count in (None, line.count_)]
-    endings = [line for line in lines if line.kind not in ("releasing", "kept")]
+    endings = [line for line in lines if line.kind not in ABOUT_A_RELEASE]
     verdict = _by_the_kernel(endings[-1] if endings else Ending(0), cell.source, cell.outputs)
     return None if verdict.status == "ok" else verdict
 
@@ -127,17 +129,17 @@ def _by_the_kernel(ending: Ending, source: str, outputs: Sequence[Json]) -> Judg
     return Judged(status="ok")
 
 
-def _unfinished(evidence: Evidence, account: Account | None) -> Judged | Inconclusive:
-    if account is None:
+def _unfinished(evidence: Evidence, word: Word | None) -> Judged | Inconclusive:
+    if word is None:
         if evidence.after is None:
             return Inconclusive(_UNREAD)
         return Inconclusive(_NO_END if evidence.has_started else NO_SIGN)
-    is_cut_off = account.is_another and evidence.was_started and evidence.has_started
-    if account.died_under_it or is_cut_off:
+    is_cut_off = word.is_another and evidence.was_started and evidence.has_started
+    if word.died_under_it or is_cut_off:
         return Judged(_DIED, status="error", cause="kernel_died")
     if not evidence.was_started:
         return Inconclusive(_IDLE)
-    if account.is_fresh and (account.is_another or evidence.outputs):
+    if word.is_fresh and (word.is_another or evidence.outputs):
         return Judged(_DIED_OR_WAS_DEAD, status="error", cause="kernel_died")
     return Inconclusive(_NOT_RUN)
 

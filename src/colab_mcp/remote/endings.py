@@ -9,10 +9,12 @@ LINES = {
     "usage": "failed, because a magic did",
     "shell": "failed, because its last shell command gave exit code {}",
     "raised": "failed with {}",
-    "releasing": "is releasing this machine",
+    "releasing": "is releasing this machine, at {}",
+    "ended": "ran to its end",
     "kept": "couldn't release this machine",
 }
-"""All that the kernel ever adds to a cell's output. A cell that goes well gets none of it."""
+"""All that the kernel ever adds to a cell's output. Most cells get none of it."""
+ABOUT_A_RELEASE = ("releasing", "kept")
 
 _LINE = re.compile(r"colab-mcp: cell (\d+) (.*)\.")
 # The check for a line's start comes second, since a pattern that starts with text is found faster.

@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import datetime
 import io
+import logging
 import os
 import signal
 import socket
@@ -39,6 +41,7 @@ class _Journal:
         self._captured_code = 0
         self._inner_error: BaseException | None = None
         self._inner_magic_failed = False
+        self._has_released = False
         # Python writes each signal's number here, so Stop shows even if the cell swallows it.
         self._signals, self._wakeup = socket.socketpair()
         self._signals.setblocking(False)
@@ -53,7 +56,7 @@ class _Journal:
         colab = self._shell.parent_header.get("metadata", {}).get("colab", {})
         source = digest(info.raw_cell)
         self._running = {"id": colab.get("cell_id"), "source": source, "began": time.time()}
-        self._inner_error, self._inner_magic_failed = None, False
+        self._inner_error, self._inner_magic_failed, self._has_released = None, False, False
         self._shown_before = self._last_shown()
         self.note_running(source)
         self._note_exit_code(0)
@@ -86,6 +89,8 @@ class _Journal:
         is_on_the_page = traceback and (kind == "raised" or name == "KeyboardInterrupt")
         if kind and (timed_out or not is_on_the_page):
             self._say(line(count, kind, detail))
+        elif not kind and self._has_released:  # The machine might have gone under the cell.
+            self._say(line(count, "ended"))
 
     def _ending(self, error: str, timed_out: bool) -> tuple[str, str]:
         """One of the kinds in `LINES` with its detail; or two empty strings if all went well."""
@@ -109,13 +114,17 @@ class _Journal:
 
     def release(self, unassign: Any) -> None:
         """The page must hear of it first, since the next cell would start a new, billed machine."""
-        self._say(line(self._count(), "releasing"))
+        # The time tells this line from the one that the same cell left on an earlier machine.
+        self._say(line(self._count(), "releasing", str(datetime.datetime.now().time())))
         time.sleep(0.2)  # Another thread sends it, and the machine may go at once.
         try:
             unassign()
         except Exception:
             self._say(line(self._count(), "kept"))
             raise
+        self._has_released = True
+        # The rest of the cell mustn't wipe the line.
+        self._shell.display_pub.clear_output = lambda *_, **__: None
 
     def getoutput(self, *arguments: Any, depth: int = 0, **options: Any) -> Any:
         """Stands in for the shell's own, since `x = !command` keeps no exit code anywhere."""
@@ -191,7 +200,7 @@ def arm(memory: Json, sender: str, source: str, seconds: float) -> None:
     memory["journal"].limit.arm(sender, source, seconds)
 
 
-def account(shell: Any, memory: Json, cell: str, source: str, count: int | None) -> Json:
+def look_up(shell: Any, memory: Json, cell: str, source: str, count: int | None) -> Json:
     """The cell's run with that count; or with none, its latest. `source` is a digest."""
     entries = [e for e in memory["journal"].entries if count in (None, e["count"])]
     # Colab's page tells the kernel which cell it runs. Elsewhere the source has to do.
@@ -204,7 +213,7 @@ def account(shell: Any, memory: Json, cell: str, source: str, count: int | None)
         "died_in": memory["died in"],
     }
     if entry:
-        ran = {name: entry[name] for name in ("count", "source", "kind", "detail")}
+        ran = {name: entry[name] for name in ("id", "count", "source", "kind", "detail")}
         return said | {"entry": ran | {"age": time.time() - entry["began"]}}
     if count and count < len(history) and history[count].strip():
         return said | {"unrecorded": digest(history[count])}
@@ -234,7 +243,8 @@ def _cell_that_the_last_kernel_died_in(shell: Any, home: Path) -> str | None:
 
 def _kernel_age() -> float:
     if sys.platform != "linux":
-        return float("inf")
+        # A record has the time since `logging` was imported, which a kernel does as it starts.
+        return logging.makeLogRecord({}).relativeCreated / 1000
     with open("/proc/self/stat", "rb") as file:
         started = int(file.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
     return time.clock_gettime(time.CLOCK_BOOTTIME) - started

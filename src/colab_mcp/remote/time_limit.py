@@ -24,23 +24,23 @@ class TimeLimit:
     def __init__(self, user_names: dict[str, Any], digest: Callable[[str], str]) -> None:
         self._user_names = user_names
         self._digest = digest
-        self._armed: tuple[str, str, float] | None = None
+        self._armed: dict[str, tuple[str, float]] = {}
+        """For each bridge that shares the kernel, a source's digest and its seconds."""
         self._idle_since = 0.0
         self._timer: subprocess.Popen[bytes] | None = None
 
     def arm(self, sender: str, source: str, seconds: float) -> None:
-        self._armed, self._idle_since = (sender, source, seconds), time.monotonic()
+        self._armed[sender], self._idle_since = (source, seconds), time.monotonic()
 
     def disarm(self, sender: str) -> None:
-        if self._armed and self._armed[0] == sender:
-            self._armed = None
+        self._armed.pop(sender, None)
 
     def start(self, source: str) -> None:
         """Called before every cell."""
         if time.monotonic() > self._idle_since + _ARMED_FOR:
-            self._armed = None
-        if self._armed and self._armed[1] == self._digest(source):
-            seconds, self._armed = self._armed[2], None
+            self._armed.clear()
+        if senders := [s for s, armed in self._armed.items() if armed[0] == self._digest(source)]:
+            _, seconds = self._armed.pop(senders[0])
             signal.signal(_insisting_signal(), self._insist)
             self._wake_event_loop(seconds)
             deadline = str(time.monotonic() + seconds)

@@ -174,12 +174,13 @@ class Visit:
         except ForeignKernel:
             door.machine.kernel = Kernel(is_foreign=True, next_count=0, heard_at=time.time())
             raise
+        released_at = door.machine.released_at
         is_replaced = door.machines.identify(door, reply)
         if reply.stale and "ticket" in request and step.requests > 1 and reply.kernel != kernel:
             raise NoAnswer("The kernel restarted under a step, so its outcome is unknown.")
         self._unanswered, self.ticket = None, reply.ticket
         if is_replaced:
-            await self._on_another_machine(reply, is_first)
+            await self._on_another_machine(reply, is_first, released_at or -math.inf)
         if reply.remade:
             door.tell(f"The working folder {reply.remade} had been deleted, and was made again.")
         if reply.error:
@@ -215,8 +216,8 @@ class Visit:
             finally:
                 stop.remove_done_callback(hurry)
 
-    async def _on_another_machine(self, reply: Reply, is_first: bool) -> None:
-        is_asked_for = any(visit._asked_at > -math.inf for visit in (self, *self.behind))
+    async def _on_another_machine(self, reply: Reply, is_first: bool, released_at: float) -> None:
+        is_asked_for = any(visit._asked_at > released_at for visit in (self, *self.behind))
         if not is_asked_for and (await self.hello() if reply.stale else reply).is_unused:
             await self.release()
             if self.door.machine.released:

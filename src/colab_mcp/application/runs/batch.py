@@ -61,7 +61,8 @@ class Batch(Run):
         for part in self.parts:
             if not part.state.has_begun or part.origin == "joined":
                 part.ask_to_stop()
-        if self.current and self.current.state.has_begun and not self.current.over:
+        if self.current and self.current.state.has_begun and self.current.needs_kernel:
+            await self.current.stop()
             await self.catch_up()
         else:
             await super().stop()

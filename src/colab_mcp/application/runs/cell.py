@@ -1,18 +1,19 @@
 """One run of one cell, and the evidence that has been gathered on it."""
 
+import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.run import Run, new_id
+from colab_mcp.application.waiting import fulfil
 from colab_mcp.domain.cells import Cell, normalized
 from colab_mcp.domain.errors import NoSuchCell, UnknownShape
 from colab_mcp.domain.evidence import Evidence, exception_in, line_in
-from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import SentCells
 from colab_mcp.domain.run import Judged
 
@@ -49,9 +50,11 @@ class CellRun(Run):
         """None until the cell is sent or watched."""
         self.sent_at: float | None = None
         """When any bridge sent it. By the wall clock, which goes on while this computer sleeps."""
-        self.kernel_changes = 0
-        """The door's, when the evidence began."""
+        self.followed_since = 0.0
+        """When this bridge last began to follow it, by the same clock."""
         self.count_when_queued: int | None = None
+        self._kernel_changes = 0
+        self._stop_asking: asyncio.Future[None] | None = None
         self._public_id: str | None = None
         if cell_id:
             self.facts["cellId"] = cell_id
@@ -69,6 +72,22 @@ class CellRun(Run):
     @property
     def cell_id(self) -> str:
         return str(self.facts.get("cellId", ""))
+
+    @property
+    def proof(self) -> Evidence:
+        """Its evidence, for those who know that it has been sent or watched."""
+        assert self.evidence
+        return self.evidence
+
+    @property
+    def is_in_another_kernel(self) -> bool:
+        """Whether the tab's kernel is known to have changed since the evidence began."""
+        return self._kernel_changes != self.door.kernel_changes
+
+    @property
+    def has_no_machine(self) -> bool:
+        """Whether a question about it would go to a new machine, because of a release."""
+        return self.door.machine.released or self.proof.has_released
 
     @property
     def is_going(self) -> bool:
@@ -94,7 +113,7 @@ class CellRun(Run):
 
     def begin(self, evidence: Evidence, origin: Origin, sent_at: float | None) -> None:
         self.evidence, self.origin, self.sent_at, self.records = evidence, origin, sent_at, ()
-        self.kernel_changes = self.door.kernel_changes
+        self._kernel_changes = self.door.kernel_changes
 
     def adopt(self, cell: Cell, origin: Origin) -> None:
         """Take what the cell shows for this run's own, unless it is from before it was sent."""
@@ -115,6 +134,7 @@ class CellRun(Run):
         else:
             self.origin = "watched"
         self.facts.pop("pageSaid", None)
+        self.stop_asked, self._stop_asking = asyncio.Future(), None
 
     async def read(self) -> Cell:
         """Read the cell, and take in what it shows."""
@@ -127,23 +147,34 @@ class CellRun(Run):
             self.take(self.evidence.with_read(cell))
         return cell
 
-    def answered(self, reply: Sequence[Json]) -> None:
-        assert self.evidence
-        self.take(replace(self.evidence, reply=reply))
-
     def take(self, evidence: Evidence) -> None:
-        was_released = self.evidence and self.evidence.has_released
-        # The line may be an old one in a cell that was only found.
-        if evidence.has_released and not was_released and self.origin != "found":
-            self.door.machine.note_release()
+        # In a cell that was only found, the line may be about an earlier machine.
+        is_of_this_machine = self.origin != "found" and not self.is_in_another_kernel
+        if is_of_this_machine and evidence.release != self.proof.release:
+            if evidence.has_released:
+                self.door.machine.note_release()
+            elif evidence.release == "kept":
+                self.door.machine.released_at = None
         self.evidence, self.looked_at = evidence, time.monotonic()
         if evidence.outputs or evidence.count:
             # The status says what the kernel's own lines do.
             self.records = [record for record in evidence.outputs if not line_in(record)]
 
+    @contextmanager
+    def asking(self) -> Iterator["asyncio.Future[None]"]:
+        """Within this the cell is over and only the kernel's word is missing, so a stop works."""
+        self._stop_asking = stop = self._stop_asking or asyncio.Future()
+        try:
+            yield stop
+        finally:
+            self._stop_asking = stop if stop.done() else None
+
     async def stop(self) -> None:
         """Only the user can stop a cell that is running. One that isn't will not be sent."""
-        if self.state.has_begun and not self.state.outcome:
+        if self._stop_asking and not self.over:
+            fulfil(self._stop_asking)
+            await super().stop()
+        elif self.state.has_begun and not self.state.outcome:
             if self.origin == "joined":
                 self.ask_to_stop()
             await self.catch_up()

@@ -7,11 +7,12 @@ from dataclasses import replace
 import anyio
 
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.asking import conclude
 from colab_mcp.application.runs.cell import CellRun
-from colab_mcp.application.runs.watching import Unsettled, Watch, noted
+from colab_mcp.application.runs.watching import Unsettled, Watch
 from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.errors import NoSuchCell, PageError, PageRefused, UnknownShape
-from colab_mcp.domain.evidence import Evidence
+from colab_mcp.domain.evidence import Evidence, release_in
 from colab_mcp.domain.pairing import SAME_TAB_STEPS
 from colab_mcp.domain.ports import SentCell
 from colab_mcp.domain.run import (
@@ -23,6 +24,7 @@ from colab_mcp.domain.run import (
     Started,
     Unfounded,
     Vanished,
+    noted,
 )
 from colab_mcp.domain.verdict import NO_SIGN, failure_in
 
@@ -49,7 +51,7 @@ _NOT_HERE = f"This tab doesn't have the cell that was running. {SAME_TAB_STEPS}"
 
 
 def may_be_running(run: CellRun, cell: Cell) -> bool:
-    if run.door.machine.released:
+    if run.door.machine.released or (not cell.count and release_in(cell.outputs) == "releasing"):
         return False
     if sent := run.sent_cells.find(cell):
         return cell.count in (None, sent.old_count)
@@ -65,14 +67,14 @@ async def send(
     kernel.next_count = None
     run.sent_cells.add(cell, SentCell(cell.count, sent_at))
     run.apply(Started())
-    watch = Watch(run, visit, "")
+    watch = Watch(run, visit, request, "")
     try:
         await anyio.lowlevel.checkpoint()  # So that the request leaves first.
         if not keep_own_cell:
             await visit.tidy()
-        await watch.until_over(request)
+        answer = await watch.until_over()
         on_end()
-        verdict, _ = await watch.verdict()
+        verdict, _ = await conclude(run, visit, answer)
     except (Unsettled, UnknownShape) as why:
         return _unsettled(run, why)
     except PageRefused:
@@ -80,7 +82,7 @@ async def send(
         raise
     # The limit is set in the kernel just before the cell is sent, and a restart forgets it.
     is_cut_short = isinstance(verdict, Judged) and verdict.cause in ("kernel_died", "timeout")
-    is_lost = run.limit and run.kernel_changes != run.door.kernel_changes and not is_cut_short
+    is_lost = run.limit and run.is_in_another_kernel and not (is_cut_short or run.has_no_machine)
     return noted(verdict, _LIMIT_LOST if is_lost else None)
 
 
@@ -88,24 +90,20 @@ async def join(run: CellRun, visit: Visit, cell: Cell) -> Judged | Inconclusive 
     """How the run that was going ended. None if there was none, and the cell is to be sent."""
     run.adopt(cell, "joined")
     run.apply(Doubted(_JOINING))
-    watch = Watch(run, visit, _JOINING)
+    watch = Watch(run, visit, None, _JOINING)
     try:
-        await watch.until_over()
-        verdict, account = await watch.verdict()
+        verdict, word = await conclude(run, visit, await watch.until_over())
     except (Unsettled, UnknownShape) as why:
         return noted(_unsettled(run, why), "The cell was not run again.")
-    assert run.evidence
-    if run.evidence.count or account is None:
-        was_idle = bool(account and account.ran_other and run.evidence.was_rewritten)
-    elif account.died_under_it is None:
+    if run.proof.count or word is None:
+        was_idle = bool(word and word.ran_other and run.proof.was_rewritten)
+    elif word.died_under_it is None:
         return Inconclusive(_NEW_KERNEL)
     else:
         # An idle kernel that has no record of it never ran it, unless it printed meanwhile.
-        was_idle = not (account.died_under_it or account.ending or watch.saw_it_print)
+        was_idle = not (word.died_under_it or word.ending or watch.saw_it_print)
     if not was_idle or run.is_stopping:
-        return noted(
-            verdict, _JOINED if run.evidence.count or isinstance(verdict, Judged) else None
-        )
+        return noted(verdict, _JOINED if run.proof.count or isinstance(verdict, Judged) else None)
     run.evidence, run.origin, run.records = None, "sent", ()
     run.apply(Admitted())
     return None
@@ -116,14 +114,11 @@ async def pick_up(run: CellRun, visit: Visit, *, was_unconfirmed: bool) -> Event
     try:
         if event := await _first_look(run):
             return event
-        evidence = run.evidence
-        assert evidence
-        if run.origin == "found" and not evidence.has_ended:
+        if run.origin == "found" and not run.proof.has_ended:
             run.origin = "watched"
-        is_presumed = not was_unconfirmed or evidence.has_started
-        watch = Watch(run, visit, _SEEMS_TO_RUN if is_presumed else None)
-        await watch.until_over()
-        verdict, _ = await watch.verdict()
+        is_presumed = not was_unconfirmed or run.proof.has_started
+        watch = Watch(run, visit, None, _SEEMS_TO_RUN if is_presumed else None)
+        verdict, _ = await conclude(run, visit, await watch.until_over())
     except (Unsettled, UnknownShape) as why:
         return _unsettled(run, why)
     return noted(verdict, _FOUND if run.origin == "found" else None)

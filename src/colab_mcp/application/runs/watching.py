@@ -1,59 +1,44 @@
-"""Following a cell until it is over, and then getting the kernel's word on it.
+"""Following a cell until it is over.
 
-A probe is a question to the kernel about the cell. That it is answered at all shows an idle
-kernel, and so a cell that isn't running.
+The page shows that by its reply, or by the cell's count. Neither may come for a cell whose kernel
+died, or that never was running. So a quiet cell gets a probe: a question to the kernel, which is
+answered only once that is idle.
 """
 
 import asyncio
 import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
-
-import anyio
+from dataclasses import replace
 
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.asking import Answer, ask, awaited_since, is_wanted
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.wait import Pace
 from colab_mcp.application.waiting import abandon, first_of
 from colab_mcp.domain.cells import may_release, size_of
 from colab_mcp.domain.errors import (
-    ForeignKernel,
+    MachineReplaced,
     NoAnswer,
     NoSign,
     NoSuchCell,
     PageError,
     Released,
-    RemoteError,
-    TabLost,
-    UnknownShape,
 )
-from colab_mcp.domain.evidence import Account, Ending, Evidence
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.ports import CALL_DEADLINE
-from colab_mcp.domain.run import Inconclusive, Judged, Phase, Started, sentences
-from colab_mcp.domain.verdict import failure_in, is_vouched_for, judge
-from colab_mcp.remote.endings import digest
+from colab_mcp.domain.run import Phase, Started
 
-# The notebook may show a cell's count a little later than the page replies. Reading again costs
-# less than a probe, unless the output is large.
-_PAUSES_FOR_COUNT = (0.1, 0.4)
-_SMALL_OUTPUT = 50_000
-_SLOWEST_LINK = 1000
-"""Bytes a second, from a hidden tab."""
+Request = asyncio.Future[list[Json]]
+
 _LONGEST_PAUSE = 600.0
 _IS_SILENT = (
     "The cell has no execution count, and the kernel takes no other cell. It may be running this "
     'one, or the tab may be waiting for a click on "Run anyway". wait_for_run looks again.'
 )
 _DELETED = "The cell was deleted while it ran, and may still be running. wait_for_run looks again."
-_RELEASED = (
-    "The machine was released, so the kernel was not asked how the cell ended: that would start a "
-    "new one."
-)
-_MAY_BE_RELEASED = (
-    "The cell has not ended, and may have released the machine. The kernel was not asked, since "
-    "that would start a new one."
+_MAY_RELEASE = (
+    "The cell has not ended, and may release the machine. The kernel was not asked, since that "
+    "would start a new one. If the tab shows it idle, run_code runs the same source."
 )
 
 
@@ -61,267 +46,185 @@ class Unsettled(Exception):
     """Nothing more can be learned of the cell for now. The message says why."""
 
 
-@dataclass(frozen=True)
-class _Answer:
-    said: Json | None
-    """None from a kernel that can't run the bridge's code."""
-    at: float
-    count: int | None
-    """The cell's, when the kernel was asked."""
-
-
 class Watch:
     """It works in the task of the run's owner, whose visit may still be waiting for its turn."""
 
-    def __init__(self, run: CellRun, visit: Visit, if_running: str | None) -> None:
-        """`if_running` is the run's note once the kernel is found busy; None if that is no sign."""
+    def __init__(
+        self, run: CellRun, visit: Visit, request: Request | None, if_busy: str | None
+    ) -> None:
+        """`request` is the page's run, if the bridge has just sent the cell. `if_busy` is the
+        run's note once the kernel is found busy; None if that is no sign that the cell is running.
+        """
         self.saw_it_print = False
         self._run = run
         self._visit = visit
-        self._if_running = if_running
+        self._request = request
+        self._if_busy = if_busy
         self._timings = run.timings
-        self._began = time.time()
+        self._began = self._probed_at = time.monotonic()
         self._pace = Pace()
-        self._pace.looked(time.monotonic())
-        self._probe: asyncio.Future[_Answer] | None = None
-        self._probe_at = time.monotonic()
-        self._pause = 0.5
-        self._answer: _Answer | None = None
-
-    @property
-    def _evidence(self) -> Evidence:
-        assert self._run.evidence
-        return self._run.evidence
-
-    async def until_over(self, request: "asyncio.Future[list[Json]] | None" = None) -> None:
-        """Until the page has answered `request`, the cell has a count, or the kernel is idle."""
+        self._pace.looked(self._began)
+        self._probe: asyncio.Future[Answer] | None = None
+        self._answer: Answer | None = None
+        self._pause = 0.0
+        self._probe_due = self._began
+        run.followed_since = time.time()
         if request:
-            self._put_off_probe(self._timings.quiet)
+            # A probe that is queued behind a release starts the next machine.
+            is_risky = may_release(run.proof.before.source)
+            self._put_off_probe(self._timings.idle if is_risky else self._timings.quiet)
+
+    async def until_over(self) -> Answer | None:
+        """Returns what a probe was answered, if one was."""
         try:
-            while not (self._evidence.count or self._answer or (request and request.done())):
-                await self._sleep(request)
-                if not (request and request.done()):
-                    await self._look_if_due(is_sent=request is not None)
-                    self._tend_probe(is_sent=request is not None)
-            if request:
-                await self._take_reply(request)
-            if self._probe:  # The page might turn the next cell away while it is out.
-                await first_of(self._probe, seconds=self._timings.restart)
-                with suppress(PageError, Released):
-                    self._answer = self._probe.result() if self._probe.done() else None
+            while not self._is_over():
+                await self._sleep()
+                if not (self._request and self._request.done()):
+                    await self._look_if_due()
+                    self._take_answer()
+                    self._probe_if_due()
+            await self._take_reply()
+            await self._hear_probe_out()
+            return self._answer
         finally:
-            abandon(request)
+            abandon(self._request)
             abandon(self._probe)
 
-    async def verdict(self) -> tuple[Judged | Inconclusive, Account | None]:
-        """Read how the cell ended, and ask the kernel unless its hooks have said it all."""
-        run, account = self._run, None
-        try:
-            await self._read_the_end()
-            account = await self._account()
-        except TabLost:
-            if not failure_in(self._evidence.as_cell()):
-                raise
-        verdict = judge(self._evidence, account)
-        if isinstance(verdict, Judged) or account:
-            run.sent_cells.remove(self._evidence.before)
-        if isinstance(verdict, Judged) and (self._evidence.count or (account and account.ending)):
-            run.take(self._evidence.confirmed())
-        if isinstance(verdict, Inconclusive) and not account and run.door.machine.released:
-            verdict = Inconclusive(_RELEASED)
-        return verdict, account
+    def _is_over(self) -> bool:
+        run, request = self._run, self._request
+        if run.proof.count or self._answer or (request and request.done()):
+            return True
+        # With the machine gone, the page may never show an end, and no probe can be sent.
+        return run.has_no_machine and time.monotonic() >= self._gives_up_at()
 
-    async def _sleep(self, request: "asyncio.Future[list[Json]] | None") -> None:
-        visit, now = self._visit, time.monotonic()
-        wake = self._pace.next_look(self._awaited_since())
-        if self._probe is None and self._may_probe():
-            wake = min(wake, self._probe_at)
-        elif self._run.state.phase is Phase.CHECKING:
-            wake = min(wake, now + self._timings.held / 4)
-        if not self._run.wants_look:
+    def _gives_up_at(self) -> float:
+        released_at = self._run.door.machine.released_at
+        return released_at + self._timings.quiet if released_at and self._request else -math.inf
+
+    async def _sleep(self) -> None:
+        run, visit = self._run, self._visit
+        times = [self._pace.next_look(awaited_since(run, visit))]
+        if run.has_no_machine:
+            times.append(self._gives_up_at())
+        elif self._may_probe():
+            times.append(self._probe_due)
+        if self._if_busy is not None and run.state.phase is Phase.CHECKING:
+            times.append(self._found_busy_at())
+        if not run.wants_look:
             turn = None if visit.turn.done() else visit.turn
-            nudges = self._run.nudged.next, visit.door.machine.queue.joined.next
-            await first_of(request, self._probe, turn, *nudges, seconds=wake - now)
+            nudges = run.nudged.next, run.door.machine.queue.joined.next
+            seconds = min(times) - time.monotonic()
+            await first_of(self._request, self._probe, turn, *nudges, seconds=seconds)
 
-    def _awaited_since(self) -> float | None:
-        """Whoever is queued behind the cell waits for it too."""
-        times = [
-            visit.joined_at
-            for visit in self._visit.behind
-            if visit.holder and visit is not self._visit
-        ]
-        return max([*times, self._run.watch_began] if self._run.watchers else times, default=None)
-
-    async def _look_if_due(self, *, is_sent: bool) -> None:
-        run, began = self._run, time.monotonic()
-        is_wanted = run.wants_look and self._pace.allows_look_to_report()
+    async def _look_if_due(self) -> None:
+        run, now = self._run, time.monotonic()
+        is_asked_for = run.wants_look and self._pace.allows_look_to_report()
         has_left = run.door.connection.current is not run.notebook
-        if is_wanted or has_left or began >= self._pace.next_look(self._awaited_since()):
-            earlier, size = self._evidence.after, 0
-            try:
-                size = size_of((cell := await run.read()).outputs)
-            except NoSuchCell:
-                if is_sent or run.origin == "joined":
-                    # The page may never answer for a deleted cell, which mustn't hold up the queue.
-                    raise Unsettled(_DELETED) from None
-            except PageError:
-                pass  # A read that fails is evidence of nothing.
-            else:
-                if earlier and cell.outputs != earlier.outputs:
-                    self.saw_it_print = True
-                    run.evidence = replace(self._evidence, was_started=True)
-                    self._is_running(self._if_running or "")
-                    self._put_off_probe(self._timings.quiet)
-            self._pace.looked(began, size)
-        if not self._evidence.count:
+        if is_asked_for or has_left or now >= self._pace.next_look(awaited_since(run, self._visit)):
+            self._pace.looked(now, await self._look())
+        if not run.proof.count:
             run.has_looked()
 
+    async def _look(self) -> int:
+        """Returns the size of the cell's outputs."""
+        run, earlier = self._run, self._run.proof.after
+        try:
+            cell = await run.read()
+        except NoSuchCell:
+            if self._request or run.origin == "joined":
+                # The page may never answer for a deleted cell, which mustn't hold up the queue.
+                raise Unsettled(_DELETED) from None
+            return 0
+        except PageError:
+            return 0  # A read that fails is evidence of nothing.
+        if earlier and cell.outputs != earlier.outputs:
+            self.saw_it_print = True
+            run.evidence = replace(run.proof, was_started=True)
+            self._take_for_running(self._if_busy or "")
+            self._put_off_probe(max(self._pause, self._timings.quiet))
+        return size_of(cell.outputs)
+
     def _may_probe(self) -> bool:
-        """A probe for a cell that has lost its machine starts another, so someone must want it."""
+        # With a ticket, the probe that is out has been answered, and is finishing.
+        is_free = self._visit.turn.done() and not (self._probe and self._visit.ticket)
+        return is_free and is_wanted(self._run, self._visit)
+
+    def _probe_if_due(self) -> None:
+        """A probe that the kernel holds is listened to until the next one takes its place.
+
+        It may come to run on a new machine, which is only released again if its answer is heard.
+        """
+        run, now = self._run, time.monotonic()
+        if self._is_over() or run.has_no_machine:
+            return
+        if now >= self._found_busy_at():
+            self._take_for_running(self._if_busy)
+        if now < self._probe_due or not self._may_probe():
+            return
+        if not self._request and may_release(run.proof.before.source):
+            raise Unsettled(_MAY_RELEASE)
+        abandon(self._probe)
+        self._probe, self._probed_at = asyncio.ensure_future(ask(run, self._visit, math.inf)), now
+        self._pause = min(max(self._pause * 2, self._timings.held), _LONGEST_PAUSE)
+        self._probe_due = now + max(self._pause, self._timings.restart)
+
+    def _take_answer(self) -> None:
+        if not (self._probe and self._probe.done()):
+            return
+        probe, self._probe = self._probe, None
+        # Someone else's cell gets no reply, so that its end shows only by a look or a probe.
+        self._put_off_probe(self._pause if self._request else min(self._pause, 10))
+        try:
+            self._answer = probe.result()
+        except NoSign:
+            self._on_turned_away()
+        except (PageError, Released):
+            pass
+        except MachineReplaced:
+            if not (self._run.proof.count or self._run.proof.has_released):
+                raise
+
+    def _on_turned_away(self) -> None:
         run = self._run
-        is_attended = time.monotonic() < run.watch_ended + self._timings.attention
-        is_wanted = is_attended or run.origin == "joined" or self._awaited_since() is not None
-        return is_wanted and self._visit.turn.done() and self._probe_at < math.inf
+        # Once the kernel has answered in this tab, "Run anyway" can't be the cause.
+        if run.proof.was_started or run.door.machine.kernel.is_known:
+            self._take_for_running(self._if_busy)
+        if run.state.phase is Phase.CHECKING and not run.proof.count:
+            if time.monotonic() > self._began + self._timings.held:
+                raise Unsettled(_IS_SILENT)
+            self._put_off_probe(self._timings.held / 3)
 
-    def _tend_probe(self, *, is_sent: bool) -> None:
-        now, kernel = time.monotonic(), self._run.door.machine.kernel
-        if self._probe and self._probe.done():
-            probe, self._probe = self._probe, None
-            self._put_off_probe(min(self._pause * 2, _LONGEST_PAUSE if is_sent else 10))
-            try:
-                self._answer = probe.result()
-            except Released:
-                raise Unsettled(_RELEASED) from None
-            except NoSign:
-                # Once the kernel has answered in this tab, "Run anyway" can't be the cause.
-                is_busy = self._evidence.was_started or kernel.is_known
-                if not (is_sent or (is_busy and self._is_running(self._if_running))):
-                    if time.time() > self._began + self._timings.held:
-                        raise Unsettled(_IS_SILENT) from None
-                    self._put_off_probe(self._timings.held / 3)
-            except PageError:
-                pass
-        elif self._probe or not self._visit.turn.done():
-            if now >= self._probe_at + self._timings.held or not self._probe:
-                self._is_running(self._if_running)
-        elif now >= self._probe_at and self._may_probe() and not self._evidence.count:
-            # A question that is queued behind a release would start the next machine.
-            if may_release(self._evidence.before.source):
-                self._probe_at = math.inf
-                if self._run.state.phase is Phase.CHECKING:
-                    raise Unsettled(_MAY_BE_RELEASED)
-                return
-            patience = max(self._timings.restart, self._pause)
-            self._probe_at, self._probe = now, asyncio.ensure_future(self._ask(patience))
+    def _found_busy_at(self) -> float:
+        """The kernel is busy if another run has the turn, or once it has held a probe a while."""
+        if not self._visit.turn.done():
+            return -math.inf
+        return self._probed_at + self._timings.held if self._probe else math.inf
 
-    def _put_off_probe(self, seconds: float) -> None:
-        self._pause, self._probe_at = seconds, time.monotonic() + seconds
-
-    def _is_running(self, note: str | None) -> bool:
+    def _take_for_running(self, note: str | None) -> None:
         if note is not None and self._run.state.phase is Phase.CHECKING:
             self._run.apply(Started(note))
-        return self._run.state.phase is Phase.RUNNING
 
-    async def _take_reply(self, request: "asyncio.Future[list[Json]]") -> None:
-        run = self._run
+    def _put_off_probe(self, seconds: float) -> None:
+        self._pause, self._probe_due = seconds, time.monotonic() + seconds
+
+    async def _take_reply(self) -> None:
+        run, request = self._run, self._request
+        if request is None:
+            return
         if not request.done():
             await first_of(request, seconds=self._timings.held)
         if request.done():
             with suppress(NoAnswer):  # The cell shows what a garbled reply held.
-                run.answered(request.result())
-        elif self._evidence.count and run.records:
+                run.take(replace(run.proof, reply=request.result()))
+        elif run.proof.count and run.records:
             run.notebook.answers_runs = False
 
-    async def _read_the_end(self) -> None:
-        run = self._run
-        patience = CALL_DEADLINE + size_of(run.records) / _SLOWEST_LINK
-        with anyio.move_on_after(patience):
-            for pause in (0, *_PAUSES_FOR_COUNT):
-                is_large = size_of(run.records) > _SMALL_OUTPUT
-                if self._evidence.count or (pause and (self._evidence.has_ended or is_large)):
-                    return
-                await anyio.sleep(pause)
-                try:
-                    await run.read()
-                except UnknownShape:
-                    raise
-                except (NoSuchCell, PageError):
-                    return
-
-    async def _account(self) -> Account | None:
-        evidence, kernel = self._evidence, self._run.door.machine.kernel
-        count, answer = evidence.count, self._answer
-        if count and not answer and self._run.origin == "sent":
-            # A foreign kernel's counts are only known to grow, until another takes its place.
-            is_same = kernel.is_foreign and count >= (evidence.next_count or 0)
-            if is_same or is_vouched_for(evidence):
-                kernel.next_count, kernel.heard_at = count + 1, time.time()
-                return Account(is_foreign=True) if is_same else None
-        account = self._read_account(answer) if answer else None
-        if answer and answer.count != count and account and not account.ending:
-            account = None  # It was asked before the cell had the count that finds its record.
-        if account is None and (count or self._may_probe()) and not self._is_kept_from_asking():
-            answer = await self._ask_patiently()
-            account = self._read_account(answer) if answer else None
-        return account
-
-    def _is_kept_from_asking(self) -> bool:
-        """A failure that the page shows needn't wait behind another cell to be told."""
-        return not self._visit.turn.done() and bool(failure_in(self._evidence.as_cell()))
-
-    async def _ask(self, patience: float) -> _Answer:
-        evidence = self._evidence
-        cell, source, count = evidence.before.id, digest(evidence.before.source), evidence.count
-        try:
-            ask = self._visit.probe(
-                "journal.account", patience, cell=cell, source=source, count=count
-            )
-            said = (await ask).value
-        except ForeignKernel:
-            said = None
-        except RemoteError as error:
-            raise NoAnswer(str(error)) from None
-        return _Answer(said, time.time(), count)
-
-    async def _ask_patiently(self) -> _Answer | None:
-        """Wait out a restart, during which the page may hold a probe or turn it away."""
-        await self._visit.wait_for_turn()
-        is_failed = failure_in(self._evidence.as_cell())
-        patience = self._timings.take_turns if is_failed else self._timings.restart
-        give_up, pause = time.monotonic() + patience, 0.25
-        while (left := give_up - time.monotonic()) > 0:
-            try:
-                return await self._ask(left)
-            except NoSign:
-                if not (self._evidence.outputs or self._evidence.count):
-                    break
-            except (PageError, Released):
-                break
-            await anyio.sleep(pause := min(pause * 2, 4))
-        return None
-
-    def _read_account(self, answer: _Answer) -> Account:
-        run, said, evidence = self._run, answer.said, self._evidence
-        if said is None:
-            return Account(is_foreign=True)
-        source, entry = digest(evidence.before.source), said.get("entry", {})
-        # The cell may have run before. Its count or its age ties an entry to this run.
-        is_recent = entry and run.sent_at and entry["age"] <= answer.at - run.sent_at
-        is_this = entry and (is_recent or entry["count"] == evidence.count)
-        ran = entry["source"] if is_this else said.get("unrecorded", source)
-        # An edit in the moment before the cell was sent doesn't make it another run.
-        is_own = is_this and (ran == source or not evidence.was_rewritten)
-        since = self._began if run.origin == "joined" else run.sent_at or self._began
-        is_young = said["kernel_age"] < answer.at - since
-        died_under_it = None if said["died_in"] is None else said["died_in"] == source
-        return Account(
-            ending=Ending(entry["count"], entry["kind"], entry["detail"]) if is_own else None,
-            ran_other=ran != source,
-            is_fresh=said["is_fresh"],
-            is_another=run.kernel_changes != run.door.kernel_changes,
-            died_under_it=died_under_it if is_young else False,
-        )
-
-
-def noted(verdict: Judged | Inconclusive, *notes: str | None) -> Judged | Inconclusive:
-    return replace(verdict, note=sentences(verdict.note, *notes))
+    async def _hear_probe_out(self) -> None:
+        """The page might turn the next cell away while it is out."""
+        if self._probe:
+            run, timings = self._run, self._timings
+            patience = timings.first_step if run.has_no_machine else timings.step
+            with run.asking() as stop:
+                await first_of(self._probe, None if run.has_no_machine else stop, seconds=patience)
+            with suppress(Unsettled):
+                self._take_answer()

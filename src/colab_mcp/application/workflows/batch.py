@@ -83,7 +83,8 @@ async def _go_through(batch: Batch, own: dict[CellRun, _Part]) -> Event:
         if run in own:
             fulfil(own[run].is_next)
             fulfil(own[run].is_due)
-        while not run.over:
+        # Another call's run may go on to pull, for which it waits behind this batch.
+        while run.needs_kernel:
             if batch.is_stopping and run not in own:
                 return Judged(f"No cell after {run.id} was sent.", status="stopped")
             await first_of(run.changed.next, None if batch.is_stopping else batch.stop_asked)
@@ -151,8 +152,9 @@ async def _share_out(
     for other in target.runs.active():
         if isinstance(other, Batch) and other.request == request:
             shared = {part.cell_id: part for part in other.parts if part.state.has_begun}
-    if shared and await target.project.has_edits():
-        raise _refusal(cells[0].id, "it is part of a run that began before the project changed")
+    has_begun = shared or any((run := going(target, c.id)) and run.evidence for c in cells)
+    if has_begun and await target.project.has_edits():
+        raise _refusal(cells[0].id, "the range has a run that began before the project changed")
     runs, own, comes_first = [], dict[CellRun, _Part](), None
     for cell in cells:
         run = shared.get(cell.id) or going(target, cell.id)
@@ -169,6 +171,8 @@ async def _share_out(
             comes_first = comes_first or (None if cell.is_blank else cell.id)
         elif comes_first:
             raise _refusal(cell.id, f"it is running or queued, ahead of cell {comes_first}")
+        elif batch.limit not in (None, run.limit):
+            raise _refusal(cell.id, "it is running or queued without this time limit")
         runs.append(run)
     batch.parts = runs
     return own

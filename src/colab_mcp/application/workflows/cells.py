@@ -1,25 +1,30 @@
 """Running one cell: new code, or a cell of the notebook, never on top of a run that is going."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
 
 import anyio
 
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.notebook.editor import Editor
+from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.batch import Batch
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.runs.sending import UNCHECKED, pick_up
 from colab_mcp.application.waiting import Place
-from colab_mcp.application.workflows.passage import Passage, read_code_cell
+from colab_mcp.application.workflows.passage import Passage, bring_home, read_code_cell
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, normalized
 from colab_mcp.domain.errors import BridgeError, NoSuchCell
-from colab_mcp.domain.run import Event, Judged, Phase, Stopped, WrappedUp, sentences
+from colab_mcp.domain.run import Doubted, Event, Judged, Phase, Stopped, WrappedUp, noted
 
 _OLD_CODE = (
     "The cell's old code is still running, so its new source was not run. Call wait_for_run, then "
     "run it again."
+)
+_OLD_PROJECT = (
+    "The cell is still running on the project as it was before your edit, so it was not run again. "
+    "Call wait_for_run, then run it again."
 )
 _UNCOMPARED = (
     "The cell is already running, and was not run again. The page was too slow to show whether "
@@ -106,12 +111,33 @@ def run_code(
             return WrappedUp(await _remove(editor, run))
         # A cell whose outcome is unknown is the only trace of what became of it.
         note = await _remove(editor, run) if isinstance(event, Stopped) else _KEPT_UNKNOWN
-        return replace(event, note=sentences(event.note, note))
+        return noted(event, note)
 
     target.runs.launch(
         run, (lambda: _through(target, run, add, turn, visit)) if keep else run_and_remove
     )
     return run
+
+
+def look_again(target: Target, run: CellRun, notebook: Notebook) -> None:
+    """Give a new owner to a run that was found in the notebook, unconfirmed or lost."""
+    was_unconfirmed = run.state.phase is Phase.UNCONFIRMED
+    run.watch_in(notebook)
+    run.apply(Doubted(run.state.note if was_unconfirmed else UNCHECKED))
+    visit = target.door.visit(notebook, run, asked=False)
+
+    async def task() -> Event | None:
+        async with visit:
+            event = await pick_up(run, visit, was_unconfirmed=was_unconfirmed)
+            is_recent = run.origin != "found" or run.sent_at
+            # A pull could start a machine, unless the kernel has just answered.
+            if not (isinstance(event, Judged) and is_recent and visit.ticket):
+                return event
+            run.apply(event)
+            await bring_home(target, visit, run, run)
+        return None
+
+    target.runs.launch(run, task)
 
 
 async def _through(
@@ -133,7 +159,7 @@ async def _through(
         if isinstance(event, Cell):
             note = _EDITED if normalized(event.source) != normalized(asked.source) else None
             event = await passage.send(run, event, lambda: None)
-            event = replace(event, note=sentences(event.note, note))
+            event = noted(event, note)
         if not isinstance(event, Judged):
             return event
         run.apply(event)
@@ -145,6 +171,10 @@ async def _join(target: Target, run: CellRun) -> Run | None:
     with anyio.move_on_after(run.timings.compare):
         async with run.notebook.turn():
             source = (await run.notebook.find(run.cell_id)).source
+        if run.evidence and await target.project.has_edits():
+            if run.is_going:
+                raise NotJoined(run, _OLD_PROJECT)
+            return None
         for each in (run, going(target, run.cell_id)):
             if each and (each.evidence is None or each.is_of(source)):
                 return each

@@ -20,6 +20,10 @@ _BEFORE_THE_SYNC = (
     "The project's folder is on a Drive that wasn't mounted, so the cell with drive.mount went "
     "before the sync, which comes with the next cell."
 )
+_NOT_PULLED = (
+    "The machine was released, so this run's results could not be pulled. Next time leave "
+    "unassign() out, and call release_runtime, which pulls first."
+)
 
 
 async def read_code_cell(run: CellRun) -> Cell:
@@ -29,14 +33,27 @@ async def read_code_cell(run: CellRun) -> Cell:
     return cell
 
 
+async def bring_home(target: Target, visit: Visit, work: Run, last: CellRun) -> None:
+    """Pull the results of `work`, which has its outcome, and whose `last` cell this is."""
+    if target.door.machine.kernel.is_foreign:
+        return
+    if last.has_no_machine:
+        if target.project.has_results:
+            target.project.note(work, _NOT_PULLED)
+        return
+    with visit.until(work.stop_asked):
+        await target.bring_home(visit, work)
+    target.project.after_cell(work, last.proof.before)
+
+
 class Passage:
     """One visit, for one cell or a batch's cells in turn. What the sync did is told in `work`."""
 
     def __init__(self, target: Target, visit: Visit, work: Run) -> None:
-        self.last_sent: Cell | None = None
         self._target = target
         self._visit = visit
         self._work = work
+        self._last_run: CellRun | None = None
         self._is_synced = False
         self._saw_idle_kernel = False
 
@@ -71,15 +88,14 @@ class Passage:
     async def send(self, run: CellRun, cell: Cell, on_end: Callable[[], object]) -> Event:
         project = self._target.project
         self._is_synced |= not (mounts_drive(cell.source) and await project.is_due())
-        self._saw_idle_kernel, self.last_sent = True, cell
+        self._saw_idle_kernel, self._last_run = True, run
         return await send(run, self._visit, cell, keep_own_cell=project.has_results, on_end=on_end)
 
     async def finish(self) -> None:
         """Once the last cell has its verdict."""
-        if self.last_sent and self._is_synced and not self._target.door.machine.kernel.is_foreign:
-            with self._visit.until(self._work.stop_asked):
-                await self._target.bring_home(self._visit, self._work)
-            self._target.project.after_cell(self._work, self.last_sent)
+        run = self._last_run
+        if run and (self._is_synced or run.origin == "joined"):
+            await bring_home(self._target, self._visit, self._work, run)
 
     async def _next_step(
         self, run: CellRun, cell: Cell, prepared: str | None
@@ -104,7 +120,9 @@ class Passage:
 
     async def _join(self, run: CellRun, cell: Cell) -> Event | None:
         self._saw_idle_kernel = True
-        return await join(run, self._visit, cell)
+        if event := await join(run, self._visit, cell):
+            self._last_run = run
+        return event
 
     async def _wait_for_turn(self, run: CellRun, cell: Cell) -> None:
         with self._visit.until(run.stop_asked):

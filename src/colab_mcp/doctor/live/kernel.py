@@ -67,7 +67,7 @@ async def journal(rig: Rig) -> bool | str:
             async with rig.cell(code) as cell_id:
                 await rig.page.run(cell_id)
                 cell = digest((await rig.read(cell_id)).source)
-            said = await visit.ask("journal.account", cell=cell_id, source=cell, count=None)
+            said = await visit.ask("journal.look_up", cell=cell_id, source=cell, count=None)
             if said.value.get("entry", {}).get("detail") != error:
                 return f"not {name}"
     return True

@@ -1,0 +1,151 @@
+"""No cell follows a release that a cell made, however it made it."""
+
+import pytest
+
+from tests.harness import UNTIL_GO, go, outcome, printed, until, users_cells, write
+
+PROJECT = b"""from google.colab import runtime
+def finish(): runtime.unassign()
+def save():
+    import os; os.makedirs("out", exist_ok=True); open("out/a", "w").write("1")
+"""
+
+
+@pytest.fixture
+async def here(agent, colab, workspace):
+    """A linked project with results, whose pull would follow each cell."""
+    await colab.execute(colab.append("from google.colab.runtime import unassign as early"))
+    write(workspace / "p", {"train.py": PROJECT})
+    await agent.call("sync_project", localPath="p", pull=["out/"])
+    await agent.run("import train; from google.colab import runtime; alias = runtime.unassign")
+    return workspace / "p"
+
+
+async def assert_nothing_followed(agent, colab, source):
+    status = await agent.status_until(lambda status: not status["activeRuns"])
+    assert (colab.executed[-1], colab.kernel.machines) == (source, 1)
+    assert "runtimeReleased" in status
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "runtime.unassign()",
+        "train.finish()",
+        "alias()",
+        "early()",
+        "%%capture\ntrain.finish()",
+        "train.finish()\nfrom IPython.display import clear_output; clear_output()",
+        "import threading; t = threading.Thread(target=alias); t.start(); t.join()",
+    ],
+)
+async def test_however_it_is_written(agent, colab, here, source):
+    run = await agent.run(source)
+    assert (outcome(run), "could not be pulled" in str(run)) == ("ok", True)
+    assert outcome(await agent.wait(run)) == "ok"
+    await assert_nothing_followed(agent, colab, source)
+
+
+@pytest.mark.timings(quiet=1.5)
+@pytest.mark.parametrize(
+    ("releases", "page"),
+    [
+        ("at_once", {}),
+        ("at_once", {"when_kernel_dies": "silence"}),
+        ("at_once", {"live_outputs": False}),
+        ("at_once", {"count_when_killed": True}),
+        ("later", {}),
+        ("after_cell", {"answers_runs": False}),
+        ("after_cell", {"when_busy": "empty"}),
+    ],
+    ids=str,
+)
+async def test_whenever_the_machine_goes(agent, colab, here, releases, page):
+    colab.kernel.switches.releases, colab.kernel.switches.release_delay = releases, 5
+    vars(colab.switches).update(page)
+    run = await agent.run("train.finish()")
+    expected = "unconfirmed" if releases == "at_once" else "ok"
+    assert [outcome(run), outcome(await agent.wait(run))] == [expected] * 2
+    await assert_nothing_followed(agent, colab, "train.finish()")
+
+
+@pytest.mark.parametrize("releases", ["after_cell", "at_once"])
+async def test_nor_does_a_wait_start_a_machine_if_the_tab_went_too(agent, colab, here, releases):
+    colab.kernel.switches.releases, colab.switches.socket_survives_machine = releases, False
+    run = await agent.run("train.finish()")
+    await agent.pair(colab)
+    await until(lambda: not colab.kernel.is_busy)
+    expected = "unconfirmed" if releases == "at_once" else "ok"
+    assert (outcome(await agent.wait(run)), colab.kernel.machines) == (expected, 1)
+
+
+async def test_a_release_that_is_refused_is_an_ordinary_error(agent, colab, here):
+    colab.kernel.switches.releases = "never"
+    assert outcome(await agent.run("train.save(); train.finish()")) == "error"
+    status = await agent.status_until(lambda status: not status["activeRuns"])
+    assert ("runtimeReleased" in status, (here / "out/a").exists()) == (False, True)
+
+
+@pytest.mark.parametrize("releases", ["after_cell", "at_once", "later"])
+async def test_a_batch_ends_there(agent, colab, here, releases):
+    colab.kernel.switches.releases = releases
+    first, _ = colab.append("train.finish()"), colab.append("print(1)")
+    batch = await agent.call("run_cells", fromCellId=first.id, keepGoing=True)
+    assert (batch["status"] != "ok", batch["cells"][1]["status"]) == (True, "notRun")
+    await assert_nothing_followed(agent, colab, first.source)
+
+
+async def test_what_was_queued_behind_it_is_stopped(agent, colab, here):
+    await agent.run(source := f"{UNTIL_GO}\ntrain.finish()", waitSeconds=0)
+    queued = [
+        await agent.run("print(1)", waitSeconds=0),
+        await agent.run("print(2)", timeoutSeconds=9, waitSeconds=0),
+        await agent.call("run_cells", fromCellId=colab.append("3").id, waitSeconds=0),
+    ]
+    go(colab)
+    assert [outcome(await agent.wait(run)) for run in queued] == ["stopped"] * 3
+    await assert_nothing_followed(agent, colab, source)
+
+
+@pytest.mark.parametrize("releases", ["after_cell", "at_once"])
+async def test_a_later_call_gets_a_new_machine_and_may_release_that_too(
+    agent, colab, here, releases
+):
+    colab.kernel.switches.releases = releases
+    run = await agent.run(source := "import train; train.finish()")
+    after = await agent.run("import train; print(1)")
+    assert (outcome(after), printed(after)) == ("ok", "1\n")
+    await agent.call("run_code_cell", cellId=run["cellId"])
+    assert (colab.executed[-1], colab.kernel.machines) == (source, 2)
+
+
+async def test_the_cell_after_a_release_is_judged_without_a_project_too(agent):
+    await agent.run("from google.colab import runtime; runtime.unassign()")
+    assert outcome(await agent.run("!exit 3")) == "error shell 3"
+
+
+async def test_a_function_beside_one_that_releases_is_ordinary(agent, colab, here):
+    await agent.run("def finish(): runtime.unassign()\ndef work(): train.save()")
+    assert outcome(await agent.run("work()")) == "ok"
+    await until((here / "out/a").exists)
+
+
+@pytest.mark.timings(quiet=0.2, restart=0.5)
+async def test_a_machine_that_a_held_probe_starts_is_released_again(agent, colab, here):
+    run = await agent.run(source := f"{UNTIL_GO}\ntrain.finish()", waitSeconds=0)
+    queued = await agent.run("print(1)", waitSeconds=0)
+    await until(lambda: source in colab.executed[:-2])
+    go(colab)
+    assert [outcome(await agent.wait(each)) for each in (run, queued)] == ["ok", "stopped"]
+    assert (colab.kernel.has_machine, users_cells(colab)[-1]) == (False, source)
+
+
+async def test_so_is_one_that_a_pull_starts_after_a_child_process_released(agent, colab, here):
+    (colab.kernel.content / "child.py").write_text(
+        "import http.client, os\n"
+        "service = http.client.HTTPConnection(os.environ['TBE_RUNTIME_ADDR'])\n"
+        "service.request('POST', '/unassign'); service.getresponse()"
+    )
+    run = await agent.run("!python /content/child.py")
+    await agent.status_until(lambda status: not status["activeRuns"])
+    assert (outcome(run), colab.kernel.has_machine) == ("ok", False)

@@ -232,6 +232,15 @@ async def test_a_stop_that_a_training_loop_catches_is_stopped_and_ends_any_batch
     assert [outcome(batch), *map(outcome, batch["cells"])] == ["stopped", "stopped", "notRun"]
 
 
+@both_kernels
+async def test_a_stop_that_lands_before_the_cells_code_is_stopped(agent):
+    await agent.run("""def interrupt(lines):
+    if lines[0].startswith('never'): raise KeyboardInterrupt
+    return lines
+get_ipython().input_transformers_cleanup.append(interrupt)""")
+    assert [outcome(await agent.run(code)) for code in ("never = 1", "pass")] == ["stopped", "ok"]
+
+
 @pytest.mark.parametrize("sends_id", [True, False])
 async def test_a_saved_count_is_not_judged_by_another_cell_with_that_count(agent, colab, sends_id):
     colab.switches.sends_cell_id = sends_id

@@ -322,7 +322,7 @@ class TestRunCells:
             agent.call("run_code_cell", cellId=ids[0], waitSeconds=0.2),
         )
         for result in await both:
-            while "note" not in result:
+            while result.get("note", "Queued").startswith("Queued"):
                 result = await agent.wait(result, waitSeconds=0.05)
             assert "not run again" in result["note"]
         assert notebook.executed == ["train"]

@@ -92,7 +92,8 @@ TABLE = {
     "the line, only printed": (page(stream(line(2, "shell", "3"))), None, OK),
     "a Stop that was caught": (page(PRINT, said("stopped")), None, STOPPED),
     "the limit": (page(raised("KeyboardInterrupt"), said("timeout")), None, TIMEOUT),
-    "a release": (page(said("releasing", "12:00")), None, OK),
+    "a release": (page(said("releasing", "12:00"), said("ended")), None, OK),
+    "a release, and a count but no end": (page(said("releasing", "12:00")), None, UNCONFIRMED),
     "a release that cut it off": (page(said("releasing", "12:00"), count=None), None, UNCONFIRMED),
 }
 

@@ -112,6 +112,12 @@ class _Journal:
             return "shell", str(code)
         return "usage" if self._inner_magic_failed else "", ""
 
+    def on_log(self, record: logging.LogRecord) -> bool:
+        """A Stop that lands just before a cell's code ends it with no hook, and is only logged."""
+        if "KeyboardInterrupt caught in kernel" in str(record.msg):
+            self._say(line(self._shell.execution_count, "stopped"))
+        return True
+
     def release(self, unassign: Any) -> None:
         """The page must hear of it first, since the next cell would start a new, billed machine."""
         # The time tells this line from the one that the same cell left on an earlier machine.
@@ -185,6 +191,10 @@ class _Journal:
 def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
     memory.setdefault("died in", _cell_that_the_last_kernel_died_in(shell, home))
     journal = memory["journal"] = _Journal(shell, home, mark)
+    log = shell.kernel.log
+    log.removeFilter(memory.get("log filter"))
+    log.addFilter(journal.on_log)
+    memory["log filter"] = journal.on_log
     journal.note_running("")
     shell.getoutput, shell.reset = journal.getoutput, journal.reset
     hook(shell, memory, "pre_run_cell", journal.before_cell)

@@ -156,7 +156,12 @@ async def give_up_then_edit_and_repeat(world, agent, dice):
     await first
     world.project.edit_code(dice)
     job.times_asked, job.answers_at_home = 2, [world.project.answer]
-    await agent.run(job)
+    result = await agent.call(job.tool, **job.arguments, waitSeconds=5)
+    if result["status"] == "refused":  # The bridge may first say that the earlier one runs.
+        await agent.start(job)
+    else:
+        agent.hear(job, result)
+    await agent.finish(job)
 
 
 @action(3)
@@ -233,6 +238,8 @@ async def release_from_a_cell(world, agent, dice):
     if dice.random() < 0.7:
         await agent.finish_all()
     cell = world.new_work("run_code", dice.choice(work.RELEASES))
+    if world.is_shaken:  # The kernel may be a new one, whose release nothing tells of.
+        world.machines_for_a_look.add(world.kernel.machines + 1 + (not world.kernel.has_machine))
     cell.is_disturbed = True
     if dice.random() < 0.5:
         await agent.run(cell)

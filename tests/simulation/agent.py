@@ -44,6 +44,7 @@ class Agent:
                 self.world.tell("the user pairs the tab")
                 await self.server.pair(notebook)
                 self._losses_when_paired = len(self.world.kernel.losses)
+                self.world.machines_for_a_look.add(self._losses_when_paired + 1)
 
     async def call(self, tool, **arguments):
         """The result's object. Its status may also be `refused`, `cancelled` or `cut off`."""

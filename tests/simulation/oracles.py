@@ -134,9 +134,16 @@ def nothing_ran_twice(world):
 
 
 def no_machine_was_started_without_need(world):
-    for each in world.kernel.executions:
-        is_needless = each.started_machine and each.machine not in world.wanted_machines
-        assert not is_needless, f"a needless machine: {each.machine}, by {each.source[:60]!r}"
+    kernel = world.kernel
+    for first in (each for each in kernel.executions if each.started_machine):
+        machine = first.machine
+        if machine in world.wanted_machines:
+            continue
+        assert machine in world.machines_for_a_look, f"a needless machine: {machine}"
+        sources = (each.source for each in kernel.executions if each.machine == machine)
+        is_gone = machine < kernel.machines or not kernel.has_machine
+        is_unused = all(source.startswith("# colab-mcp") for source in sources)
+        assert is_gone and is_unused, f"a stray machine: {machine} was not given back"  # noqa: PT018
 
 
 def no_file_was_lost(world):

@@ -4,9 +4,14 @@ from tests.simulation import oracles, work
 from tests.simulation.actions import ACTIONS
 from tests.simulation.crowd import soak_calls
 from tests.simulation.faults import FAULTS
-from tests.simulation.plan import SWITCHES, Plan
+from tests.simulation.plan import SLOW, SWITCHES, Plan
 from tests.simulation.simulate import Failure, simulate
 from tests.simulation.world import World
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_short_simulation_meets_every_oracle(seed):
+    assert (await simulate(Plan(seed, range(8), SLOW | {"count_when_killed"}))).outcomes["ok"]
 
 
 async def test_many_calls_in_three_tabs_have_no_cross_talk_hang_second_run_or_growth():

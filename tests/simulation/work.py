@@ -46,7 +46,7 @@ CELLS = {
 JOBS = {
     "job": Kind("echo WORD; sleep 0.4; DONE", "ok 0"),
     "job fails": Kind("sleep 0.2; exit 4", "error 4"),
-    "job times out": Kind("sleep 8; DONE", "stopped timeout", limit=0.3),
+    "job times out": Kind("sleep 8 && DONE", "stopped timeout", limit=0.3),
 }
 PROJECT_CELL = Kind(f"{_SAVES}; DONE", "ok")
 PROJECT_JOB = Kind(f'python -Sc "{_SAVES}" && DONE', "ok 0")

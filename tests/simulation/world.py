@@ -30,6 +30,8 @@ class World:
         self.calls_out = 0
         self.wanted_machines = set()
         """The numbers of those that somebody had a reason to start."""
+        self.machines_for_a_look = set()
+        """Those that the bridge may start to find something out, if it gives them back."""
         self.faults_at_work = 0
         self.troubles = 0
         self.is_shaken = False
@@ -88,6 +90,8 @@ class World:
     def want_a_machine(self):
         if not self.kernel.has_machine:
             self.wanted_machines.add(self.kernel.machines + 1)
+        elif self.calls_out:  # One that another call has just started is now of use.
+            self.wanted_machines.add(self.kernel.machines)
 
     def on_machine_gone(self):
         why = self.kernel.losses[self.kernel.machines]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -47,6 +48,36 @@ async def _loop(agent, notebook):
         ]
 
 
+async def _results(agent, notebook):
+    """A file crosses the link as base64, and twice, since the page gives each result in two forms."""
+    here, rate, size = agent.folder / "workspace", 4e6, 30_000_000
+    await sound(agent, "sync_project", pull=["out/"])
+    notebook.switches.bytes_per_second = rate
+    command = f"sleep 2; mkdir -p out; head -c {size} /dev/urandom > out/last.pt; sleep 12"
+    await sound(agent, "start_job", command=command, waitSeconds=120)
+    notebook.switches.bytes_per_second = None
+    # It keeps the time at which the job wrote it.
+    ratio = (time.time() - (here / "out/last.pt").stat().st_mtime) / (size * 8 / 3 / rate)
+    yield ["A job's 30 MB over a 4 MB/s link", f"{ratio:.2f} times what the link needs"]
+
+    write(notebook.kernel.content / "workspace", {f"out/{n}.txt": b"%d" % n for n in range(2000)})
+    await sound(agent, "sync_project", waitSeconds=120)
+    cell = partial(sound, agent, "run_code", code="x = 1", keep=False)
+    await cell()
+    execute, replies = notebook.kernel.execute, []
+
+    async def measured(code, emit, *more):
+        def note(kind, content):
+            replies.append(len(content.get("text", "")))
+            emit(kind, content)
+
+        return await execute(code, note, *more)
+
+    notebook.kernel.execute = measured
+    await cell()
+    yield ["A pull that finds 2,000 results unchanged", f"{sum(replies)} bytes from the machine"]
+
+
 async def _check(files):
     """The time that a link adds to a cell when nothing has changed."""
     with tempfile.TemporaryDirectory() as folder:
@@ -76,5 +107,6 @@ async def main():
         notebook = Notebook(RealKernel(folder))
         async with paired("ours", notebook) as agent:
             rows = [row async for row in _loop(agent, notebook)]
+            rows += [row async for row in _results(agent, notebook)]
         await notebook.kernel.close()
     table(["Project", "Cost"], [*rows, await _check(5000), await _check(50_000)])

@@ -103,7 +103,8 @@ async def test_a_save_that_was_cut_off_replaces_nothing(agent, colab, here, ther
     if end == "stop":
         run = await job(agent, command, waitSeconds=0)
         await until((there / ".ready").exists)
-        await agent.call("stop_run", runId=run["runId"])
+        stopped = await agent.call("stop_run", runId=run["runId"])
+        assert stopped["sync"]["incomplete"] == ["out/last.pt"]
     else:
         await job(agent, command, timeoutSeconds=2)
     await agent.call("release_runtime")
@@ -311,3 +312,37 @@ async def test_small_results_and_a_logs_new_lines_take_one_step_however_many_the
         await agent.run(code)
         assert len(colab.executed) == 2
     assert contents(here / "out") == contents(there / "out")
+
+
+async def test_a_cell_that_fails_in_mid_save_replaces_nothing(agent, here, there):
+    await agent.run("import os; os.mkdir('out'); open('out/last.pt', 'wb').write(bytes(9000))")
+    failed = await agent.run("open('out/last.pt', 'wb').write(bytes(8500)); 1 / 0")
+    assert failed["sync"]["incomplete"] == ["out/last.pt"]
+    assert (here / "out/last.pt").read_bytes() == bytes(9000)
+
+
+async def test_each_wait_names_only_new_files_and_a_lost_job_what_is_left(agent, colab, there):
+    run = await job(agent, "echo step 20; sleep 99", waitSeconds=0)
+    for step in (20, 40):
+        write(there, checkpoint(step))
+        told = []
+        while len(told) < len(TRAINER):
+            told += (await agent.wait(run, waitSeconds=0.3)).get("sync", {}).get("pulled", [])
+        assert sorted(told) == sorted(checkpoint(step))
+    await colab.kernel.replace_machine()
+    lost = await agent.wait(run)
+    assert (lost["status"], lost["checkpoint"]) == ("lost", "out/checkpoint-40")
+    assert lost["lastLines"] == "step 20"
+
+
+async def test_a_cell_and_its_result_do_not_wait_for_a_jobs_large_pull(
+    agent, colab, here, there, running
+):
+    colab.switches.bytes_per_second = 500_000
+    write(there, {"out/last.pt": BLOB * 10})
+    await agent.wait(running, waitSeconds=0.1)
+    await until((here.parent / ".colab-mcp-partial").exists)
+    cell = await agent.run("open('out/small', 'w').write('1')")
+    assert (cell["status"], contents(here / "out")) == ("ok", {"small": b"1"})
+    colab.switches.bytes_per_second = None
+    await until((here / "out/last.pt").exists)

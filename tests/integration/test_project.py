@@ -185,7 +185,7 @@ async def test_results_come_home_during_a_wait_and_at_the_end_each_whole(agent, 
         assert waited["status"] == "running"
     assert contents(here / "out") == {"a.pt": b"1\n"}
     (there / "go").touch()
-    assert (await agent.wait(started))["sync"]["pulled"] == ["out/a.pt", "out/b.pt"]
+    assert (await agent.wait(started))["sync"]["pulled"] == ["out/b.pt"]
     assert contents(here / "out") == {"a.pt": b"1\n", "b.pt": b"half\nrest\n"}
     cell = await agent.run("open('out/a.pt', 'w').close()")
     assert (cell["sync"]["pulled"], (here / "out/a.pt").read_bytes()) == (["out/a.pt"], b"")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -37,15 +38,14 @@ def job_spans(home: Path, memory: dict[str, Any]) -> list[Span]:
 
 
 def cell_spans(memory: dict[str, Any]) -> list[Span]:
-    return [
-        (
-            int((cell["began"] - _TICK) * _SECOND),
-            int(cell["ended"] * _SECOND),
-            "badly" if cell["kind"] else "well",
-        )
-        for cell in memory["journal"].entries
-        if "ended" in cell
-    ]
+    """A pull follows each cell, so one has ended about when it is first seen here."""
+    known, spans, end = memory.get("cell spans", {}), {}, time.time()
+    for cell in reversed(memory["journal"].entries):
+        began, how = cell["began"], "badly" if cell["kind"] else "well"
+        spans[began] = known.get(began) or (int((began - _TICK) * _SECOND), int(end * _SECOND), how)
+        end = began
+    memory["cell spans"] = spans
+    return list(spans.values())
 
 
 def is_cut(path: str, size: int) -> bool:

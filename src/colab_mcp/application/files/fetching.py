@@ -41,10 +41,13 @@ class Fetching:
         async def record(pieces: list[Piece]) -> None:
             await self._record([piece for piece in pieces if not piece.waits])
 
+        async def before_chunk() -> bool:
+            return self._watch.has_bytes_of(move.pending[0]) or await may_go_on()
+
         pieces = [piece for batch in ready for piece in batch]
         pieces.sort(key=lambda piece: not self._watch.has_bytes_of(piece))
         move = Move(pieces, pack, self._unpack, visit.door.down)
-        is_done, tally = await move.carry(may_go_on, record), move.tally
+        is_done, tally = await move.carry(before_chunk, record), move.tally
         self.changing = tally.changing + tally.kept
         self._watch.distrust(tally.changing)
         # Comparing with another version drops what is staged of one that will never be whole.
@@ -119,22 +122,20 @@ class Fetching:
         return [piece._replace(name=self._fetches[piece.name].home) for piece in pieces]
 
     async def _record(self, pieces: list[Piece]) -> None:
-        link, synced = self._link, dict[str, Synced]()
+        link = self._link
+        files = [(self._fetches[p.name], p) for p in pieces if p.size != FOLDER]
+        self._report.pulled([fetch.home for fetch, _ in files if not self._tell_if_aside(fetch)])
+        synced = {f.name: Synced(p.digest, "down") for f, p in files if f.home == f.name}
         for piece in pieces:
-            fetch = self._fetches[piece.name]
-            if piece.size != FOLDER:
-                self._tell(fetch)
-                synced |= (
-                    {piece.name: Synced(piece.digest, "down")} if fetch.home == piece.name else {}
-                )
-            adopt(link, fetch, piece)
+            adopt(link, self._fetches[piece.name], piece)
         if pieces:
             groups, verdicts = [b.group for b in self._batches], [b.verdict for b in self._batches]
             link.results |= review(groups, verdicts, link.results, link.files)
             await self._files.store.save(link)
             await self._files.store.remember(link.ends(link.machine), synced)
 
-    def _tell(self, fetch: Fetch) -> None:
+    def _tell_if_aside(self, fetch: Fetch) -> bool:
+        """Explain a file that came home under another name, unless that is its usual one."""
         name, home, report = fetch.name, fetch.home, self._report
         earlier = self._link.results.get(name)
         if home.endswith(INCOMPLETE_MARK):
@@ -148,7 +149,7 @@ class Fetching:
                 "incomplete",
             )
         elif home == name or (earlier and earlier.home == home):
-            report.add("pulled", [home])
+            return False
         else:
             report.add("conflicts", [name])
             report.note(
@@ -156,6 +157,7 @@ class Fetching:
                 f"as {home}, and is the one that runs use; upload_files sends the local one.",
                 "beside",
             )
+        return True
 
 
 def adopt(link: Link, fetch: Fetch, piece: Piece) -> None:

@@ -75,6 +75,11 @@ class Project:
         """Whether it is known to be linked, with a `pull`. A first push or pull finds that out."""
         return bool((linked := self._claim.linked) and linked.link.options.pull)
 
+    @property
+    def checkpoint(self) -> str | None:
+        """The newest whole one at home, as of the last sync."""
+        return linked.watch.newest if (linked := self._claim.linked) else None
+
     async def status(self) -> Json:
         if linked := self._claim.linked:
             return {"project": _summary(linked.link)}

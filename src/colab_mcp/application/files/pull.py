@@ -55,10 +55,9 @@ class Pull:
         Large batches go one at a time, each chosen from a new listing, so the newest is next. It
         takes only as many as were there at first: a job may write them faster than they move.
         """
-        is_second = bool(self._watch.moving)
         plan = await self._look(None)
-        for _ in range(0 if is_second else len(self._untried(plan)) + 1):
-            if not (large := self._untried(plan)):
+        for _ in range(len(self._untried(plan)) + 1):
+            if self._watch.moving or not (large := self._untried(plan)):
                 break
             if not (self._watch.is_busy or self._watch.was_overtaken):
                 await self._fetch(large)
@@ -72,7 +71,7 @@ class Pull:
         self._report.add("leftOut", plan.blocked)
         in_the_way = f"Something here is in the way of {some(plan.blocked)}."
         self._report.note(in_the_way if plan.blocked else None, "blocked")
-        on_their_way = "Large results are still on their way home." if is_second else None
+        on_their_way = "Large results are still on their way home." if self._watch.moving else None
         self._report.note(on_their_way, "second pull")
         return _is_all(plan)
 
@@ -173,8 +172,9 @@ class Pull:
             await self._forget_and_prune()
             await self._files.store.save(link)
         self._tell_what_stays()
-        if newest := results.newest_checkpoint(results.restorable(link.results, home.versions)):
-            self._report.facts["checkpoint"] = newest
+        watch.newest = results.newest_checkpoint(results.restorable(link.results, home.versions))
+        if watch.newest:
+            self._report.facts["checkpoint"] = watch.newest
         return plan
 
     async def _home(self) -> Home:

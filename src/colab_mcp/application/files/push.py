@@ -17,6 +17,7 @@ from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import CONFLICT_MARK
 from colab_mcp.domain.reconcile import FIRST_PUSH, PUSH, RESTORE_IN_PLACE, Action, Synced, reconcile
+from colab_mcp.domain.results import newest_checkpoint, restorable
 from colab_mcp.remote.files import FOLDER, Piece
 
 _ATTEMPTS = 3
@@ -266,6 +267,8 @@ class Push:
             )
         link.results = {n: result for n, result in link.results.items() if n not in scan.pieces}
         link.results |= {name: link.results[name]._replace(home="") for name in deleted}
+        here = {name: piece.digest for name, piece in scan.results.items()}
+        self._linked.watch.newest = newest_checkpoint(restorable(link.results, here))
         # An unsettled file keeps its old version, so that the next sync tries it again.
         link.files = scan.versions() | {
             n: before.files.get(n, "") for n in unsettled & scan.pieces.keys()

@@ -9,11 +9,32 @@ _NAMES_SHOWN = 8
 _NOTES_SHOWN = 6
 
 
+class Pulled(list[str]):
+    """All that a run has pulled, in brief. It also knows what is new to a reader."""
+
+    def __init__(self, arrivals: dict[str, int]) -> None:
+        super().__init__(by_folder(list(arrivals)))
+        self.mark = max(arrivals.values(), default=0)
+        self._arrivals = arrivals
+
+    def since(self, mark: int) -> list[str]:
+        return by_folder([name for name, at in self._arrivals.items() if mark < at <= self.mark])
+
+
 class SyncReport:
     def __init__(self, facts: Json) -> None:
         self.facts = facts
         self._lists: dict[str, dict[str, None]] = {}
         self._notes: dict[str, str] = {}
+        self._arrivals: dict[str, int] = {}
+        """The names that were pulled, each with the number of its latest arrival, in that order."""
+
+    def pulled(self, names: Sequence[str]) -> None:
+        latest = next(reversed(self._arrivals.values()), 0)
+        for number, name in enumerate(names, latest + 1):
+            self._arrivals.pop(name, None)
+            self._arrivals[name] = number
+        self._publish()
 
     def add(self, key: str, names: Iterable[str]) -> None:
         known = self._lists.setdefault(key, {})
@@ -34,12 +55,13 @@ class SyncReport:
 
     def in_full(self) -> str:
         lines = [f"{key}: {name}" for key, names in self._lists.items() for name in names]
+        lines += [f"pulled: {name}" for name in self._arrivals]
         return "".join(f"{line}\n" for line in [*lines, *self._notes.values()])
 
     def _publish(self) -> None:
         sync: Json = {key: _cut(list(names)) for key, names in self._lists.items() if names}
-        if "pulled" in sync:
-            sync["pulled"] = by_folder(list(self._lists["pulled"]))
+        if self._arrivals:
+            sync["pulled"] = Pulled(self._arrivals)
         if self._notes:
             sync["note"] = " ".join(list(self._notes.values())[-_NOTES_SHOWN:])
         if sync:

@@ -25,6 +25,8 @@ class Watch:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.pieces: dict[str, Piece] = {}
+        self.newest: str | None = None
+        """The newest whole checkpoint at home."""
         self.moving: set[str] = set()
         """What a pull is carrying. Another may run while that one gives way, and leaves these."""
         self.was_overtaken = False
@@ -54,7 +56,7 @@ class Watch:
                 token=token,
                 room=size,
                 count=size // BYTES_PER_PIECE,
-                hold=hold,
+                hold=None if self.moving else hold,
             )
             self._take(reply.value, reply.data)
             return reply.value["more"], len(reply.value["pieces"]) * ON_THE_WIRE + len(reply.data)
@@ -114,7 +116,7 @@ class Watch:
             self.pieces = {}
         self.pieces |= {piece.name: piece for piece in map(Piece._make, reply["pieces"])}
         for name in reply["gone"]:
-            del self.pieces[name]
+            self.pieces.pop(name, None)
         if "spans" in reply:
             self._spans = [Span(*span) for span in reply["spans"]]
         content, self._carried = zlib.decompressobj().decompress(data, MOST_UNPACKED), {}

@@ -17,6 +17,8 @@ from colab_mcp.domain.jsontext import Json
 Report = Json | str | Exception
 """A job's state on its machine; or why it couldn't be read just now; or why it no longer can be."""
 
+_LONG_PULL = 2.0
+
 
 class Supervisor:
     """Its loop runs while any job is followed through this tab."""
@@ -28,6 +30,7 @@ class Supervisor:
         self._changed = Signal()
         self._is_hurried = False
         self._is_looping = False
+        self._pulled_for = 0.0
 
     @contextmanager
     def following(self, job: Job) -> Iterator["asyncio.Queue[Report]"]:
@@ -52,14 +55,15 @@ class Supervisor:
             if (pause := self._next_poll() - time.monotonic()) > 0:
                 await self._sleep(seconds=pause)
                 continue
-            began, self._is_hurried = time.monotonic(), False
+            began, self._is_hurried, self._pulled_for = time.monotonic(), False, 0.0
             try:
                 await self._poll()
             except (PageError, RemoteError) as error:
                 self._post(f"The job's state couldn't be read just now. {error}")
             except Exception as error:  # noqa: BLE001 - each job reports it
                 self._post(error)
-            self._pace.looked(began)
+            # A long pull says nothing of what a look costs.
+            self._pace.looked(began + self._pulled_for)
             await asyncio.sleep(0.01)
         self._is_looping = False
 
@@ -82,7 +86,10 @@ class Supervisor:
                 return
             states = await read_logs(visit, jobs)
             if running := [job for job in jobs if states[job]["state"] == "running"]:
+                began = time.monotonic()
                 await project.pull(visit, running[0])
+                self._pulled_for = time.monotonic() - began
+                self._is_hurried |= self._pulled_for > _LONG_PULL  # The jobs may have ended.
         for job in jobs:
             if job in self._inboxes:
                 self._inboxes[job].put_nowait(states[job])

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from fastmcp.tools import ToolResult
 
+from colab_mcp.application.files.report import Pulled
 from colab_mcp.application.runs.batch import Batch, status_in_batch
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.job import Job
@@ -23,6 +24,7 @@ from colab_mcp.tools.render.results import Attachments, Results, off_the_loop
 from colab_mcp.tools.render.rows import Row, fit_rows
 
 _HELP = re.compile(r"(?m)^[ \t]*(?:\?\S+|[%\w.*]+\?\??|%pinfo2? .*)[ \t]*$")
+_LAST_LINES, _LAST_CHARACTERS = 5, 300
 
 Shown = dict[Run, list[Output] | None]
 """The output that the agent has had of each run; None once that is all of an ended run."""
@@ -42,6 +44,10 @@ class _Seen(WeakKeyDictionary[Run, list[Output] | None]):
     """As `Shown`, for all of one agent's runs."""
 
 
+class _PulledMarks(WeakKeyDictionary[Run, int]):
+    """How far one agent has been told of each run's pulled files."""
+
+
 class Reports:
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -58,7 +64,7 @@ class Reports:
     async def one(
         self, tab: Tab, run: Run, shown: Shown, remark: str = "", max_bytes: int | None = None
     ) -> ToolResult:
-        state, result = run.state, _summary(run)
+        state, result = run.state, self._with_files(tab, run, _summary(run))
         if _has_broken(run):
             error = BridgeError(state.note, **state.facts)
             return self._results.failure(tab, error, {} if state.phase is Phase.REFUSED else result)
@@ -99,7 +105,7 @@ class Reports:
         for each in news:
             note = " ".join(filter(None, (each.run.state.note, _hint(each), _pull_note(each.run))))
             key = "error" if _has_broken(each.run) else "note"
-            entry = each.summary | ({key: note} if note else {})
+            entry = self._with_files(tab, each.run, each.summary) | ({key: note} if note else {})
             fresh = each.fresh if isinstance(each.run, CellRun | Job) else []
             rows.append(Row(each.run.id, entry, fresh, is_urgent=not each.run.needs_kernel))
         beside = {"runs": [], "imagesNotShown": 999, "notice": self._results.session.news(tab)}
@@ -107,6 +113,20 @@ class Reports:
         pairs = zip(news, entries, strict=True)
         self._mark_shown([each for each, entry in pairs if "outputs" in entry or not each.fresh])
         return self._results.of(tab, {"runs": entries}, attachments)
+
+    def _with_files(self, tab: Tab, run: Run, summary: Json) -> Json:
+        """Only the files that are new to this agent; and for a lost run, what is left of it."""
+        sync, marks = dict(summary.get("sync", {})), self._results.session.own(_PulledMarks)
+        if isinstance(pulled := sync.get("pulled"), Pulled):
+            sync["pulled"], marks[run] = pulled.since(marks.get(run, 0)), pulled.mark
+            summary = summary | {"sync": {key: value for key, value in sync.items() if value}}
+        if summary["status"] != "lost":
+            return summary
+        left = {"checkpoint": tab.project.checkpoint}
+        if isinstance(run, Job) and self._shown.get(run):
+            text = "".join(output.text for output in self._shown[run] or ())
+            left["lastLines"] = "\n".join(text[-_LAST_CHARACTERS:].splitlines()[-_LAST_LINES:])
+        return summary | {key: value for key, value in left.items() if value}
 
     async def _news(self, runs: Sequence[Run], shown: Shown) -> list[_News]:
         # Each run's state and records are taken together, before anything can pause.

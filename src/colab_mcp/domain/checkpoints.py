@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 WEIGHTS = re.compile(
@@ -50,7 +50,7 @@ class Group:
     pointers: dict[str, Listed] = field(default_factory=dict)
     """Links and files such as `latest`, which name it and so must not come before it."""
 
-    @property
+    @cached_property
     def modified(self) -> int:
         return max(file.modified for file in self.files.values())
 
@@ -87,8 +87,13 @@ def group(listing: Mapping[str, Listed]) -> list[Group]:
             continue
         groups.setdefault(key, Group(label.removesuffix("/"), series)).files[name] = file
     ordered = sorted(groups.values(), key=lambda each: (each.modified, numbers(each.name)))
+    checkpoints = [each for each in ordered if each.series]
+    by_entry = {entry: each for each in checkpoints for entry in (each.name, *each.files)}
+    newest_in = {posixpath.dirname(each.name): each for each in checkpoints}
     for name, file in pointers.items():
-        if target := _pointed_at(name, file, ordered):
+        folder = posixpath.dirname(name)
+        leads_to = posixpath.normpath(posixpath.join(folder, file.link))
+        if target := by_entry.get(leads_to) if file.link else newest_in.get(folder):
             target.pointers[name] = file
         else:
             ordered.append(Group(name, "", {name: file}))
@@ -126,16 +131,3 @@ def _numbered_folder(name: str) -> str:
                 break
             found, step = "/".join(segments[:depth]), number
     return found
-
-
-def _pointed_at(name: str, file: Listed, groups: list[Group]) -> Group | None:
-    folder = posixpath.dirname(name)
-    target = posixpath.normpath(posixpath.join(folder, file.link))
-    for each in reversed(groups):
-        if file.link:
-            is_meant = target in each.files or f"{target}/".startswith(f"{each.name}/")
-        else:
-            is_meant = posixpath.dirname(each.name) == folder
-        if each.series and is_meant:
-            return each
-    return None

@@ -211,24 +211,25 @@ def retire(
     A result of an earlier `pull` isn't listed, whether it was deleted or not.
     """
     listed = {name for each in groups for name in (*each.files, *each.pointers)}
-    successors: dict[str, list[Group]] = {}
-    unfinished = set()
+    newest: dict[str, Group] = {}
+    whole, unfinished = set(), set()
     for each in groups:
         if all(is_whole_here(file, results.get(name)) for name, file in each.files.items()):
-            successors.setdefault(each.series, []).append(each)
+            newest[each.series] = each
+            whole.add(each.name)
         else:
             unfinished.add(each.series)
     changes = {}
     for name, result in results.items():
         if name in listed or not result.is_current or not is_pulled(name):
             continue
-        series = successors.get(result.series, ()) if result.series else ()
-        later = [each.name for each in series if each.modified >= result.modified]
-        if any(numbers(other) > numbers(result.checkpoint) for other in later):
+        successor = newest.get(result.series) if result.series else None
+        has_successor = successor and successor.modified >= result.modified
+        if successor and has_successor and numbers(successor.name) > numbers(result.checkpoint):
             changes[name] = result._replace(state="rotated")
         elif (
-            later
-            or any(each.name == result.checkpoint for each in series)
+            has_successor
+            or (result.series and result.checkpoint in whole)
             # A running trainer may delete its checkpoint before it writes the next.
             or (is_all_home and not (result.series and (is_busy or result.series in unfinished)))
         ):

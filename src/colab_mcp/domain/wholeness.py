@@ -6,6 +6,7 @@ or cell that wrote it ended.
 
 import posixpath
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -17,6 +18,9 @@ from colab_mcp.domain.project import Result
 _VARIES = re.compile(r"\.(json|txt|csv|tsv|md|ya?ml|html|svg|png|jpe?g|gif|pdf|wav|mp4|py)$")
 _TOGETHER = 2 * 10**9
 """Nanoseconds within which two checkpoints count as written at once, as by several workers."""
+
+_Writer = Literal["running", "well", "badly", "went on", "unknown"]
+"""How the job or cell that wrote something ended. One that went on has saved more since."""
 
 
 class Span(NamedTuple):
@@ -47,14 +51,20 @@ def judge(
     at_home = _whole_at_home(results)
     before: dict[str, Group] = {}
     newest = {each.series: each for each in groups}
+    last_saves: dict[tuple[Span | None, str], int] = {}
+    for each in (each for each in groups if each.series):
+        span = _span_of(each, spans)
+        last_saves[span, each.series] = last_saves[span, ""] = each.modified
     verdicts = []
     for each in groups:
-        earlier = [old for old in at_home.get(each.series, ()) if old.modified <= each.modified]
+        home = at_home.get(each.series, [])
+        place = bisect_right(home, each.modified, key=lambda old: old.modified)
+        earlier = home[max(place - 1, 0) : place]
         earlier += [before[each.series]] if each.series in before else []
         previous = max(earlier, key=lambda old: old.modified, default=None)
         has_successor = bool(each.series) and newest[each.series] is not each
-        writer = _writer(each, groups, spans)
-        if writer in ("running", "") and (has_successor or each.name in patience_over):
+        writer = _writer(each, spans, last_saves)
+        if writer in ("running", "unknown") and (has_successor or each.name in patience_over):
             writer = "went on"
         verdicts.append(_judge(each, previous, results, writer))
         if each.series and verdicts[-1].state == "whole":
@@ -63,7 +73,7 @@ def judge(
 
 
 def _judge(
-    group: Group, previous: Group | None, results: Mapping[str, Result], writer: str
+    group: Group, previous: Group | None, results: Mapping[str, Result], writer: _Writer
 ) -> Verdict:
     files = group.files
     flaws = {file.flaw for file in files.values()}
@@ -95,22 +105,25 @@ def _judge(
     return Verdict("doubted" if writer == "running" else "part", frozenset(stumps))
 
 
-def _writer(group: Group, groups: Sequence[Group], spans: Sequence[Span]) -> str:
-    """How whatever wrote it ended; `went on` if it failed only later; empty if it is unknown."""
+def _span_of(group: Group, spans: Sequence[Span]) -> Span | None:
+    """Of those in which it was written, the one that began last."""
+    return max((span for span in spans if span.began <= group.modified <= span.ended), default=None)
+
+
+def _writer(
+    group: Group, spans: Sequence[Span], last_saves: Mapping[tuple[Span | None, str], int]
+) -> _Writer:
+    """`last_saves` has when each span last saved a checkpoint of each series, or with "" of any."""
     at = group.modified
-    around = sorted(span for span in spans if span.began <= at <= span.ended)
-    if not around:
-        return ""
-    last = around[-1]
-    if last.how == "badly":
-        for other in reversed(groups):
-            margin = 0 if other.series == group.series else _TOGETHER
-            if other.series and at + margin < other.modified <= last.ended:
-                later = max(span for span in spans if span.began <= other.modified)
-                if later == last:
-                    return "went on"
-        return "badly"
-    return "running" if any(span.how == "running" for span in around) else "well"
+    if not (span := _span_of(group, spans)):
+        return "unknown"
+    if span.how == "badly":
+        has_sibling = bool(group.series) and last_saves[span, group.series] > at
+        return (
+            "went on" if has_sibling or last_saves.get((span, ""), 0) > at + _TOGETHER else "badly"
+        )
+    is_running = any(each.how == "running" and each.began <= at for each in spans)
+    return "running" if is_running else "well"
 
 
 def is_whole_here(file: Listed, result: Result | None) -> bool:
@@ -150,13 +163,13 @@ def _is_half_replaced(group: Group, results: Mapping[str, Result]) -> bool:
 
 
 def _whole_at_home(results: Mapping[str, Result]) -> dict[str, list[Group]]:
-    """By series. The machine may have deleted them by now."""
+    """By series, the oldest first. The machine may have deleted them by now."""
     groups: dict[str, Group] = {}
     for name, result in results.items():
         if result.series and result.state == "whole":
             each = groups.setdefault(result.checkpoint, Group(result.checkpoint, result.series))
             each.files[name] = Listed(result.digest, result.size, result.modified)
     by_series: dict[str, list[Group]] = {}
-    for each in groups.values():
+    for each in sorted(groups.values(), key=lambda each: each.modified):
         by_series.setdefault(each.series, []).append(each)
     return by_series

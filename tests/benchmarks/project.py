@@ -49,7 +49,7 @@ async def _loop(agent, notebook):
 
 
 async def _results(agent, notebook):
-    """A file crosses the link as base64, and twice, since the page gives each result in two forms."""
+    """A file crosses the link as base64, twice: the page gives each result in two forms."""
     here, rate, size = agent.folder / "workspace", 4e6, 30_000_000
     await sound(agent, "sync_project", pull=["out/"])
     notebook.switches.bytes_per_second = rate

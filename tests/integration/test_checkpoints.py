@@ -277,6 +277,43 @@ async def test_prune_deletes_only_what_has_a_whole_successor_here(agent, here, t
     assert sorted(os.listdir(here / "out")) == ["checkpoint-40", "notes.txt"]
 
 
+async def test_a_checkpoint_that_is_rotated_away_on_its_way_still_succeeds_the_one_before(
+    agent, colab, here, there, running
+):
+    await agent.call("sync_project", prune=True)
+    write(there, {"out/step1.pt": BLOB})
+    await poll(agent)
+
+    async def rotate(tool, arguments):
+        if [file for file in colab.kernel.home.glob(".colab-mcp/held/*") if not file.suffix]:
+            shutil.rmtree(there / "out", ignore_errors=True)
+
+    colab.before_call = rotate
+    write(there, {"out/step2.pt": BLOB[::-1]})
+    await poll(agent)
+    await until(lambda: os.listdir(here / "out") == ["step2.pt"])
+
+
+async def test_prune_keeps_a_checkpoint_whose_successor_was_deleted_here(agent, here, there):
+    write(there, checkpoint(20) | checkpoint(40))
+    await agent.call("sync_project", prune=True)
+    shutil.rmtree(here / "out/checkpoint-40")
+    shutil.rmtree(there / "out/checkpoint-20")
+    await poll(agent)
+    assert contents(here / "out").keys() == {name[4:] for name in checkpoint(20)}
+
+
+async def test_a_link_that_is_too_slow_is_told_of_with_its_figures(agent, colab, there, running):
+    async def save(tool, arguments):
+        if tool == "run_code_cell":
+            write(there, {"out/last.pt": os.urandom(600_000)})
+
+    colab.switches.bytes_per_second, colab.before_call = 10**6, save
+    while "note" not in (sync := (await agent.wait(running, waitSeconds=1)).get("sync", {})):
+        pass
+    assert ("0.6 MB took" in sync["note"], "Drive" in sync["note"]) == (True, True)
+
+
 async def test_a_result_that_is_too_large_is_named_and_stops_no_other(agent, here, there):
     write(there, {"out/huge.bin": b"", "out/small": b"1"})
     os.truncate(there / "out/huge.bin", 5 * 2**30)

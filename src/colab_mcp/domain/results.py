@@ -201,6 +201,7 @@ def sorted_out(results: Mapping[str, Result]) -> dict[str, Result]:
 def retire(
     groups: Sequence[Group],
     results: Mapping[str, Result],
+    here: Mapping[str, Version],
     is_pulled: Callable[[str], bool],
     *,
     is_all_home: bool,
@@ -211,21 +212,23 @@ def retire(
     A result of an earlier `pull` isn't listed, whether it was deleted or not.
     """
     listed = {name for each in groups for name in (*each.files, *each.pointers)}
-    newest: dict[str, Group] = {}
-    whole, unfinished = set(), set()
-    for each in groups:
-        if all(is_whole_here(file, results.get(name)) for name, file in each.files.items()):
-            newest[each.series] = each
-            whole.add(each.name)
-        else:
-            unfinished.add(each.series)
+    # On a slow link, the machine may have deleted a successor too by the time that it is home.
+    newest = {result.series: result for result in restorable(results, here).values()}
+    whole = {
+        each.name
+        for each in groups
+        if all(is_whole_here(file, results.get(name)) for name, file in each.files.items())
+    }
+    unfinished = {each.series for each in groups if each.name not in whole}
     changes = {}
     for name, result in results.items():
         if name in listed or not result.is_current or not is_pulled(name):
             continue
         successor = newest.get(result.series) if result.series else None
-        has_successor = successor and successor.modified >= result.modified
-        if successor and has_successor and numbers(successor.name) > numbers(result.checkpoint):
+        is_later = successor and successor.modified >= result.modified
+        later = successor.checkpoint if successor and is_later else result.checkpoint
+        has_successor = later != result.checkpoint
+        if numbers(later) > numbers(result.checkpoint):
             changes[name] = result._replace(state="rotated")
         elif (
             has_successor

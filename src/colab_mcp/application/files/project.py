@@ -265,6 +265,9 @@ class Project:
         except Stopped:
             report.note(_NOT_ALL if machine.id == self._door.machine.id else None, "pull")
             return False
+        except MachineReplaced:
+            report.note("The machine went before all of its results were home.", "pull")
+            return False
         except BaseException as error:  # A pull that is cancelled for lack of time is told of too.
             is_told = isinstance(error, BridgeError) and not isinstance(error, TabLost)
             report.note(f"{_NOT_ALL} {error}" if is_told else _NOT_ALL, "pull")

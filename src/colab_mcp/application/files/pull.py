@@ -164,6 +164,7 @@ class Pull:
         link.results |= results.retire(
             groups,
             link.results,
+            home.versions,
             matcher(link.options.pull),
             is_all_home=_is_all(plan),
             is_busy=watch.is_busy,

@@ -72,6 +72,7 @@ async def test_on_a_sound_page_all_holds_nothing_is_changed_and_nothing_private_
     answers = {check["name"]: check["detail"] for check in json.loads(out)["checks"]}
     expected = {
         "kernel": r"Python 3\.\d+\.\d+, IPython \d",
+        "cell id": "is told",
         "round trip": r"\d+ ms",
         "order of calls": "in order",
         "overtaking": "new source",
@@ -106,6 +107,7 @@ async def test_the_other_answer_to_each_unknown_is_learned_and_is_no_failure(tmp
     checks, _ = await live(colab, tmp_path)
     assert having("note", checks) | {"kernel": ""} == {
         "kernel": "",
+        "cell id": "the kernel is not told which cell it runs",
         "round trip": " for a small read",
         "order of calls": "calls sent together were served out of order",
         "overtaking": "a run sent with an edit ran the old source",

@@ -9,6 +9,8 @@ from colab_mcp.application.workflows.jobs import JobRequest
 from colab_mcp.application.workflows.transfer import start_transfer
 from colab_mcp.doctor.live.rig import Rig, finished, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
+from colab_mcp.domain.evidence import Ending, lines_in
+from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.remote_cell import cell_source, read_reply
 from colab_mcp.remote.endings import digest
 
@@ -19,8 +21,7 @@ print(platform.python_version(), IPython.__version__, ipykernel.__version__)
 _IN_HISTORIES = """
 manager = shell.history_manager
 colabs = [entry["code"] for entry in getattr(manager, "_input_hist_cells", ())]
-on_disk = [row[0] for row in manager.db.execute("SELECT substr(source_raw, 1, 200) FROM history")]
-sources = manager.input_hist_raw + manager.input_hist_parsed + colabs + on_disk
+sources = manager.input_hist_raw + manager.input_hist_parsed + colabs
 print(any(str(source).startswith(MARK) for source in sources))
 """
 _MODULES = """
@@ -45,7 +46,12 @@ with tempfile.TemporaryDirectory() as folder:
         sys.modules.pop(NAME, None)
         shell.user_ns.pop(NAME, None)
 """
-_STARTUP = "import os; print(os.access(shell.profile_dir.startup_dir, os.W_OK))"
+_STARTUP = """
+import IPython, pathlib
+connection = ascii(IPython.Application.instance().connection_file)
+files = pathlib.Path(shell.profile_dir.startup_dir).glob("*colab-mcp-hooks.py")
+print(any(connection in file.read_text() for file in files))
+"""
 _REDIRECTED = """
 import contextlib, io
 with contextlib.redirect_stdout(io.StringIO()):
@@ -61,16 +67,38 @@ async def versions(rig: Rig) -> str:
 
 async def journal(rig: Rig) -> bool | str:
     table = [("a silent cell", "pass", ""), ("a syntax error", "1 +", "SyntaxError")]
+    for name, code, error in table:
+        if (await _entry_for(rig, code)).get("detail") != error:
+            return f"not {name}"
+    return True
+
+
+async def cell_id(rig: Rig) -> str:
+    """The journal finds an entry that has an id only by that very id."""
+    if not (entry := await _entry_for(rig, "pass")):
+        return "the kernel has no record under the cell's id or its source"
+    return f"the kernel is {'told' if entry['id'] else 'not told'} which cell it runs"
+
+
+async def hooks_line(rig: Rig) -> bool | str:
+    """Without it the bridge would call a failed shell command `ok`."""
     async with rig.visit() as visit:
         await visit.hello()
-        for name, code, error in table:
-            async with rig.cell(code) as cell_id:
-                await rig.page.run(cell_id)
-                cell = digest((await rig.read(cell_id)).source)
-            said = await visit.ask("journal.look_up", cell=cell_id, source=cell, count=None)
-            if said.value.get("entry", {}).get("detail") != error:
-                return f"not {name}"
-    return True
+    async with rig.cell("!exit 3") as cell_id:
+        reply = await rig.page.run(cell_id)
+        cell = await rig.once_counted(cell_id)
+    expected = [Ending(cell.count or 0, "shell", "3")]
+    places = {"the reply": reply, "get_cells": cell.outputs}
+    lacking = [name for name, records in places.items() if lines_in(records) != expected]
+    return f"not in {' or '.join(lacking)}" if lacking else True
+
+
+async def next_count(rig: Rig) -> bool:
+    async with rig.visit() as visit:
+        expected = (await visit.hello()).next_count
+    async with rig.cell("pass") as cell_id:
+        await rig.page.run(cell_id)
+        return expected is not None and (await rig.once_counted(cell_id)).count == expected
 
 
 async def exit_code(rig: Rig) -> bool | str:
@@ -129,7 +157,7 @@ async def reload(rig: Rig) -> bool:
     return await rig.ask(_RELOAD, VERSION=version(), NAME=name) == "True"
 
 
-async def startup_folder(rig: Rig) -> bool:
+async def startup_file(rig: Rig) -> bool:
     return await rig.ask(_STARTUP) == "True"
 
 
@@ -139,6 +167,17 @@ async def clean_histories(rig: Rig) -> bool:
 
 async def modules(rig: Rig) -> bool:
     return await rig.ask(_MODULES) == "True"
+
+
+async def _entry_for(rig: Rig, code: str) -> Json:
+    """Run a cell, and return what the kernel's journal has of it."""
+    async with rig.visit() as visit:
+        await visit.hello()
+        async with rig.cell(code) as cell_id:
+            await rig.page.run(cell_id)
+            source = digest((await rig.read(cell_id)).source)
+        said = await visit.ask("journal.look_up", cell=cell_id, source=source, count=None)
+    return dict(said.value.get("entry", {}))
 
 
 def _as_expected(runs: list[Run], expected: str) -> bool | str:

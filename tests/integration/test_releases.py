@@ -52,7 +52,7 @@ async def test_however_it_is_written(agent, colab, here, source):
     [
         ("at_once", {}),
         ("at_once", {"when_kernel_dies": "silence"}),
-        ("at_once", {"live_outputs": False}),
+        ("at_once", {"when_kernel_dies": "silence", "live_outputs": False}),
         ("at_once", {"count_when_killed": True}),
         ("later", {}),
         ("after_cell", {"answers_runs": False}),

@@ -49,7 +49,7 @@ class Answer:
 
 async def ask(run: CellRun, visit: Visit, patience: float) -> Answer:
     """One question, which a busy kernel holds, or the page turns away."""
-    count, source = run.proof.count, digest(run.proof.before.source)
+    count, source = run.gathered.count, digest(run.gathered.before.source)
     try:
         reply = await visit.probe(
             "journal.look_up", patience, cell=run.cell_id, source=source, count=count
@@ -82,13 +82,13 @@ async def conclude(
         await _read_the_end(run)
         word = await _get_word(run, visit, answer)
     except TabLost:
-        if not failure_in(run.proof.as_cell()):
+        if not failure_in(run.gathered.as_cell()):
             raise
-    verdict = judge(run.proof, word)
+    verdict = judge(run.gathered, word)
     if isinstance(verdict, Judged) or word:
-        run.sent_cells.remove(run.proof.before)
-    if isinstance(verdict, Judged) and (run.proof.count or (word and word.ending)):
-        run.take(run.proof.confirmed())
+        run.sent_cells.remove(run.gathered.before)
+    if isinstance(verdict, Judged) and (run.gathered.count or (word and word.ending)):
+        run.take(run.gathered.confirmed())
     if isinstance(verdict, Inconclusive) and not word and run.has_no_machine:
         verdict = Inconclusive(_RELEASED)
     return verdict, word
@@ -98,7 +98,7 @@ async def _read_the_end(run: CellRun) -> None:
     with anyio.move_on_after(CALL_DEADLINE + size_of(run.records) / _SLOWEST_LINK):
         for pause in (0, *_PAUSES_FOR_COUNT):
             is_large = size_of(run.records) > _SMALL_OUTPUT
-            if run.proof.count or (pause and (run.proof.has_ended or is_large)):
+            if run.gathered.count or (pause and (run.gathered.has_ended or is_large)):
                 return
             await anyio.sleep(pause)
             try:
@@ -110,7 +110,7 @@ async def _read_the_end(run: CellRun) -> None:
 
 
 async def _get_word(run: CellRun, visit: Visit, answer: Answer | None) -> Word | None:
-    proof, kernel, count = run.proof, run.door.machine.kernel, run.proof.count
+    evidence, kernel, count = run.gathered, run.door.machine.kernel, run.gathered.count
     # A question from before the cell had its count may have missed a record that the count finds.
     if answer and (answer.word.ending or answer.count == count):
         return answer.word
@@ -118,14 +118,14 @@ async def _get_word(run: CellRun, visit: Visit, answer: Answer | None) -> Word |
         return None
     if count and not answer and run.origin == "sent":
         # A foreign kernel's counts are only known to grow, until another takes its place.
-        is_same_foreign = kernel.is_foreign and count >= (proof.next_count or 0)
-        if is_same_foreign or is_vouched_for(proof):
+        is_same_foreign = kernel.is_foreign and count >= (evidence.next_count or 0)
+        if is_same_foreign or is_vouched_for(evidence):
             kernel.next_count, kernel.heard_at = count + 1, time.time()
             return Word(is_foreign=True) if is_same_foreign else None
     if visit.turn.done():
         is_worth_asking = bool(count) or is_wanted(run, visit)
     else:  # A failure that the page shows needn't wait behind another cell to be told.
-        is_worth_asking = bool(count) and not failure_in(proof.as_cell())
+        is_worth_asking = bool(count) and not failure_in(evidence.as_cell())
     if is_worth_asking:
         try:
             with run.asking() as stop, visit.until(stop):
@@ -141,32 +141,32 @@ async def _get_word(run: CellRun, visit: Visit, answer: Answer | None) -> Word |
 async def _ask_patiently(run: CellRun, visit: Visit) -> Word:
     """The page may hold a question or turn it away while the kernel restarts, or is another's."""
     await visit.wait_for_turn()
-    proof, timings, pause = run.proof, run.timings, 0.25
-    if failure_in(proof.as_cell()):
+    evidence, timings, pause = run.gathered, run.timings, 0.25
+    if failure_in(evidence.as_cell()):
         patience = timings.take_turns
     else:
-        patience = timings.step if proof.count else timings.restart
+        patience = timings.step if evidence.count else timings.restart
     give_up = time.monotonic() + patience
     while True:
         try:
             return (await ask(run, visit, give_up - time.monotonic())).word
         except NoSign:
             pause = min(pause * 2, 4)
-            if not (proof.outputs or proof.count) or time.monotonic() + pause >= give_up:
+            if not (evidence.outputs or evidence.count) or time.monotonic() + pause >= give_up:
                 raise
         await anyio.sleep(pause)
 
 
 def _word_in(said: Json, run: CellRun, count: int | None) -> Word:
     """What the journal's answer says of this run, since the cell may have run before."""
-    proof, now, entry = run.proof, time.time(), said.get("entry")
-    source, ending = digest(proof.before.source), None
+    evidence, now, entry = run.gathered, time.time(), said.get("entry")
+    source, ending = digest(evidence.before.source), None
     ran = said.get("unrecorded", source)
     if entry:
         is_recent = run.sent_at is not None and entry["age"] <= now - run.sent_at
         is_same_source, is_counted = entry["source"] == source, entry["count"] == count
         # The user may have edited the cell since, or in the moment before it was sent.
-        is_edited = is_counted and (is_recent or entry["id"]) and not proof.was_rewritten
+        is_edited = is_counted and (is_recent or entry["id"]) and not evidence.was_rewritten
         if (is_same_source and (is_recent or is_counted)) or is_edited:
             ending = Ending(entry["count"], entry["kind"], entry["detail"])
         ran = entry["source"] if is_recent or is_counted else ran

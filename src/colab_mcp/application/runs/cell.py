@@ -74,7 +74,7 @@ class CellRun(Run):
         return str(self.facts.get("cellId", ""))
 
     @property
-    def proof(self) -> Evidence:
+    def gathered(self) -> Evidence:
         """Its evidence, for those who know that it has been sent or watched."""
         assert self.evidence
         return self.evidence
@@ -87,7 +87,7 @@ class CellRun(Run):
     @property
     def has_no_machine(self) -> bool:
         """Whether a question about it would go to a new machine, because of a release."""
-        return self.door.machine.released or self.proof.has_released
+        return self.door.machine.released or self.gathered.has_released
 
     @property
     def is_going(self) -> bool:
@@ -150,7 +150,7 @@ class CellRun(Run):
     def take(self, evidence: Evidence) -> None:
         # In a cell that was only found, the line may be about an earlier machine.
         is_of_this_machine = self.origin != "found" and not self.is_in_another_kernel
-        if is_of_this_machine and evidence.release != self.proof.release:
+        if is_of_this_machine and evidence.release != self.gathered.release:
             if evidence.has_released:
                 self.door.machine.note_release()
             elif evidence.release == "kept":

@@ -95,15 +95,17 @@ async def join(run: CellRun, visit: Visit, cell: Cell) -> Judged | Inconclusive 
         verdict, word = await conclude(run, visit, await watch.until_over())
     except (Unsettled, UnknownShape) as why:
         return noted(_unsettled(run, why), "The cell was not run again.")
-    if run.proof.count or word is None:
-        was_idle = bool(word and word.ran_other and run.proof.was_rewritten)
+    if run.gathered.count or word is None:
+        was_idle = bool(word and word.ran_other and run.gathered.was_rewritten)
     elif word.died_under_it is None:
         return Inconclusive(_NEW_KERNEL)
     else:
         # An idle kernel that has no record of it never ran it, unless it printed meanwhile.
         was_idle = not (word.died_under_it or word.ending or watch.saw_it_print)
     if not was_idle or run.is_stopping:
-        return noted(verdict, _JOINED if run.proof.count or isinstance(verdict, Judged) else None)
+        return noted(
+            verdict, _JOINED if run.gathered.count or isinstance(verdict, Judged) else None
+        )
     run.evidence, run.origin, run.records = None, "sent", ()
     run.apply(Admitted())
     return None
@@ -114,9 +116,9 @@ async def pick_up(run: CellRun, visit: Visit, *, was_unconfirmed: bool) -> Event
     try:
         if event := await _first_look(run):
             return event
-        if run.origin == "found" and not run.proof.has_ended:
+        if run.origin == "found" and not run.gathered.has_ended:
             run.origin = "watched"
-        is_presumed = not was_unconfirmed or run.proof.has_started
+        is_presumed = not was_unconfirmed or run.gathered.has_started
         watch = Watch(run, visit, None, _SEEMS_TO_RUN if is_presumed else None)
         verdict, _ = await conclude(run, visit, await watch.until_over())
     except (Unsettled, UnknownShape) as why:

@@ -71,7 +71,7 @@ class Watch:
         run.followed_since = time.time()
         if request:
             # A probe that is queued behind a release starts the next machine.
-            is_risky = may_release(run.proof.before.source)
+            is_risky = may_release(run.gathered.before.source)
             self._put_off_probe(self._timings.idle if is_risky else self._timings.quiet)
 
     async def until_over(self) -> Answer | None:
@@ -92,7 +92,7 @@ class Watch:
 
     def _is_over(self) -> bool:
         run, request = self._run, self._request
-        if run.proof.count or self._answer or (request and request.done()):
+        if run.gathered.count or self._answer or (request and request.done()):
             return True
         # With the machine gone, the page may never show an end, and no probe can be sent.
         return run.has_no_machine and time.monotonic() >= self._gives_up_at()
@@ -118,16 +118,18 @@ class Watch:
 
     async def _look_if_due(self) -> None:
         run, now = self._run, time.monotonic()
-        is_asked_for = run.wants_look and self._pace.allows_look_to_report()
+        # A look before a probe may show a release, after which the probe would start a machine.
+        is_before_probe = self._request and now >= self._probe_due and self._may_probe()
+        is_asked_for = (run.wants_look or is_before_probe) and self._pace.allows_look_to_report()
         has_left = run.door.connection.current is not run.notebook
         if is_asked_for or has_left or now >= self._pace.next_look(awaited_since(run, self._visit)):
             self._pace.looked(now, await self._look())
-        if not run.proof.count:
+        if not run.gathered.count:
             run.has_looked()
 
     async def _look(self) -> int:
         """Returns the size of the cell's outputs."""
-        run, earlier = self._run, self._run.proof.after
+        run, earlier = self._run, self._run.gathered.after
         try:
             cell = await run.read()
         except NoSuchCell:
@@ -139,7 +141,7 @@ class Watch:
             return 0  # A read that fails is evidence of nothing.
         if earlier and cell.outputs != earlier.outputs:
             self.saw_it_print = True
-            run.evidence = replace(run.proof, was_started=True)
+            run.evidence = replace(run.gathered, was_started=True)
             self._take_for_running(self._if_busy or "")
             self._put_off_probe(max(self._pause, self._timings.quiet))
         return size_of(cell.outputs)
@@ -161,7 +163,7 @@ class Watch:
             self._take_for_running(self._if_busy)
         if now < self._probe_due or not self._may_probe():
             return
-        if not self._request and may_release(run.proof.before.source):
+        if not self._request and may_release(run.gathered.before.source):
             raise Unsettled(_MAY_RELEASE)
         abandon(self._probe)
         self._probe, self._probed_at = asyncio.ensure_future(ask(run, self._visit, math.inf)), now
@@ -181,15 +183,15 @@ class Watch:
         except (PageError, Released):
             pass
         except MachineReplaced:
-            if not (self._run.proof.count or self._run.proof.has_released):
+            if not (self._run.gathered.count or self._run.gathered.has_released):
                 raise
 
     def _on_turned_away(self) -> None:
         run = self._run
         # Once the kernel has answered in this tab, "Run anyway" can't be the cause.
-        if run.proof.was_started or run.door.machine.kernel.is_known:
+        if run.gathered.was_started or run.door.machine.kernel.is_known:
             self._take_for_running(self._if_busy)
-        if run.state.phase is Phase.CHECKING and not run.proof.count:
+        if run.state.phase is Phase.CHECKING and not run.gathered.count:
             if time.monotonic() > self._began + self._timings.held:
                 raise Unsettled(_IS_SILENT)
             self._put_off_probe(self._timings.held / 3)
@@ -215,8 +217,8 @@ class Watch:
             await first_of(request, seconds=self._timings.held)
         if request.done():
             with suppress(NoAnswer):  # The cell shows what a garbled reply held.
-                run.take(replace(run.proof, reply=request.result()))
-        elif run.proof.count and run.records:
+                run.take(replace(run.gathered, reply=request.result()))
+        elif run.gathered.count and run.records:
             run.notebook.answers_runs = False
 
     async def _hear_probe_out(self) -> None:

@@ -43,7 +43,7 @@ async def bring_home(target: Target, visit: Visit, work: Run, last: CellRun) -> 
         return
     with visit.until(work.stop_asked):
         await target.bring_home(visit, work)
-    target.project.after_cell(work, last.proof.before)
+    target.project.after_cell(work, last.gathered.before)
 
 
 class Passage:

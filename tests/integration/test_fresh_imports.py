@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.harness import printed, write
-from tests.standin import both_kernels
+from tests.standin import Notebook, both_kernels
 
 VERSIONS = {
     "config.py": [f"LR = {n}\nEPOCHS = {n + 1}\n" for n in range(3)],
@@ -97,7 +97,7 @@ async def test_a_cell_gets_what_a_fresh_python_would(agent, workspace, seed):
         command = [sys.executable, "-B", "-S", "-c", IMPORTS + PROBE]
         fresh = subprocess.check_output(command, cwd=here, text=True)  # noqa: ASYNC221
         result = await agent.run(PROBE)
-        assert printed(result).partition("colab-mcp: ")[0] == fresh
+        assert printed(result) == fresh
         assert "couldn't" not in result.get("sync", {}).get("note", "")
 
 
@@ -241,3 +241,25 @@ async def test_a_package_that_the_machine_had_before_does_not_hide_a_module(agen
     write(here, {"m.py": b"N = 2"})
     result = await agent.run("print(m.N, open(*__import__('glob').glob('m/*conflict*')).read())")
     assert (printed(result), "hid your module" in result["sync"]["note"]) == ("2 N = 1\n", True)
+
+
+async def test_an_edit_that_another_process_synced_does_not_outlive_its_undoing(
+    agent, bridge, colab, linked
+):
+    here = await linked({"m.py": b"N = 1"}, "import m")
+    write(here, {"m.py": b"N = 2", "more.py": b""})
+    async with bridge(connect_timeout=0.3) as other:
+        await other.pair(Notebook(colab.kernel))
+        assert printed(await other.run("print(m.N)")) == "2\n"
+    write(here, {"m.py": b"N = 1"})
+    (here / "more.py").unlink()
+    result = await agent.run("print(m.N)")
+    assert (printed(result), result["sync"]["deleted"]) == ("1\n", ["more.py"])
+
+
+async def test_a_batch_tells_of_what_its_first_cell_left_old(agent, linked):
+    here = await linked({"m.py": b"def f(): pass"}, "import m\nif 'g' not in dir(): g = m.f")
+    await agent.run("print('last')")
+    write(here, {"m.py": b""})
+    result = await agent.call("run_cells")
+    assert str(result).count("old code: g.") == result["sync"]["note"].count("old code: g.") == 1

@@ -73,8 +73,7 @@ async def test_frozen_instances_and_enum_members_survive_a_reload(agent, save, s
     await start("from config import *; config = Config()")
     save(config=config % ("A", 9, 9) + "    1 / 0")
     failed = await agent.run("print(config.rate(), type(config.mode) is Mode)")
-    assert printed(failed).startswith("2 True\n")
-    assert "ZeroDivision" in failed["sync"]["note"]
+    assert (printed(failed), "ZeroDivision" in failed["sync"]["note"]) == ("2 True\n", True)
     for n, members in ((3, "A = enum.auto(); B"), (4, "C")):
         save(config=config % (members, n, n))
         same = "config == Config(), config.level is Level(1), config.mode in list(Mode)"

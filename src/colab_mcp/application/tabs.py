@@ -13,6 +13,7 @@ from colab_mcp.application.notebook.pairing import Pairing
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.workflows.jobs import Jobs
+from colab_mcp.application.workflows.setup import Setup
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
 from colab_mcp.domain.ports import ConnectionState, FrontendChannel, SentCells
@@ -32,7 +33,8 @@ class Tab:
         self.door = Door(title, self.connection, tabs.machines, tabs.timings)
         self.runs = Runs(tabs.tasks, tabs.bounds)
         self.project = tabs.projects.of(self.door, self._notebook_url)
-        self.target = Target(self.door, self.runs, self.project, tabs.sent_cells_of(name))
+        setup = Setup(self.door, self.project)
+        self.target = Target(self.door, self.runs, self.project, tabs.sent_cells_of(name), setup)
         self._jobs = tabs.jobs
         self._publish = tabs.publish
         self._notebook: Notebook | None = None

@@ -95,6 +95,10 @@ class DriveNotMounted(RemoteError):
     """Files were to go to Google Drive, and the machine doesn't have it there."""
 
 
+class SetupFailed(BridgeError):
+    """The project's set-up command failed. That is the user's code, so it is a run's outcome."""
+
+
 class MachineReplaced(BridgeError):
     """The Colab machine changed in the middle of an operation."""
 

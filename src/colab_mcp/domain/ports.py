@@ -204,6 +204,9 @@ class Store(Protocol):
 
     async def forget(self, link: Link) -> None: ...
 
+    async def synced_by_another(self, link: Link) -> dict[str, str] | None:
+        """The link's `files`, if another process has stored it since this one last did or asked."""
+
 
 class NotebookFiles(Protocol):
     def check_target(self, path: str, overwrite: bool) -> None: ...

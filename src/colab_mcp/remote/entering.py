@@ -20,14 +20,17 @@ from colab_mcp.remote.reloading import Reloader
 Json = dict[str, Any]
 _INSTALLABLE = {"pyproject.toml", "setup.py", "setup.cfg"}
 _STARTUP = """# Written by colab-mcp for a linked project. sync_project with unlink removes it.
-def enter(connection, root, first, last):
+def enter(connection, root, first, last, variables):
     import os, sys
     # Every kernel of this profile runs the file, such as nbconvert's. Only the notebook's moves.
     # Jupyter keeps a kernel's connection file when it restarts that kernel.
-    application = get_ipython().parent.parent
+    application = sys.modules["IPython"].Application.instance()
     if getattr(application, "connection_file", None) == connection and os.path.isdir(root):
         os.chdir(root)
         sys.path[:] = first + sys.path + last
+        memory = vars(sys.modules.setdefault("_colab_mcp", type(sys)("_colab_mcp")))
+        memory["env"] = {name: (os.environ.get(name), variables[name]) for name in variables}
+        os.environ.update(variables)
 enter%a
 del enter
 """
@@ -58,8 +61,10 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
         _enter(root, files, options["move_in"], shell)
         project.is_entered = True
     sys.path[:] = [*_absent(first), *sys.path, *_absent(last)]
+    _set_variables(options["env"], memory)
     with contextlib.suppress(OSError):
-        arguments = shell.parent.parent.connection_file, root, first, last
+        connection = sys.modules["IPython"].Application.instance().connection_file
+        arguments = connection, root, first, last, options["env"]
         _startup_file(root, shell).write_text(_STARTUP % (arguments,))
     hook(shell, memory, "pre_run_cell", project.reloader.before_cell)
     hook(shell, memory, "post_run_cell", project.reloader.after_cell)
@@ -74,6 +79,7 @@ def is_entered(root: str, memory: Json) -> bool:
 def leave(root: str, memory: Json, shell: Any) -> None:
     _startup_file(root, shell).unlink(missing_ok=True)
     _project(root, memory).is_entered = False
+    _set_variables({}, memory)
 
 
 def has_own_working_folder(memory: Json, shell: Any) -> bool:
@@ -99,6 +105,23 @@ def _import_folders(root: str, files: Collection[str]) -> tuple[list[str], list[
     # scripts must not, since its `datasets.py` hides nothing at home.
     source = f"{root}/src"
     return ([root], [source]) if _INSTALLABLE.isdisjoint(files) else ([root, source], [])
+
+
+def _set_variables(wanted: dict[str, str], memory: Json) -> None:
+    """Jobs inherit them from the kernel. What a cell has set since stands until `env` changes.
+
+    `memory` has each variable's value from before, and the one that was set.
+    """
+    done: dict[str, tuple[str | None, str]] = memory.setdefault("env", {})
+    for name in [name for name in done if done[name][1] != wanted.get(name)]:
+        before, _ = done.pop(name)
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
+    for name in wanted.keys() - done.keys():
+        done[name] = os.environ.get(name), wanted[name]
+        os.environ[name] = wanted[name]
 
 
 def _uncover_modules(root: str, files: Collection[str]) -> Iterator[str]:

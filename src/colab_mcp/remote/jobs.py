@@ -14,6 +14,7 @@ from typing import Any
 
 from colab_mcp.remote.history import child_environment
 from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
+from colab_mcp.remote.under_jobs import changes_under
 
 Json = dict[str, Any]
 _SECRET_ADVICE = {
@@ -39,9 +40,6 @@ def start(
     """Start the job, in the folder of a linked `project` if there is one, and poll it once."""
     environment = {"PYTHONUNBUFFERED": "1", **child_environment(), TAG: job}
     environment |= {name: _secret(name) for name in secrets}
-    if project:
-        paths = [project, environment.get("PYTHONPATH", "")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     folder = home / "jobs" / job
     folder.mkdir(parents=True)
     (folder / "command.sh").write_text(command, encoding="utf-8")
@@ -77,6 +75,7 @@ def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
                 log.seek(offset)
                 chunks.append(log.read(max(min(room, size - offset), 0)))
             state |= {"size": size, "log": str(path), "read": len(chunks[-1])}
+            state["changed"] = changes_under(path.parent)
             room -= len(chunks[-1])
     return states, zlib.compress(b"".join(chunks), 1)
 

@@ -32,6 +32,10 @@ def project_tool(calls: RunCalls, results: Results) -> Tool:
         prune: Annotated[
             bool | None, Field(description="Delete here checkpoints that the run rotated away.")
         ] = None,
+        setup: Annotated[
+            str | None, Field(description="Bash to prepare each machine once, e.g. pip install.")
+        ] = None,
+        env: Annotated[list[str] | None, Field(description="NAME=value; not for keys.")] = None,
         unlink: bool = False,
         wait_seconds: Wait = None,
     ) -> ToolResult:
@@ -45,10 +49,19 @@ def project_tool(calls: RunCalls, results: Results) -> Tool:
                 tab, await project.unlink(partial(quick_visit, tab.door, asked=False))
             )
         step = project.link(
-            local_path, remote_path, pull, include=include, exclude=exclude, prune=prune
+            local_path,
+            remote_path,
+            pull,
+            include=include,
+            exclude=exclude,
+            prune=prune,
+            setup=setup,
+            env=env,
         )
         return await calls.start(
-            tab, partial(start_transfer, tab.target, "sync", step), wait_seconds
+            tab,
+            partial(start_transfer, tab.target, "sync", tab.target.setup.after(step)),
+            wait_seconds,
         )
 
     return sync_project

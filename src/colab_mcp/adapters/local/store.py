@@ -56,6 +56,8 @@ class SqliteStore:
         self._workspace = os.fsencode(workspace)
         folder = hashlib.sha256(str(workspace).encode(errors="replace")).hexdigest()[:16]
         self._link_files = state_folder() / "links" / folder
+        self._seen: dict[tuple[str | None, str], float] = {}
+        """For each link, the time of the last record that this process wrote or read."""
 
     async def recall(self, ends: Ends, *, own_only: bool = False) -> dict[str, Synced]:
         remote, found = _key(ends.remote, ""), dict[str, Synced]()
@@ -125,9 +127,28 @@ class SqliteStore:
 
         await self._use(delete)
 
+    async def synced_by_another(self, link: Link) -> dict[str, str] | None:
+        found: list[Link] = []
+
+        def read(db: "Connection") -> None:
+            rows = db.execute(
+                "SELECT at, record FROM links "
+                "WHERE workspace = ? AND machine = ? AND remote = ? AND at != ?",
+                (self._workspace, link.machine, os.fsencode(link.remote), self._seen.get(key, 0)),
+            )
+            for at, record in rows.fetchall():
+                self._seen[key] = at
+                with suppress(*_DAMAGE):
+                    found.append(_read(record))
+
+        key = link.machine, link.remote
+        await self._use(read)
+        return found[0].files if found and found[0].local == link.local else None
+
     def _put(self, db: "Connection", link: Link, record: str, at: float) -> None:
         row = self._workspace, link.machine, os.fsencode(link.remote), at, record
         db.execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?, ?, ?)", row)
+        self._seen[link.machine, link.remote] = at
 
     def _take_in_link_files(self, db: "Connection") -> list[str]:
         """Move the links of 0.2.0 into the table. Returns the files that can't be read."""

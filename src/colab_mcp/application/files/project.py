@@ -1,7 +1,7 @@
 """A tab's linked project: a sync before each run, and its results afterwards."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, delet
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
 from colab_mcp.application.files.release import would_be_lost
+from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.door import Door
@@ -28,6 +29,7 @@ from colab_mcp.domain.errors import (
 )
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
+from colab_mcp.domain.setup import variables
 
 LAST_PULL_SECONDS = 8.0
 """A release or a stop isn't a run, so all of it must fit into the time that a client allows."""
@@ -66,6 +68,12 @@ class Project:
         """The machines and names for which a release has been refused."""
 
     @property
+    def current(self) -> Link | None:
+        """The tab's link, if all of its files have reached the tab's machine."""
+        linked = self._claim.linked
+        return linked.link if linked and linked.kernel_changes is not None else None
+
+    @property
     def folder(self) -> str | None:
         """Where the tab's jobs start, if not in the kernel's working folder."""
         return linked.link.remote if (linked := self._claim.linked) else None
@@ -93,8 +101,11 @@ class Project:
             return True
         if not (linked := self._claim.linked):
             return False
-        if linked.is_in_doubt(self._door) or linked.reloads.is_due(for_job=False):
+        if linked.is_in_doubt(self._door):
             return True
+        # Otherwise an edit that the other process sent, and that was then undone, would stay there.
+        if (files := await self._files.store.synced_by_another(linked.link)) is not None:
+            linked.link.files, linked.listed = files, None
         try:
             scan = await self._files.scan(linked.link)
         except BridgeError:  # The sync will meet it too, and report it.
@@ -115,7 +126,7 @@ class Project:
             return
         try:
             if linked := await self._claim.settle(visit):
-                await self._push(linked, visit, work, move_in=False, for_job=for_job)
+                await self._push(linked, visit, work, move_in=False)
         except Stopped:
             pass
         except (TabLost, MachineReplaced):
@@ -138,14 +149,17 @@ class Project:
         """
         return await self._pull(visit, self._report(work), lambda: work.is_stopping)
 
-    def after_cell(self, work: Work, cell: Cell) -> None:
-        """Called last when a cell or a batch has ended. It runs no cell."""
+    def after_cell(self, work: Work, cell: Cell, outputs: Iterable[Json]) -> None:
+        """Called last when a cell or a batch has ended, with all its outputs. It runs no cell."""
+        lines = [line for record in outputs if (line := reload_line_in(record))]
+        for line in lines:
+            self.note(work, line)
         if not (linked := self._claim.linked):
             return
         door, linked.used_at = self._door, time.time()
         linked.cells[cell.id] = hash(cell.source)
         if door.kernel_changes == linked.kernel_changes:
-            linked.reloads.remind(self._report(work), work.records)
+            linked.reloads.remind(self._report(work), lines)
         elif door.machine.id != linked.link.machine or door.machine.kernel.id is None:
             self.note(work, _RAN_WITHOUT)
 
@@ -185,6 +199,7 @@ class Project:
         given: Json = {k: v for k, v in (options | {"pull": pull}).items() if v is not None}
         for key in ("pull", "include", "exclude"):
             patterns.filters(given.get(key, ()))
+        variables(given.get("env", ()))
         folder = self._files.workspace.destination(local) if local else None
 
         async def step(visit: Visit, work: Work) -> bool:
@@ -201,7 +216,7 @@ class Project:
             work.facts["remotePath"] = link.remote
             work.accept()
             try:
-                scan = await self._push(linked, visit, work, move_in=True, for_job=False)
+                scan = await self._push(linked, visit, work, move_in=True)
                 scan.tell_left_out(report, scan.left_out)
                 linked.watch.told.clear()
                 await self.pull(visit, work)
@@ -233,13 +248,11 @@ class Project:
     def _report(self, work: Work) -> SyncReport:
         return self._reports.setdefault(work, SyncReport(work.facts))
 
-    async def _push(
-        self, linked: Linked, visit: Visit, work: Work, *, move_in: bool, for_job: bool
-    ) -> Scan:
+    async def _push(self, linked: Linked, visit: Visit, work: Work, *, move_in: bool) -> Scan:
         report = self._report(work)
         push = Push(self._files, linked, visit, report, lambda: work.is_stopping)
         try:
-            scan = await push.run(move_in=move_in, for_job=for_job)
+            scan = await push.run(move_in=move_in)
         finally:
             if visit.ticket:
                 linked.machine = self._door.machine.id

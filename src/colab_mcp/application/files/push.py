@@ -52,10 +52,10 @@ class Push:
         self._options: Json = {}
         self._has_finished = False
 
-    async def run(self, *, move_in: bool, for_job: bool) -> Scan:
+    async def run(self, *, move_in: bool) -> Scan:
         """`move_in` makes the folder the working one, even if the kernel has been there before."""
         link, linked, check = self._link, self._linked, self._check
-        self._options = linked.reloads.options(move_in=move_in, for_job=for_job)
+        self._options = linked.reloads.options(link, move_in=move_in)
         had_machine, linked.kernel_changes = link.machine is not None, None
         for attempt in range(_ATTEMPTS):
             await anyio.sleep(attempt * 0.25)
@@ -66,7 +66,7 @@ class Push:
                 break
         if modules := sorted(name for name in unsettled if name.endswith(".py")):
             raise BridgeError(f"{modules[0]!r} is being written, here or on the machine.")
-        is_due = move_in or not check.was_entered or linked.reloads.is_due(for_job=for_job)
+        is_due = move_in or not check.was_entered
         if not self._has_finished and (is_due or link.sending is not None):
             await self._apply([], [], b"", is_last=True)
         await self._record(scan, unsettled)
@@ -247,6 +247,12 @@ class Push:
         self._report.add("deleted", [n for n, was, to in clear if was and not to and n in cleared])
         for name, aside in reply.value["moved"].items():
             self._tell_of_conflict(name, aside)
+        if jobs := reply.value["jobs"]:
+            self._report.note(
+                f"This sync changed files under the running {some(jobs)}, which may go on with a "
+                "mix of old and new ones.",
+                "under jobs",
+            )
         if "finished" in reply.value:
             self._has_finished = True
             self._linked.reloads.take(reply.value["finished"], self._report)

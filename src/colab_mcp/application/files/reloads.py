@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from colab_mcp.application.files.report import SyncReport
 from colab_mcp.domain.jsontext import Json, joined
+from colab_mcp.domain.project import Link
+from colab_mcp.domain.setup import variables
 from colab_mcp.remote.reloading import FAILED, SAID_BY, STAYS_OLD
 
 
@@ -14,13 +16,9 @@ class Reloads:
         self._changed: list[str] = []
         """The modules that the next cell reloads."""
 
-    def is_due(self, *, for_job: bool) -> bool:
-        """Whether a sync must finish in the kernel, even though no file has changed."""
-        return False
-
-    def options(self, *, move_in: bool, for_job: bool) -> Json:
+    def options(self, link: Link, *, move_in: bool) -> Json:
         """`move_in` makes the folder the working one, even if the kernel has been there before."""
-        return {"move_in": move_in}
+        return {"move_in": move_in, "env": variables(link.options.env)}
 
     def take(self, finished: Json, report: SyncReport) -> None:
         """Take in the reply of a sync's last step."""
@@ -28,11 +26,8 @@ class Reloads:
         for name in finished["renamed"]:
             report.note(f"A package on the machine hid your module of its name, and is now {name}.")
 
-    def remind(self, report: SyncReport, outputs: Iterable[Json]) -> None:
-        """Called with the outputs of each cell or batch that ran in the kernel of the last sync."""
-        lines = [line for record in outputs if (line := reload_line_in(record))]
-        for line in lines:
-            report.note(line)
+    def remind(self, report: SyncReport, lines: Iterable[str]) -> None:
+        """After each cell or batch in the kernel of the last sync, with what it said of reloads."""
         if not any(line.startswith(FAILED) for line in lines):
             report.add("reloaded", self._changed)
             self._changed = []

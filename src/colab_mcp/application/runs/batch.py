@@ -77,7 +77,8 @@ class Batch(Run):
         """Stop in the tab is the user's decision, and ends any batch."""
         outcome = part.state.outcome
         is_failure = outcome and (outcome.status == "error" or outcome.cause == "timeout")
-        return part.status == "ok" or bool(self.keep_going and is_failure)
+        may_go_on = self.keep_going and outcome and outcome.cause != "setup"
+        return part.status == "ok" or bool(may_go_on and is_failure)
 
 
 def status_in_batch(part: CellRun) -> str:

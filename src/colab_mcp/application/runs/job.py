@@ -53,6 +53,7 @@ class Job(Run):
         if len(log) > kept:
             log = log[: kept // 16] + _gap(state) + log[-kept // 4 :]
         self._log, self.records, self.looked_at = [log], [stream(log)], time.monotonic()
+        self.facts |= {"filesSyncedWhileRunning": state["changed"]} if state.get("changed") else {}
         if state["state"] != "missing":
             self.was_seen, self.machine = True, self.door.machine
             self.started, self.leftovers = time.monotonic() - state["elapsed"], state.get("left", 0)

@@ -15,6 +15,7 @@ from colab_mcp.domain.errors import (
     MachineReplaced,
     NotConnected,
     Released,
+    SetupFailed,
     TabLost,
 )
 from colab_mcp.domain.jsontext import Json
@@ -22,6 +23,7 @@ from colab_mcp.domain.pairing import SAME_TAB_STEPS
 from colab_mcp.domain.run import (
     Broke,
     Event,
+    Judged,
     Phase,
     Started,
     State,
@@ -171,6 +173,8 @@ class Run:
             is_unknown = state.has_begun and not isinstance(error, NotConnected)
             gone = "The tab disconnected" + (", so the outcome is unknown." if is_unknown else ".")
             return Vanished(sentences(gone, self.advice_if_lost(), SAME_TAB_STEPS))
+        if isinstance(error, SetupFailed):
+            return Judged(str(error), status="error", cause="setup")
         if isinstance(error, MachineReplaced):
             return Vanished(str(error))
         if isinstance(error, Released):

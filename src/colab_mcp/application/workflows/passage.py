@@ -3,7 +3,9 @@
 import time
 from collections.abc import Awaitable, Callable
 
+from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.batch import Batch
 from colab_mcp.application.runs.cell import NOT_SENT, CellRun
 from colab_mcp.application.runs.run import QUEUED, Run
 from colab_mcp.application.runs.sending import join, may_be_running, send
@@ -43,7 +45,11 @@ async def bring_home(target: Target, visit: Visit, work: Run, last: CellRun) -> 
         return
     with visit.until(work.stop_asked):
         await target.bring_home(visit, work)
-    target.project.after_cell(work, last.gathered.before)
+    runs = work.parts if isinstance(work, Batch) else [last]
+    outputs = [record for run in runs for record in run.records]
+    target.project.after_cell(work, last.gathered.before, outputs)
+    for run in runs if any(map(reload_line_in, outputs)) else ():  # The sync's note now says it.
+        run.records = [record for record in run.records if not reload_line_in(record)]
 
 
 class Passage:
@@ -116,7 +122,7 @@ class Passage:
 
     async def _needs_sync(self) -> bool:
         is_foreign = self._target.door.machine.kernel.is_foreign
-        return not (self._is_synced or is_foreign) and await self._target.project.is_due()
+        return not (self._is_synced or is_foreign) and await self._target.needs_preparing()
 
     async def _join(self, run: CellRun, cell: Cell) -> Event | None:
         self._saw_idle_kernel = True

@@ -8,6 +8,7 @@ from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run
+from colab_mcp.application.workflows.setup import Setup
 from colab_mcp.domain.errors import ForeignKernel, PageError
 from colab_mcp.domain.ports import SentCells
 
@@ -20,6 +21,7 @@ class Target:
     runs: Runs
     project: Project
     sent_cells: SentCells
+    setup: Setup
 
     @property
     def needs_greeting(self) -> bool:
@@ -32,9 +34,15 @@ class Target:
         with suppress(PageError, ForeignKernel):
             await visit.hello()
 
+    async def needs_preparing(self) -> bool:
+        """For a cell. It runs no cell itself."""
+        return self.setup.is_due or await self.project.is_due()
+
     async def prepare(self, visit: Visit, run: Run, *, for_job: bool) -> None:
         """Make the machine ready for a cell or a job."""
-        await self.project.push(visit, run, for_job=for_job)
+        # Set-up is a job, and like any other it must not start on a machine that lacks the files.
+        await self.project.push(visit, run, for_job=for_job or self.setup.is_due)
+        await self.setup.run(visit, run)
 
     async def bring_home(self, visit: Visit, run: Run) -> None:
         if self.project.has_results and not self.door.machine.released:

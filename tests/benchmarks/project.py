@@ -78,6 +78,41 @@ async def _results(agent, notebook):
     yield ["A pull that finds 2,000 results unchanged", f"{sum(replies)} bytes from the machine"]
 
 
+async def repository_calls(agent, notebook, workspace):
+    """For one with a package to install, ignored data and a variable: to train, and to resume."""
+    train = b"""import os, pathlib, kit
+os.makedirs("out", exist_ok=True)
+with open("out/done", "a") as file:
+    print(kit.NAME, os.environ["SEED"], pathlib.Path("data/rows").read_text(), file=file)
+print(pathlib.Path("out/done").read_text(), end="")
+"""
+    files = {
+        ".gitignore": b"data/\nout/\n",
+        "pyproject.toml": b"[project]\nname = 'kit'\nversion = '1'",
+        "src/kit/__init__.py": b"NAME = 'kit'",
+        "tests/test_kit.py": b"import kit",
+        "data/rows": b"rows",
+        "train.py": train,
+    }
+    write(workspace / "repository", files)
+    calls = []
+
+    async def call(tool, **arguments):
+        calls.append(tool)
+        return await sound(agent, tool, **arguments, waitSeconds=120)
+
+    options = {"include": ["data/"], "pull": ["out/"], "env": ["SEED=7"]}
+    await call(
+        "sync_project", localPath="repository", setup="python -m pip install -e .", **options
+    )
+    assert (await call("start_job", command="python tests/test_kit.py"))["status"] == "ok"
+    assert printed(await call("start_job", command="python train.py")) == "kit 7 rows\n"
+    first = len(calls)
+    await notebook.kernel.replace_machine()
+    assert printed(await call("start_job", command="python train.py")) == "kit 7 rows\n" * 2
+    return first, len(calls) - first
+
+
 async def _check(files):
     """The time that a link adds to a cell when nothing has changed."""
     with tempfile.TemporaryDirectory() as folder:
@@ -108,5 +143,8 @@ async def main():
         async with paired("ours", notebook) as agent:
             rows = [row async for row in _loop(agent, notebook)]
             rows += [row async for row in _results(agent, notebook)]
+            first, resume = await repository_calls(agent, notebook, agent.folder / "workspace")
+            rows.append(["A repository: link, test and first training", f"{first} calls"])
+            rows.append(["Its resume, with packages, data and variables", f"{resume} call"])
         await notebook.kernel.close()
     table(["Project", "Cost"], [*rows, await _check(5000), await _check(50_000)])

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.benchmarks.project import repository_calls
 from tests.harness import printed, until, users_cells, write
 from tests.standin import both_kernels
 
@@ -117,6 +118,19 @@ async def test_what_it_installs_can_be_imported_at_once_and_what_it_replaces_is_
     setup = f"echo $PWD/vendor > {site}/e.pth; echo N = 2 | tee {site}/new.py > {site}/old.py"
     assert "Set-up replaced old," in (await link(agent, setup=setup))["sync"]["note"]
     assert printed(await agent.run("import editable, new; print(editable.N, new.N)")) == "1 2\n"
+
+
+async def test_a_repository_trains_in_three_calls_and_resumes_in_one(agent, colab, workspace):
+    assert await repository_calls(agent, colab, workspace) == (3, 1)
+
+
+async def test_pips_editable_install_can_be_imported_in_the_live_kernel(agent, here):
+    project = b"[project]\nname = 'kit'\nversion = '1'"
+    write(here, {"lib/pyproject.toml": project, "lib/kit/__init__.py": b"N = 1"})
+    await link(agent, setup="python -m pip install -e lib", waitSeconds=120)
+    assert printed(await agent.run("import kit; print(kit.N)")) == "1\n"
+    write(here, {"lib/kit/__init__.py": b"N = 2"})
+    assert printed(await agent.run("print(kit.N)")) == "2\n"
 
 
 async def test_one_is_suggested_once_and_nothing_is_installed_unasked(agent, here):

@@ -24,7 +24,8 @@ CONTRACT = {
     "read_cell": "cellId part? offset? maxBytes?",
     "upload_files": "localPath remotePath? overwrite? include? exclude? waitSeconds?",
     "download_files": "remotePath localPath? overwrite? include? exclude? waitSeconds?",
-    "sync_project": "localPath? remotePath? pull? include? exclude? prune? setup? env? unlink? waitSeconds?",
+    "sync_project": "localPath? remotePath? pull? include? exclude? prune? setup? env? "
+    "unlink? waitSeconds?",
     "export_notebook": "localPath overwrite? includeOutputs?",
     "import_notebook": "localPath mode?",
     "start_job": "command secrets? timeoutSeconds? waitSeconds?",

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from colab_mcp.application.files import local, transfers
 from tests.harness import contents, printed, until, write
 from tests.integration.test_project import here, job  # noqa: F401
 from tests.integration.test_project_faults import elsewhere  # noqa: F401
@@ -355,7 +356,35 @@ async def test_a_cell_that_fails_in_mid_save_replaces_nothing(agent, here, there
     await agent.run("import os; os.mkdir('out'); open('out/last.pt', 'wb').write(bytes(9000))")
     failed = await agent.run("open('out/last.pt', 'wb').write(bytes(8500)); 1 / 0")
     assert failed["sync"]["incomplete"] == ["out/last.pt"]
+    await agent.call("restart_kernel")
+    await poll(agent)
     assert (here / "out/last.pt").read_bytes() == bytes(9000)
+
+
+async def test_a_cell_that_ends_well_does_not_vouch_for_the_job_that_it_killed(agent, here, there):
+    write(there, {"out/last.pt": GOOD})
+    await poll(agent)
+    command = "until [ -e .go ]; do sleep 0.02; done; echo > out/last.pt; touch .cut; exit 1"
+    run = await job(agent, command, waitSeconds=0)
+    await agent.run("!touch .go; until [ -e .cut ]; do sleep 0.02; done; sleep 0.5")
+    await agent.wait(run)
+    assert (here / "out/last.pt").read_bytes() == GOOD
+
+
+@pytest.mark.in_process
+async def test_what_came_home_does_not_count_against_the_limit_on_the_way_back(
+    agent, colab, here, monkeypatch
+):
+    for module in (local, transfers):
+        monkeypatch.setattr(module, "MOST_UP", 5000)
+    write(here, {".gitignore": b""})
+    await agent.call("sync_project", localPath="p", pull=["out/"])
+    await job(agent, "mkdir out; head -c 9000 /dev/zero > out/last.pt")
+    await restore(agent, colab)
+    assert contents(restored(colab)) == {"last.pt": bytes(9000)}
+    assert (await agent.call("upload_files", localPath="p/out", remotePath="q"))["files"] == 1
+    write(here, {"out/last.pt": GOOD})
+    assert "limit" in await agent.refused("upload_files", localPath="p/out", remotePath="r")
 
 
 async def test_each_wait_names_only_new_files_and_a_lost_job_what_is_left(agent, colab, there):

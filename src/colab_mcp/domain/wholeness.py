@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from colab_mcp.domain.checkpoints import WEIGHTS, Group, Listed, pattern
-from colab_mcp.domain.project import Result
+from colab_mcp.domain.project import INCOMPLETE_MARK, Result
 
 # The sizes of these say nothing: each version has its own.
 _VARIES = re.compile(r"\.(json|txt|csv|tsv|md|ya?ml|html|svg|png|jpe?g|gif|pdf|wav|mp4|py)$")
@@ -88,7 +88,7 @@ def _judge(
     news = {
         name: file for name, file in files.items() if not is_whole_here(file, results.get(name))
     }
-    stumps = {name for name, file in news.items() if file.flaw == "cut"}
+    stumps = {name for name, file in news.items() if _is_stump(name, file, results)}
     is_short = _lacks_its_last_file(group)
     if writer in ("running", "badly"):
         # Checkpoints of one run differ by a few bytes. A running job is doubted less.
@@ -106,8 +106,9 @@ def _judge(
 
 
 def _span_of(group: Group, spans: Sequence[Span]) -> Span | None:
-    """Of those in which it was written, the one that began last."""
-    return max((span for span in spans if span.began <= group.modified <= span.ended), default=None)
+    """Any of those that ran then may have written it, so one that failed counts first."""
+    around = (span for span in spans if span.began <= group.modified <= span.ended)
+    return max(around, key=lambda span: (span.how == "badly", span.began), default=None)
 
 
 def _writer(
@@ -128,6 +129,12 @@ def _writer(
 
 def is_whole_here(file: Listed, result: Result | None) -> bool:
     return bool(result and result.state == "whole" and result.digest == file.digest)
+
+
+def _is_stump(name: str, file: Listed, results: Mapping[str, Result]) -> bool:
+    """By its format; or by an earlier verdict, since a restart forgets how cells ended."""
+    copy = results.get(name + INCOMPLETE_MARK)
+    return file.flaw == "cut" or bool(copy and copy.digest == file.digest)
 
 
 def _earlier_size(name: str, previous: Group | None, result: Result | None) -> int:

@@ -11,15 +11,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from colab_mcp.remote.files import MOST_DOWN, Piece, describe, digest
+from colab_mcp.remote.files import MOST_DOWN, SMALL, Piece, describe, digest
 from colab_mcp.remote.pulled import is_on_drive, walk_results
 from colab_mcp.remote.sending import QUIET_SECONDS, is_log, open_for_writing
 from colab_mcp.remote.sending import pack as pack_from
 from colab_mcp.remote.writers import cell_spans, is_cut, job_spans
 
 Json = dict[str, Any]
-SMALL = 256 * 2**10
-"""So many bytes of changed files come along with a listing."""
 _STEP_SECONDS = 2.0
 _MOST_SPANS, _MOST_READERS = 16, 4
 
@@ -43,7 +41,8 @@ def look(
     is_fresh = token not in readers
     told, told_spans = readers.pop(token, ({}, None))
     # Spans first: a job that ends between the two looks must not vouch for what it was writing.
-    spans = [*job_spans(home, memory), *cell_spans(memory)]
+    spans = job_spans(home, memory)
+    spans += cell_spans(memory, spans)
     pieces = _listing(root, filters, told)
     changed = [piece for name, piece in pieces.items() if told.get(name) != piece]
     gone = [name for name in told if name not in pieces]

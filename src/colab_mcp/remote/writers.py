@@ -32,18 +32,20 @@ def job_spans(home: Path, memory: dict[str, Any]) -> list[Span]:
                 running.append((began, _FOREVER, "running"))
                 continue
             seconds = state["elapsed"] + (_TICK if "code" in state else _DYING_SECONDS)
-            end = record.stat().st_mtime_ns + int(seconds * _SECOND)
+            end = min(record.stat().st_mtime_ns + int(seconds * _SECOND), time.time_ns())
             ended[job] = began, end, "well" if state.get("code") == 0 else "badly"
     return sorted([*ended.values(), *running])
 
 
-def cell_spans(memory: dict[str, Any]) -> list[Span]:
-    """A pull follows each cell, so one has ended about when it is first seen here."""
-    known, spans, end = memory.get("cell spans", {}), {}, time.time()
+def cell_spans(memory: dict[str, Any], jobs: list[Span]) -> list[Span]:
+    """A pull follows each cell, so one has ended by the time that it is first seen here."""
+    known, spans, end = memory.get("cell spans", {}), {}, time.time_ns()
     for cell in reversed(memory["journal"].entries):
         began, how = cell["began"], "badly" if cell["kind"] else "well"
-        spans[began] = known.get(began) or (int((began - _TICK) * _SECOND), int(end * _SECOND), how)
-        end = began
+        start = int((began - _TICK) * _SECOND)
+        if began not in known:  # A job can't start while a cell has the kernel.
+            end = min([end, *(job[0] for job in jobs if job[0] > start)])
+        spans[began], end = known.get(began) or (start, end, how), start
     memory["cell spans"] = spans
     return list(spans.values())
 

@@ -12,8 +12,7 @@ from colab_mcp.application.files.watch import Watch
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns, results
 from colab_mcp.domain.results import Batch, Home, PullPlan
-from colab_mcp.remote.files import MOST_DOWN
-from colab_mcp.remote.results import SMALL
+from colab_mcp.remote.files import MOST_DOWN, SMALL
 from colab_mcp.remote.selection import Patterns
 
 CANNOT_COME = {

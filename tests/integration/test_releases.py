@@ -149,3 +149,19 @@ async def test_so_is_one_that_a_pull_starts_after_a_child_process_released(agent
     run = await agent.run("!python /content/child.py")
     await agent.status_until(lambda status: not status["activeRuns"])
     assert (outcome(run), colab.kernel.has_machine) == ("ok", False)
+
+
+@pytest.mark.timings(step=8)
+async def test_a_call_that_comes_while_such_a_machine_is_given_back_runs(agent, colab):
+    run = await agent.run(UNTIL_GO, waitSeconds=0)
+    await until(lambda: colab.cell(run["cellId"]).outputs)
+    colab.kernel.switches.releases = "at_once"
+
+    async def fall_silent(*_):
+        if colab.kernel.machines == 2:
+            colab.switches.when_kernel_dies = "silence"
+
+    colab.before_call = fall_silent
+    await colab.kernel.replace_machine()
+    await until(lambda: colab.kernel.losses.get(2) == "released")
+    assert outcome(await agent.run("pass")) == "ok"

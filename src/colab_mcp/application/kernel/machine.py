@@ -60,8 +60,8 @@ class Machine:
     def released(self) -> bool:
         return self.released_at is not None
 
-    def note_release(self) -> None:
-        self.released_at, self.kernel.next_count = time.monotonic(), None
+    def note_release(self, at: float | None = None) -> None:
+        self.released_at, self.kernel.next_count = at or time.monotonic(), None
 
     def note_restart(self) -> None:
         self.kernel = Kernel()

@@ -140,7 +140,8 @@ class Visit:
 
     async def release(self) -> bool:
         """Give the machine back. Returns whether it answered, which one that goes may not."""
-        has_answered = False
+        # A call that comes while the bridge gives a machine back unasked is for the next machine.
+        has_answered, at = False, time.monotonic() if self._asked_at == -math.inf else None
         try:
             with anyio.move_on_after(self.door.timings.step / 2), suppress(PageError):
                 await self.do(_RELEASE)
@@ -148,7 +149,7 @@ class Visit:
         finally:
             # Also on a cancel or a drop: the machine may be gone, and a step would start another.
             if has_answered or self.may_have_run:
-                self.door.machine.note_release()
+                self.door.machine.note_release(at)
         return has_answered
 
     async def _call(self, request: Json, data: bytes = b"", patience: float | None = None) -> Reply:

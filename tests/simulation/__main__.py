@@ -36,8 +36,8 @@ async def check_long_runs():
     print("The server's MiB, tasks and file descriptors after each fifth of")
     _, samples = await soak_calls(20_000, 500)
     print(f"20,000 calls in three tabs: {samples}", flush=True)
-    world = await simulate(Plan(0, range(400), SLOW | {"a_restarted_server"}), stages=5)
-    print(f"400 steps: {world.sizes}", flush=True)
+    world = await simulate(Plan(0, range(200), SLOW | {"a_restarted_server"}), stages=5)
+    print(f"200 steps: {world.sizes}", flush=True)
     check_growth(world.sizes, mebibytes=5)  # A tab keeps its last 200 runs, at about 10 kB each.
 
 

@@ -238,8 +238,6 @@ async def release_from_a_cell(world, agent, dice):
     if dice.random() < 0.7:
         await agent.finish_all()
     cell = world.new_work("run_code", dice.choice(work.RELEASES))
-    if world.is_shaken:  # The kernel may be a new one, whose release nothing tells of.
-        world.machines_for_a_look.add(world.kernel.machines + 1 + (not world.kernel.has_machine))
     cell.is_disturbed = True
     if dice.random() < 0.5:
         await agent.run(cell)

@@ -90,12 +90,18 @@ class World:
     def want_a_machine(self):
         if not self.kernel.has_machine:
             self.wanted_machines.add(self.kernel.machines + 1)
-        elif self.calls_out:  # One that another call has just started is now of use.
+        elif self.kernel.machines in self.machines_for_a_look:  # It is now of use.
             self.wanted_machines.add(self.kernel.machines)
 
     def on_machine_gone(self):
         why = self.kernel.losses[self.kernel.machines]
         self.tell(f"machine {self.kernel.machines} goes: {why}")
+        is_by_a_cell = any(
+            not e.source.startswith("# colab-mcp") for e in self.kernel.executions[-1:]
+        )
+        if why == "released" and is_by_a_cell and self.is_shaken:
+            # The kernel may have been a new one, in which nothing tells the bridge of a release.
+            self.machines_for_a_look.add(self.kernel.machines + 1)
         self.disturb()
         self.project.lose_machine()
         # Only a cell can tell the bridge of a loss, so it may start a machine to ask about a run.

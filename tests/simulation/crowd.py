@@ -107,8 +107,9 @@ class Soak:
         if tool == "run_code" and status == "ok":
             assert printed(value).rstrip() == arguments["code"]
         cell = user.notebook.cell(value.get("newCellId") or arguments.get("cellId"))
-        if cell and (text := arguments.get("content") or value.get("text")):
-            assert cell.source.rstrip() == text.rstrip()
+        is_the_users = cell and not cell.source.startswith("# colab-mcp")  # The bridge's changes.
+        if is_the_users and (text := arguments.get("content") or value.get("text")):
+            assert cell.source.rstrip() == text.rstrip(), (tool, arguments, value, cell)
 
     async def _disturb(self, share):
         user = self._away = self.random.choice(self.users)

@@ -38,7 +38,7 @@ def _true_of_a_cell(world, work):
     if not executions and work.was_asked_to_stop:
         return {"stopped"}
     if not executions:  # The page doesn't show whether a kernel died under a cell or just before.
-        return {"error kernel_died"} if work.is_disturbed else set()
+        return {"stopped", "error kernel_died"} if work.is_disturbed else set()
     last, true = executions[-1], set()
     is_whole = work.mark("done").exists()
     if last.ending is None:  # Its reply may not have left the kernel.

@@ -53,7 +53,10 @@ async def simulate(plan, stages=1):
 
 async def _begin(world, agent):
     await agent.call("add_text_cell", content="By this cell the bridge knows the notebook.")
+    switches = world.kernel.switches
+    idle_seconds, switches.idle_seconds = switches.idle_seconds, None
     assert not world.is_linked or await agent.link(), "the project can't be linked"
+    switches.idle_seconds = idle_seconds
 
 
 async def _take(step, world, agent, dice):
@@ -105,6 +108,7 @@ async def _take(step, world, agent, dice):
 async def _end(world, agent):
     """Whatever has happened, everything ends, and the bridge works again."""
     world.tell("--- the end")
+    world.kernel.switches.idle_seconds = None
     await agent.finish_all()
     for work in world.works:
         work.mark("go").touch()

@@ -412,3 +412,19 @@ async def test_a_cell_and_its_result_do_not_wait_for_a_jobs_large_pull(
     assert (cell["status"], contents(here / "out")) == ("ok", {"small": b"1"})
     colab.switches.bytes_per_second = None
     await until((here / "out/last.pt").exists)
+
+
+@pytest.mark.in_process
+async def test_a_computer_that_cannot_make_links_still_gets_the_checkpoint(
+    agent, here, there, monkeypatch
+):
+    def refuse(*arguments):
+        raise PermissionError
+
+    write(there, checkpoint(20))
+    for name, target in {"last": "checkpoint-20", "checkpoint-20/m": "model.safetensors"}.items():
+        (there / "out" / name).symlink_to(target)
+    monkeypatch.setattr(type(here), "symlink_to", refuse)
+    assert (await agent.call("sync_project"))["checkpoint"] == "out/checkpoint-20"
+    assert "lets these go" in await agent.refused("release_runtime")
+    await agent.call("release_runtime")

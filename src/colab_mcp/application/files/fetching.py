@@ -56,9 +56,7 @@ class Fetching:
         for batch in ready:
             if all(piece.name in staged or piece.link for piece in batch):
                 await self._put_in_place([piece for piece in batch if piece.waits])
-        self._watch.pieces |= {
-            name: self._listed[name]._replace(flaw="unreadable") for name in tally.unmoved
-        }
+        self._give_up(tally.unmoved)
         if tally.errors:
             raise BridgeError(tally.errors[0])
         if not is_done:
@@ -69,8 +67,12 @@ class Fetching:
         pieces = [p._replace(replaces=self._fetches[n].replaces) for n, p in self._listed.items()]
         states = dict(zip(self._listed, await self._compare(pieces), strict=True))
         room, ready = await self._files.workspace.room(self._link.local), []
+        # A link that can't be made here must not keep its checkpoint away.
+        no_links = [n for n, p in self._listed.items() if p.link and states[n][0] == "unfit"]
+        self._give_up(no_links)
         for batch in self._batches:
-            names = [fetch.name for fetch in batch.fetches]
+            fetches = [fetch for fetch in batch.fetches if fetch.name not in no_links]
+            names = [fetch.name for fetch in fetches]
             size = sum(max(self._listed[name].size, 0) - states[name][1] for name in names)
             if unfit := [name for name in names if states[name][0] in ("unfit", "blocked")]:
                 self._report.add("leftOut", unfit)
@@ -84,7 +86,7 @@ class Fetching:
                 )
             else:
                 room -= size
-                ready.append([self._piece(f, states[f.name][1], batch) for f in batch.fetches])
+                ready.append([self._piece(f, states[f.name][1], batch) for f in fetches])
         return ready
 
     def _piece(self, fetch: Fetch, staged: int, batch: Batch) -> Piece:
@@ -113,10 +115,15 @@ class Fetching:
             return
         whole = [piece._replace(offset=max(piece.size, 0), waits=False) for piece in pieces]
         stored = await self._unpack(whole, [0] * len(whole), zlib.compress(b""))
-        outcomes = zip(whole, stored["outcomes"], strict=False)
+        outcomes = list(zip(whole, stored["outcomes"], strict=False))
+        self._give_up([piece.name for piece, outcome in outcomes if outcome == "no links"])
         await self._record([piece for piece, outcome in outcomes if outcome == "stored"])
         if stored["errors"]:
             raise BridgeError(stored["errors"][0])
+
+    def _give_up(self, names: list[str]) -> None:
+        """They are named once, and not tried again until they change."""
+        self._watch.pieces |= {n: self._listed[n]._replace(flaw="unreadable") for n in names}
 
     def _at_home(self, pieces: list[Piece]) -> list[Piece]:
         return [piece._replace(name=self._fetches[piece.name].home) for piece in pieces]

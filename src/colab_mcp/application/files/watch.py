@@ -67,7 +67,7 @@ class Watch:
         listing = {
             name: Listed(p.digest, p.size, p.modified, p.link, p.flaw, _is_log(p))
             for name, p in self.pieces.items()
-            if p.flaw not in ("guarded", "outside")
+            if p.flaw not in ("guarded", "outside") and not (p.link and p.flaw)
         }
         groups, now, since = group(listing), anyio.current_time(), self._doubted_since
         overdue = {name for name, began in since.items() if now - began > _PATIENCE}

@@ -7,6 +7,7 @@ from dependency_injector.providers import Dependency, Factory, Singleton
 from colab_mcp.adapters.context_state import ColabProxyMiddleware
 from colab_mcp.adapters.local.browser import SystemBrowser
 from colab_mcp.adapters.local.images import PillowImages
+from colab_mcp.adapters.local.install_source import direct_url, templates_path
 from colab_mcp.adapters.local.ipynb import IpynbFiles
 from colab_mcp.adapters.local.sent_cells import SentCellFiles
 from colab_mcp.adapters.local.store import SqliteStore
@@ -23,6 +24,7 @@ from colab_mcp.application.session import Sessions
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.application.workflows.notebook_files import NotebookCopies
+from colab_mcp.domain.gpu import GpuNotebooks
 from colab_mcp.domain.timings import Bounds, Timings
 from colab_mcp.settings import Settings
 from colab_mcp.tools.calls import RunCalls
@@ -60,6 +62,7 @@ class Container(containers.DeclarativeContainer):
     notebook_files = Singleton(IpynbFiles)
     images = Singleton(PillowImages)
     sent_cells = Factory(SentCellFiles, workspace.provided.root)
+    install = Singleton(direct_url)
 
     # Use cases.
     pairing = Factory(
@@ -69,6 +72,7 @@ class Container(containers.DeclarativeContainer):
         timeout=setting.connect_timeout,
         notebook=setting.notebook,
         account=setting.account,
+        gpu_notebooks=Singleton(GpuNotebooks, Singleton(templates_path, install)),
     )
     transfers = Singleton(Transfers, workspace, store)
     project_files = Singleton(ProjectFiles, workspace, store)

@@ -5,7 +5,7 @@ import pytest
 from tests import reference
 
 CONTRACT = {
-    "open_colab_browser_connection": "notebookUrl? openBrowser?",
+    "open_colab_browser_connection": "notebookUrl? openBrowser? gpu?",
     "get_cells": "cellIndexStart? cellIndexEnd? includeOutputs? outline? search? "
     "errorsOnly? maxBytes?",
     "add_code_cell": "code cellIndex? language?",

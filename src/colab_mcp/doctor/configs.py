@@ -8,11 +8,11 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Collection
-from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from colab_mcp.adapters.local.install_source import direct_url
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.settings import Settings
 
@@ -67,8 +67,8 @@ def _uvx() -> str | None:
 
 
 def _source() -> str | None:
-    """Where this install came from, as its installer recorded it (PEP 610), if that still is."""
-    record = json.loads(metadata.distribution("colab-mcp").read_text("direct_url.json") or "{}")
+    """Where this install came from, if that still is."""
+    record = direct_url()
     url: str | None = record.get("url")
     if vcs := record.get("vcs_info"):
         revision = vcs.get("requested_revision")

@@ -8,6 +8,7 @@ from pydantic import Field
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.domain import jsontext
 from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.gpu import Gpu
 from colab_mcp.domain.links import parse_link
 from colab_mcp.tools.definition import progress, tool
 from colab_mcp.tools.render.results import text_block
@@ -25,6 +26,9 @@ def connect_tool(tabs: Tabs) -> Tool:
         open_browser: Annotated[
             bool, Field(description="False returns a link and a pairing code for the user.")
         ] = True,
+        gpu: Annotated[
+            Gpu | None, Field(description="What the machine should have. Ask only if needed.")
+        ] = None,
         notebook: Annotated[
             str | None,
             Field(description="A short name, to pair one more tab. Other tools then take it."),
@@ -43,11 +47,15 @@ def connect_tool(tabs: Tabs) -> Tool:
         if notebook_url and notebook_url.strip():
             parse_link(notebook_url)  # A bad link mustn't use up a name.
         pairing = tabs.open(name).pairing
-        diagnosis = await pairing.connect(notebook_url, open_browser, progress)
-        if diagnosis is None:
-            return ToolResult([text_block("true")], {"result": True})
-        why = {"reason": diagnosis.reason, "advice": diagnosis.advice, **pairing.secrets(diagnosis)}
-        blocks = [text_block("false"), text_block(jsontext.dumps(why))]
-        return ToolResult(blocks, {"result": False, **why})
+        diagnosis = await pairing.connect(notebook_url, open_browser, progress, gpu)
+        is_paired, more = diagnosis is None, {}
+        if diagnosis:
+            more = {"reason": diagnosis.reason, "advice": diagnosis.advice}
+            more |= pairing.secrets(diagnosis)
+        if gpu:
+            more["note"] = pairing.gpu_advice(gpu)
+        values = [is_paired, more] if more else [is_paired]
+        blocks = [text_block(jsontext.dumps(value)) for value in values]
+        return ToolResult(blocks, {"result": is_paired, **more})
 
     return open_colab_browser_connection

@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from colab_mcp.application.notebook.connection import Connection
 from colab_mcp.application.waiting import Progress
 from colab_mcp.domain.errors import NoBrowser
+from colab_mcp.domain.gpu import Gpu, GpuNotebooks
 from colab_mcp.domain.links import SCRATCH_PATH, NotebookLink, parse_link
 from colab_mcp.domain.pairing import NO_CONTACT, Diagnosis, diagnose, other_notebook, unopened
 from colab_mcp.domain.ports import BrowserLauncher
@@ -49,7 +50,11 @@ class Pairing:
         timeout: float,
         notebook: str | None,
         account: str | None,
+        gpu_notebooks: GpuNotebooks,
     ) -> None:
+        self.wanted_gpu: Gpu | None = None
+        """What this tab's machine should have."""
+        self._gpu_notebooks = gpu_notebooks
         self._connection = connection
         self._before_leaving = before_leaving
         """Raises if the tab mustn't be switched to another notebook now."""
@@ -77,23 +82,35 @@ class Pairing:
         return arrived.notebook if arrived and tokens.count(arrived.token) == 1 else None
 
     async def connect(
-        self, notebook_url: str | None, open_browser: bool, progress: Progress
+        self,
+        notebook_url: str | None,
+        open_browser: bool,
+        progress: Progress,
+        gpu: Gpu | None = None,
     ) -> Diagnosis | None:
         """None once a tab is paired. The attempt goes on if this call is cancelled."""
         named = parse_link(notebook_url) if notebook_url and notebook_url.strip() else None
         await self._connection.settled()
-        last = self.link
-        if named and last and named.or_account(last.account).url == last.url:
-            named = named.or_account(last.account)
-        if self._connection.current:
-            if named is None or (last and named in (last, replace(last, backend=None))):
-                return None
+        last, chosen = self.link, named or self._notebook_for(gpu)
+        if chosen and last and chosen.or_account(last.account).url == last.url:
+            chosen = chosen.or_account(last.account)
+        is_there = chosen is None or (last and chosen in (last, replace(last, backend=None)))
+        stays = self._connection.current and is_there
+        if self._connection.current and not stays:
             await self._leave_notebook()
-        link = named.or_account(self._account) if named else self._last_link() or self._default
+        if gpu or named:
+            self.wanted_gpu = gpu
+        if stays:
+            return None
+        link = chosen.or_account(self._account) if chosen else self._last_link() or self._default
+        is_named = bool(named) if chosen else self._is_still_named()
         attempt = self._open_attempt()
         if not (open_browser and attempt and attempt.link == link and self._is_underway(attempt)):
-            attempt = self._begin(link, open_browser, bool(named) or self._is_still_named())
+            attempt = self._begin(link, open_browser, is_named)
         return await self._wait(attempt, progress) or self._other_notebook(attempt)
+
+    def gpu_advice(self, wish: Gpu) -> str:
+        return self._gpu_notebooks.advice(wish, self.link)
 
     def diagnosis(self) -> Diagnosis | None:
         """Why the latest attempt hasn't paired a tab; None if it has, or there was none."""
@@ -121,6 +138,15 @@ class Pairing:
                 "the scratch notebook" if link.path == SCRATCH_PATH else "this notebook's changes"
             )
         return f"Colab doesn't save {what}: export_notebook keeps a copy."
+
+    def _notebook_for(self, gpu: Gpu | None) -> NotebookLink | None:
+        """The notebook that a new wish opens. It never takes the place of the user's own."""
+        if gpu is None or gpu == self.wanted_gpu:
+            return None
+        now = self.link if self._connection.current else self.link or self._default
+        if now is None or not self._gpu_notebooks.is_stock(now):
+            return None
+        return self._gpu_notebooks.link_for(gpu).or_account(now.account)
 
     def _open_attempt(self) -> _Attempt | None:
         """The latest attempt, if no tab has paired since it began."""

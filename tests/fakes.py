@@ -189,3 +189,51 @@ class FakeTokens:
     def issue(self):
         self.issued += 1
         return "a-fixed-token" if self.issued == 1 else f"a-fixed-token-{self.issued}"
+
+
+class FakeWakefulness:
+    holders = 0
+
+    @contextlib.asynccontextmanager
+    async def held(self):
+        self.holders += 1
+        try:
+            yield
+        finally:
+            self.holders -= 1
+
+
+class FakeNotifier:
+    def __init__(self):
+        self.told = []
+
+    async def tell(self, job):
+        self.told.append(job)
+
+
+class FakeJobRecords:
+    def __init__(self):
+        self.records, self.logs = {}, {}
+        self.is_full = False
+
+    def save(self, record):
+        if not self.is_full:
+            self.records[record.run_id] = record
+        return not self.is_full
+
+    def append_log(self, run_id, text):
+        if not self.is_full:
+            self.logs[run_id] = self.log(run_id) + text
+        return not self.is_full
+
+    def recent(self):
+        return sorted(self.records.values(), key=lambda record: -record.started)
+
+    def get(self, run_id):
+        return self.records.get(run_id)
+
+    def log(self, run_id):
+        return self.logs.get(run_id, "")
+
+    def log_from(self, run_id, position):
+        return self.log(run_id)[position:], len(self.log(run_id))

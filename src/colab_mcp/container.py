@@ -2,15 +2,19 @@
 
 from anyio.abc import TaskGroup
 from dependency_injector import containers
-from dependency_injector.providers import Dependency, Factory, Singleton
+from dependency_injector.providers import Dependency, Factory, Object, Singleton
 
 from colab_mcp.adapters.context_state import ColabProxyMiddleware
 from colab_mcp.adapters.local.browser import SystemBrowser
+from colab_mcp.adapters.local.git_commit import git_commit
 from colab_mcp.adapters.local.images import PillowImages
 from colab_mcp.adapters.local.install_source import direct_url, templates_path
 from colab_mcp.adapters.local.ipynb import IpynbFiles
+from colab_mcp.adapters.local.job_records import JobFiles
+from colab_mcp.adapters.local.notifier import CommandNotifier
 from colab_mcp.adapters.local.sent_cells import SentCellFiles
 from colab_mcp.adapters.local.store import SqliteStore
+from colab_mcp.adapters.local.wakefulness import SystemWakefulness
 from colab_mcp.adapters.local.workspace import LocalWorkspace
 from colab_mcp.adapters.tab.frontend import WebSocketFrontend
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
@@ -63,6 +67,10 @@ class Container(containers.DeclarativeContainer):
     images = Singleton(PillowImages)
     sent_cells = Factory(SentCellFiles, workspace.provided.root)
     install = Singleton(direct_url)
+    job_records = Singleton(JobFiles, workspace.provided.root)
+    git_commit = Object(git_commit)
+    wakefulness = Singleton(SystemWakefulness, setting.keep_awake)
+    notifier = Singleton(CommandNotifier, setting.notify, workspace.provided.root)
 
     # Use cases.
     pairing = Factory(

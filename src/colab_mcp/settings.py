@@ -27,6 +27,10 @@ class Settings(BaseSettings):
         UI_CONNECTION_TIMEOUT, gt=0, description="seconds to wait for the user to click Connect"
     )
     wait: float = Field(25.0, ge=0, description="seconds before a run returns as running")
+    keep_awake: bool = Field(True, description="keep this computer from sleeping during a job")
+    notify: str | None = Field(
+        None, description="shell command to run when a job ends, with the job as JSON on stdin"
+    )
     max_output: int = Field(
         10_000, ge=LEAST_OUTPUT, le=MOST_OUTPUT, description="bytes of text in a result"
     )

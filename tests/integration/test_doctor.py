@@ -48,6 +48,7 @@ async def test_a_sound_install_passes_and_its_config_starts_the_server(tmp_path)
 
 async def test_the_config_needs_no_working_folder_and_the_report_names_no_account(tmp_path):
     flags = ["--workspace", "here", "--no-enable-proxy", "--account", "me@example.org"]
+    flags += ["--notify", "mail me@example.org"]
     _, out, _ = await doctor(tmp_path, "--json", *flags)
     arguments = json.loads(out)["config"]["mcpServers"]["colab"]["args"]
     assert arguments[-3:] == ["--no-enable-proxy", "--workspace", os.path.abspath("here")]

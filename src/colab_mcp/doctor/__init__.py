@@ -27,7 +27,7 @@ def examine(arguments: list[str]) -> int:
     if flags.as_json and flags.live:
         print(json.dumps(report, indent=2))
     elif flags.as_json:
-        config = json_config(server_command(flags, leave_out=("account", "notebook")))
+        config = json_config(server_command(flags, leave_out=("account", "notebook", "notify")))
         print(json.dumps(report | {"config": config}, indent=2))
     elif flags.live:
         print(f"\n{_PASTE_FROM_HERE}", *map(_line, checks), sep="\n")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from colab_mcp.domain.cells import Cell
+from colab_mcp.domain.job_record import JobRecord
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.notebook_file import NotebookFile
 from colab_mcp.domain.pairing import Sighting
@@ -112,6 +113,44 @@ class SentCells(Protocol):
     def find(self, cell: Cell) -> SentCell | None: ...
 
     def remove(self, cell: Cell) -> None: ...
+
+
+class JobRecords(Protocol):
+    """This workspace's jobs and their logs, kept at home for any later process.
+
+    No call raises. A write returns False if the disk refused it, and what can't be read is absent.
+    Each is one quick step with no pause, so writes keep their order and no cancel can cut one.
+    """
+
+    def save(self, record: JobRecord) -> bool: ...
+
+    def append_log(self, run_id: str, text: str) -> bool: ...
+
+    def recent(self) -> list[JobRecord]:
+        """The newest first."""
+
+    def get(self, run_id: str) -> JobRecord | None: ...
+
+    def log(self, run_id: str) -> str:
+        """A long log has its start and its end, with a marker between."""
+
+    def log_from(self, run_id: str, position: int) -> tuple[str, int]:
+        """To follow a log: its text past `position`, which starts at 0, and the next position."""
+
+
+class GitCommit(Protocol):
+    async def __call__(self, folder: str) -> str | None:
+        """The folder's commit, followed by `-dirty` if its tree has changes; None if unknown."""
+
+
+class Wakefulness(Protocol):
+    def held(self) -> AbstractAsyncContextManager[None]:
+        """While anyone holds it, this computer is asked not to sleep. It never waits or raises."""
+
+
+class Notifier(Protocol):
+    async def tell(self, job: Json) -> None:
+        """Tell the user of a job's end. It never raises, but may take half a minute."""
 
 
 class BrowserLauncher(Protocol):

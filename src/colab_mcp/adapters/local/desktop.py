@@ -31,8 +31,7 @@ class Desktop:
 
     def opener(self, chosen: str | None) -> tuple[list[str], dict[str, str]]:
         """A command with `%s` for the link, or none for `webbrowser`'s own; and its environment."""
-        over_ssh = "SSH_CONNECTION" in self.environment or self._descends_from_sshd()
-        environment = {**({} if over_ssh else self._session()), **self.environment}
+        over_ssh, environment = self._is_over_ssh(), self.with_session()
         # With TERM set, `webbrowser` would fall back on a text browser.
         environment.pop("TERM", None)
         chosen = chosen or environment.get("BROWSER")
@@ -58,6 +57,13 @@ class Desktop:
         if not has_display:
             raise NoBrowser("this machine has no display")
         return [], environment
+
+    def with_session(self) -> dict[str, str]:
+        """The environment, with what a program needs to reach the user's desktop."""
+        return {**({} if self._is_over_ssh() else self._session()), **self.environment}
+
+    def _is_over_ssh(self) -> bool:
+        return "SSH_CONNECTION" in self.environment or self._descends_from_sshd()
 
     def _chosen(self, command: str) -> list[str]:
         """A path, a command line, or by convention a list, of which the first installed is used."""

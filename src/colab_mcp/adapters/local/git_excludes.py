@@ -91,7 +91,7 @@ def _git_folder(top: str) -> Path:
 def _read_index(top: str, _version: tuple[int, int, int]) -> Index:
     files: list[str] = []
     submodules: list[str] = []
-    for line in _git(top, "ls-files", "--stage", "-z").split("\0")[:-1]:
+    for line in run_git(top, "ls-files", "--stage", "-z").split("\0")[:-1]:
         (submodules if line.startswith(_SUBMODULE_MODE) else files).append(line.partition("\t")[2])
     return Index(top, files, submodules)
 
@@ -100,12 +100,12 @@ def _read_index(top: str, _version: tuple[int, int, int]) -> Index:
 def _global_excludes(top: str, _period: float) -> Path:
     """Git is asked, because its configuration is spread over files that include each other."""
     with suppress(OSError, subprocess.SubprocessError):
-        return Path(top, _git(top, "config", "--path", "core.excludesFile").strip())
+        return Path(top, run_git(top, "config", "--path", "core.excludesFile").strip())
     home = os.environ.get("HOME") or Path.home()
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "git/ignore")
 
 
-def _git(top: str, *arguments: str) -> str:
+def run_git(top: str, *arguments: str) -> str:
     git = shutil.which("git")
     # Windows looks in the working folder first, where a download could have put a `git.exe`.
     if not (git and os.path.isabs(git)):

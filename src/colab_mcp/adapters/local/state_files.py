@@ -1,0 +1,21 @@
+"""Naming and writing the small files of the state folder."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def replace_file(path: Path, text: str) -> None:
+    """Write a file that only the user can read. Readers see the old one or the new, whole."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from colab_mcp import ColabSessionProxy, Settings
 from colab_mcp.domain.timings import Bounds, Timings
-from tests.fakes import FakeBrowser
+from tests.fakes import FakeBrowser, FakeWakefulness
 from tests.harness import ClientAgent
 from tests.standin import INSTALLED_FLAVOURS, CannedKernel, Notebook, RealKernel
 
@@ -32,8 +32,9 @@ def anyio_backend():
 
 
 @pytest.fixture(autouse=True)
-def _no_real_browser(monkeypatch):
+def _nothing_on_the_desktop(monkeypatch):
     monkeypatch.setenv("BROWSER", "false")
+    monkeypatch.setenv("COLAB_MCP_KEEP_AWAKE", "false")
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +94,9 @@ def bridge(request, workspace, browser):
     @contextlib.asynccontextmanager
     async def start(ports=None, **chosen):
         proxy = ColabSessionProxy(Settings(workspace=workspace, **chosen))
-        proxy.container.override_providers(browser=browser, **injected, **(ports or {}))
+        proxy.container.override_providers(
+            **{"browser": browser, "wakefulness": FakeWakefulness(), **injected, **(ports or {})}
+        )
         async with proxy, Client(proxy.server, mode="legacy") as client:
             agent = ClientAgent(client, proxy.container.settings().max_output)
             agent.proxy = proxy

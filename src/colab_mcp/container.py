@@ -85,7 +85,7 @@ class Container(containers.DeclarativeContainer):
     transfers = Singleton(Transfers, workspace, store)
     project_files = Singleton(ProjectFiles, workspace, store)
     projects = Singleton(Projects, project_files)
-    jobs = Singleton(Jobs, tasks, bounds)
+    jobs = Singleton(Jobs, tasks, bounds, job_records, wakefulness, notifier)
     tabs = Singleton(
         Tabs,
         channel,
@@ -94,6 +94,7 @@ class Container(containers.DeclarativeContainer):
         pairing.provider,
         projects,
         jobs,
+        git_commit,
         tasks,
         timings,
         bounds,

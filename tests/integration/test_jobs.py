@@ -233,3 +233,10 @@ async def test_a_job_that_turned_out_to_be_missing_after_a_wait_is_lost(agent, c
     page_is_back.set()
     await agent.run("pass")
     assert (outcome(unknown), outcome(await agent.wait(unknown))) == ("unconfirmed", "lost")
+
+
+async def test_the_next_command_of_a_job_does_not_begin_at_its_limit(agent, colab):
+    for _ in range(5):
+        job = await agent.call("start_job", command="sleep 9; touch next", timeoutSeconds=0.1)
+        assert outcome(job) == "stopped timeout"
+    assert not (colab.kernel.content / "next").exists()

@@ -78,7 +78,7 @@ class Lookup:
     def _known(self, tab: Tab, name: str) -> Run | None:
         kind = kind_of(name)
         if kind == "job":
-            return self._jobs.runs.get(name)
+            return self._jobs.get(tab.door, name)
         run = tab.runs.get(name)
         for other in self._tabs.all() if kind and run is None else ():
             if other.runs.get(name):

@@ -16,7 +16,7 @@ from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.application.workflows.setup import Setup
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
-from colab_mcp.domain.ports import ConnectionState, FrontendChannel, SentCells
+from colab_mcp.domain.ports import ConnectionState, FrontendChannel, GitCommit, SentCells
 from colab_mcp.domain.timings import Bounds, Timings
 
 MOST_TABS = 8
@@ -33,8 +33,15 @@ class Tab:
         self.door = Door(title, self.connection, tabs.machines, tabs.timings)
         self.runs = Runs(tabs.tasks, tabs.bounds)
         self.project = tabs.projects.of(self.door, self._notebook_url)
-        setup = Setup(self.door, self.project)
-        self.target = Target(self.door, self.runs, self.project, tabs.sent_cells_of(name), setup)
+        self.target = Target(
+            self.door,
+            self.runs,
+            self.project,
+            tabs.sent_cells_of(name),
+            Setup(self.door, self.project),
+            lambda: self.pairing.wanted_gpu,
+            tabs.git_commit,
+        )
         self._jobs = tabs.jobs
         self._publish = tabs.publish
         self._notebook: Notebook | None = None
@@ -65,6 +72,7 @@ class Tab:
         self._notebook = notebook
         if notebook and earlier is None:
             self.door.machines.paired_anew(self.door)
+            self._jobs.resume(self.door)
         for run in self.known_runs():
             run.nudged.give()
         await self._publish()
@@ -79,6 +87,7 @@ class Tabs:
         make_pairing: MakePairing,
         projects: Projects,
         jobs: Jobs,
+        git_commit: GitCommit,
         tasks: TaskGroup,
         timings: Timings,
         bounds: Bounds,
@@ -89,6 +98,7 @@ class Tabs:
         self.tasks = tasks
         self.projects = projects
         self.jobs = jobs
+        self.git_commit = git_commit
         self.timings = timings
         self.bounds = bounds
         self.machines = Machines()
@@ -103,6 +113,10 @@ class Tabs:
             self.unnamed.connection.pairings or self.unnamed.pairing.link or not self._named
         )
         return [self.unnamed] * bool(has_unnamed) + list(self._named.values())
+
+    @property
+    def is_looking_after_a_job(self) -> bool:
+        return self.jobs.is_looking_after_one
 
     @property
     def default(self) -> Tab | None:

@@ -21,9 +21,7 @@ class JobRecord:
     machine: str | None = None
     restarts: int = 0
     """How often it was started again on a new machine."""
-    attempt: str | None = None
-    """The id of its folder on the machine, which each restart changes."""
     log_offset: int = 0
-    """How many bytes of that attempt's log are home."""
+    """How many bytes of its log on that machine are home."""
     request: Json = field(default_factory=dict)
     """The options that it was started with."""

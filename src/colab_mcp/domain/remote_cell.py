@@ -18,6 +18,7 @@ from colab_mcp.domain.errors import ForeignKernel, NoProof, NoSign
 from colab_mcp.domain.jsontext import Json, joined
 
 _LARGEST_REPLY = 64 * 2**20
+_LACKING = "<{}:no code>"
 
 
 @dataclass(frozen=True)
@@ -46,34 +47,49 @@ def packed(text: str) -> str:
     return b64encode_as_string(zlib.compress(text.encode()))
 
 
-def cell_source(core: str, request: Json, sources: dict[str, str], data: bytes) -> str:
+def cell_source(
+    core: str | None, version: str, request: Json, sources: dict[str, str], data: bytes
+) -> str:
     """The cell for a request. `core` and `sources` are packed already.
 
     It is one expression, so it binds no name, and it uses none that a user's variable is likely
-    to have. Everything that varies is base64, so it stays data.
+    to have. Everything that varies is base64, so it stays data. With no `core` it calls the one
+    that the kernel was sent before, and says so if there is none.
     """
+    given = f'"{packed(json.dumps(request))}", {json.dumps(sources)}, "{b64encode_as_string(data)}"'
+    if core is None:
+        said = json.dumps({"text/plain": _LACKING.format(request["nonce"])})
+        lacking = f'lambda *_: __import__("IPython").display.publish_display_data({said})'
+        memory = '__import__("sys").modules.get("_colab_mcp")'
+        main = f'__import__("builtins").getattr({memory}, "{version}", {lacking})'
+        return f"{TEMPORARY_MARK}\n{main}({given})"
     program = f'__import__("zlib").decompress(__import__("base64").b64decode("{core}"))'
     names = (
-        f'{{"__name__": "colab_mcp_cell", "CORE": core, '
-        f'"REQUEST": "{packed(json.dumps(request))}", '
-        f'"SOURCES": {json.dumps(sources)}, "DATA": "{b64encode_as_string(data)}"}}'
+        f'{{"__name__": "colab_mcp_cell", "CORE": core, "VERSION": "{version}", '
+        f'"MARK": "{TEMPORARY_MARK}", "GIVEN": ({given})}}'
     )
     return f'{TEMPORARY_MARK}\n(lambda core: __import__("builtins").exec(core, {names}))({program})'
 
 
 def answers(records: Sequence[Json], nonce: str) -> bool:
     """Whether the records begin the reply to that request, whole or not."""
-    return any(f"<{nonce}:" in joined(record.get("text")) for record in records)
+    return _lacks_code(records, nonce) or any(
+        f"<{nonce}:" in joined(r.get("text")) for r in records
+    )
 
 
-def read_reply(records: Sequence[Json], nonce: str) -> Reply:
-    """The reply that carries `nonce`, which proves that this very request ran."""
+def read_reply(records: Sequence[Json], nonce: str) -> Reply | None:
+    """The reply that carries `nonce`, which proves that this very request ran; or None if the
+    kernel lacked the code to run it.
+    """
     if not records:
         raise NoSign(
             "The page shows no sign that the bridge's code ran. The kernel may be busy or dead, "
             'or the tab may be waiting for a click on "Run anyway". Ask the user to look.'
         )
     text = printed(records)
+    if _lacks_code(records, nonce):
+        return None
     start, end = text.find(f"<{nonce}:"), text.rfind(f":{nonce}>")
     try:
         if not 0 <= start < end:
@@ -95,6 +111,10 @@ def read_reply(records: Sequence[Json], nonce: str) -> Reply:
             + (f" (the cell ended with {raised[-1]})" if raised else "")
             + ": the page may have cut the cell or its output short. Try again."
         ) from None
+
+
+def _lacks_code(records: Sequence[Json], nonce: str) -> bool:
+    return any(_LACKING.format(nonce) in str(record.get("data")) for record in records)
 
 
 def _is_foreign(text: str, raised: list[str], nonce: str) -> bool:

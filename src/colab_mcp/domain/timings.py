@@ -31,6 +31,17 @@ class Timings:
     idle: float = 20 * 60.0
     """Colab takes back an idle machine after about 90 minutes, and sometimes sooner."""
     flush: float = 12.0
+    quick_turn: float = 1.7
+    """The longest turn of the cell that follows jobs, while the kernel is in use."""
+    turn: float = 14.0
+    """And otherwise."""
+    pull: float = 5.0
+    """The least time between two looks for a running job's results, unless a call wants one."""
+    hold: float = 600.0
+    """For which a cell that holds the kernel may show nothing new."""
+    second_stop: float = 6.0
+    """From the second interrupt to the stop. A kernel that is being restarted is gone by then."""
+    idle_gpu: float = 600.0
 
 
 @dataclass(frozen=True)

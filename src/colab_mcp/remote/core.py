@@ -32,11 +32,11 @@ if getattr(__import__("IPython").Application.instance(), "connection_file", None
 
 def main(packed: str, sources: Json, data: str) -> None:
     request = json.loads(_unpacked(packed))
-    kernel = _Kernel(request["version"], {name: _unpacked(sources[name]) for name in sources})
-    nonce = request["nonce"]
+    kernel = _Kernel({name: _unpacked(sources[name]) for name in sources})
+    nonce, kernel.memory[globals()["VERSION"]] = request["nonce"], main
     # The page may run a cell twice for one request, and the second reply replaces the first.
     if nonce not in (replies := kernel.memory.setdefault("replies", {})):
-        with _heartbeat(kernel.shell):
+        with _heartbeat(kernel.shell), kernel.on_the_board(request):
             reply, answer = kernel.serve(request, data)
         fields = base64.b64encode(zlib.compress(json.dumps(reply).encode())).decode()
         text = f"<{nonce}:{fields}:{base64.b64encode(answer).decode()}:{nonce}>\n"
@@ -48,14 +48,14 @@ def main(packed: str, sources: Json, data: str) -> None:
 
 
 class _Kernel:
-    def __init__(self, version: str, sources: Json) -> None:
+    def __init__(self, sources: Json) -> None:
         self.shell = sys.modules["IPython"].get_ipython()
         self.memory = vars(sys.modules.setdefault("_colab_mcp", types.ModuleType("_colab_mcp")))
         """It lives as long as the kernel, outside the notebook's variables."""
         # IPython noted the home folder at its start, so a cell that changes HOME moves nothing.
         self._home = Path(self.shell.home_dir, ".colab-mcp")
-        self._version = version
-        self._library = self.memory.setdefault(f"library {version}", _Library())
+        self._version: str = globals()["VERSION"]
+        self._library = self.memory.setdefault(f"library {self._version}", _Library())
         self._library.sources |= sources
 
     def serve(self, request: Json, data: str) -> tuple[Json, bytes]:
@@ -68,7 +68,9 @@ class _Kernel:
         }
         answer, issued = b"", tickets.pop(request.get("ticket"), None)
         is_late = issued is None or time.monotonic() - issued > request["within"]
-        if ("ticket" in request and is_late) or not set(request["needs"]) <= set(reply["modules"]):
+        if ("ticket" in request and is_late) or not {"journal", *request["needs"]} <= {
+            *reply["modules"]
+        }:
             reply["stale"] = True
         else:
             try:
@@ -78,13 +80,21 @@ class _Kernel:
                 reply["error_type"] = type(error).__name__
                 reply["error"] = str(error) or reply["error_type"]
         if memory.get("hooks"):
-            reply["next_count"] = self.shell.displayhook.exec_result.execution_count + 1
+            count = self.shell.displayhook.exec_result.execution_count
+            reply["next_count"] = count if memory.get("uncounted") else count + 1
             history = self.shell.history_manager.input_hist_raw
             reply["is_unused"] = not (memory.get("is used", True) or any(history))
         _keep(tickets, reply["ticket"], time.monotonic())
         return reply, answer
 
-    def install_hooks(self, mark: str) -> None:
+    def on_the_board(self, request: Json) -> Any:
+        """While jobs are followed, the cell says so and takes interrupts, whatever its step."""
+        board = self.memory.get("board")
+        is_turn = request.get("function") == "board.turn"
+        return board.any_step(is_turn=is_turn) if board else contextlib.nullcontext()
+
+    def install_hooks(self) -> None:
+        mark = globals()["MARK"]
         self._library.load("history").install(self.shell, self.memory, mark)
         self._library.load("journal").install(self.shell, self.memory, self._home, mark)
         self.memory["hooks"] = self._version
@@ -95,8 +105,8 @@ class _Kernel:
         A function takes bytes as `data`, and returns them as the second of a pair.
         """
         if self.memory.get("hooks") != self._version:
-            self.install_hooks(request["mark"])
-            self._write_startup_file(request["mark"])
+            self.install_hooks()
+            self._write_startup_file()
         self.memory["journal"].limit.disarm(request["sender"])
         if folder := _restore_working_folder():
             reply["remade"] = folder
@@ -115,14 +125,14 @@ class _Kernel:
         reply["value"], answer = result if isinstance(result, tuple) else (result, b"")
         return bytes(answer)
 
-    def _write_startup_file(self, mark: str) -> None:
+    def _write_startup_file(self) -> None:
         """A kernel keeps its connection file over a restart, and other kernels have their own."""
         with contextlib.suppress(OSError, AttributeError):
             text = _STARTUP.format(
                 connection=ascii(sys.modules["IPython"].Application.instance().connection_file),
                 core=ascii(globals()["CORE"]),
                 sources=ascii(self._library.loaded_sources()),
-                names=ascii({"VERSION": self._version, "MARK": mark}),
+                names=ascii({"VERSION": self._version, "MARK": globals()["MARK"]}),
             )
             Path(self.shell.profile_dir.startup_dir, "00-colab-mcp-hooks.py").write_text(text)
 
@@ -216,6 +226,6 @@ def _unpacked(text: str) -> str:
 
 
 if __name__ == "colab_mcp_cell":
-    main(globals().pop("REQUEST"), globals().pop("SOURCES"), globals().pop("DATA"))
+    main(*globals().pop("GIVEN"))
 elif __name__ == "colab_mcp_startup":
-    _Kernel(globals()["VERSION"], globals()["SOURCES"]).install_hooks(globals()["MARK"])
+    _Kernel(globals().pop("SOURCES")).install_hooks()

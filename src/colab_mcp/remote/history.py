@@ -21,23 +21,31 @@ def hook(shell: Any, memory: dict[str, Any], event: str, callback: Callable[[Any
 
 
 def install(shell: Any, memory: dict[str, Any], mark: str) -> None:
-    """From now on our cells, which can hold a file's bytes, are recorded as blank ones.
+    """From now on our cells, which come by the thousand and can hold a file's bytes, leave no entry
+    and use up no execution count.
 
-    They aren't dropped, because a cell's place in each history is its execution count.
+    A kernel's first is a blank entry. So the count that the bridge expects of the next cell is
+    never 1, which a cell on another, new kernel would get too.
     """
     manager = shell.history_manager
 
     def store_inputs(number: int, source: str, source_raw: str | None = None) -> None:
         if source.startswith(mark):
-            source = source_raw = ""
             # Unless a cell has a name, ipykernel hashes it in pure Python, which is slow.
             os.environ.setdefault(_CELL_NAME, _OUR_CELL)
+            if memory.get("has counted"):
+                memory["uncounted"] = True
+                return
+            source = source_raw = ""
         type(manager).store_inputs(manager, number, source, source_raw)
 
     def forget_our_cell(result: Any) -> None:
         if os.environ.get(_CELL_NAME) == _OUR_CELL:
             del os.environ[_CELL_NAME]
+        if memory.pop("uncounted", False):
+            shell.execution_count -= 1
         if result and result.info and result.info.raw_cell.startswith(mark):
+            memory["has counted"] = True
             result.info.raw_cell = ""
             for cache in (linecache.cache, _compiled_cells()):
                 cache.pop(_OUR_CELL, None)
@@ -69,7 +77,10 @@ def _blank_earlier_cells(shell: Any, mark: str) -> None:
     for entry in getattr(manager, "_input_hist_cells", ()):  # Colab's own list.
         if is_ours(entry["code"]):
             entry["code"] = ""
-    for names in (shell.user_ns, shell.user_ns_hidden, vars(manager)):
+    for name in ("_i00", "_i", "_ii", "_iii"):
+        if is_ours(getattr(manager, name)):
+            setattr(manager, name, "")
+    for names in (shell.user_ns, shell.user_ns_hidden):
         names.update({n: "" for n, value in names.items() if n[:2] == "_i" and is_ours(value)})
     for name, entry in list(_compiled_cells().items()):
         if is_ours(entry[2][0]):

@@ -36,8 +36,16 @@ def start(
     project: str | None,
     linger: float,
     room: int,
+    beside: list[str] | None = None,
 ) -> tuple[Json, bytes]:
-    """Start the job, in the folder of a linked `project` if there is one, and poll it once."""
+    """Start the job, in the folder of a linked `project` if there is one, and poll it once.
+
+    With `beside`, it isn't started if the same command is running as a job that isn't listed there.
+    """
+    for file in () if beside is None else home.glob("jobs/*/command.sh"):
+        is_same = file.parent.name not in (beside or ()) and file.read_text("utf-8") == command
+        if is_same and state_of(file.parent)["state"] == "running":
+            return {"twin": file.parent.name}, b""
     environment = {"PYTHONUNBUFFERED": "1", **child_environment(), TAG: job}
     environment |= {name: _secret(name) for name in secrets}
     folder = home / "jobs" / job
@@ -64,16 +72,19 @@ def start(
 
 
 def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
-    """Each job's state, then its log from its offset: in that order, so an ended log is whole."""
+    """Each job's state, then its log from its offset: in that order, so an ended log is whole.
+
+    A negative offset counts from the end.
+    """
     states, chunks = {}, []
     for job, offset in offsets.items():
         path = home / "jobs" / job / "log"
-        state = states[job] = _state(path.parent) | {"size": 0, "read": 0}
+        state = states[job] = state_of(path.parent) | {"size": 0, "read": 0}
         if state["state"] != "missing":
             with path.open("rb") as log:
                 size = log.seek(0, os.SEEK_END)
-                log.seek(offset)
-                chunks.append(log.read(max(min(room, size - offset), 0)))
+                start = log.seek(offset if offset >= 0 else max(size + offset, 0))
+                chunks.append(log.read(max(min(room, size - start), 0)))
             state |= {"size": size, "log": str(path), "read": len(chunks[-1])}
             state["changed"] = changes_under(path.parent)
             room -= len(chunks[-1])
@@ -83,7 +94,7 @@ def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
 def stop(home: Path, job: str) -> int:
     """End the job's processes. Returns how many it had left running, if it had exited."""
     folder = home / "jobs" / job
-    state = _state(folder)
+    state = state_of(folder)
     if state["state"] == "running":
         with contextlib.suppress(OSError):  # A job that filled the disk must still be stoppable.
             (folder / "stopped").touch()
@@ -98,7 +109,7 @@ def overview(home: Path) -> list[Json]:
     jobs = []
     for record in sorted(records, key=lambda file: -file.stat().st_mtime):
         command = record.with_name("command.sh").read_text(encoding="utf-8")
-        jobs.append({"id": record.parent.name, "command": command[:80], **_state(record.parent)})
+        jobs.append({"id": record.parent.name, "command": command[:80], **state_of(record.parent)})
     return jobs
 
 
@@ -111,7 +122,7 @@ def _secret(name: str) -> str:
         raise OSError(f"Nothing was started. {advice.format(name)}") from None
 
 
-def _state(folder: Path) -> Json:
+def state_of(folder: Path) -> Json:
     try:
         record = json.loads((folder / "record.json").read_text())
     except (OSError, ValueError):

@@ -32,6 +32,7 @@ class _Journal:
     def __init__(self, shell: Any, home: Path, mark: str) -> None:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
+        self.last_end = 0.0
         self._shell = shell
         self._mark = mark
         self._marker = home / "running"
@@ -73,7 +74,7 @@ class _Journal:
                 source, hidden = result.info.raw_cell, sys.stdout.getvalue()
                 self._inner_magic_failed |= magic_failed(source, hidden)
             return
-        timed_out = self.limit.finish()
+        timed_out, self.last_end = self.limit.finish(), time.time()
         entry, self._running = self._running, None
         self.note_running("")
         refusal, traceback = (

@@ -6,13 +6,13 @@ import os
 import platform
 import shutil
 import signal
-import subprocess
 import threading
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.drive import mounts
+from colab_mcp.remote.gpus import accelerators
 from colab_mcp.remote.jobs import overview
 
 
@@ -23,12 +23,10 @@ def info(home: Path) -> dict[str, Any]:
         folder, disk = os.getcwd(), shutil.disk_usage(".")
     except OSError:  # It is on a Drive that is no longer mounted.
         folder, disk = None, shutil.disk_usage("/")
-    tpu = os.environ.get("TPU_ACCELERATOR_TYPE") or ("COLAB_TPU_1VM" in os.environ and "unknown")
     drives = mounts()
     return {
         "python": platform.python_version(),
-        "gpu": _gpus(),
-        **({"tpu": tpu} if tpu else {}),
+        **accelerators(),
         "cpus": os.cpu_count(),
         "memory": {"totalGiB": _gib(memory["MemTotal"]), "freeGiB": _gib(memory["MemAvailable"])},
         "disk": {"totalGiB": _gib(disk.total), "freeGiB": _gib(disk.free)},
@@ -75,23 +73,6 @@ def _flush(failures: list[str]) -> None:
 
 def release() -> None:
     import_module("google.colab.runtime").unassign()
-
-
-def _gpus() -> list[dict[str, Any]]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["--query-gpu=name,memory.total,memory.used", "--format=csv,noheader,nounits"]
-    listing = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True, timeout=10)
-    rows = [line.rsplit(",", 2) for line in listing.stdout.splitlines()]
-    return [
-        {"name": row[0].strip(), "totalMiB": _number(row[1]), "usedMiB": _number(row[2])}
-        for row in rows
-        if listing.returncode == 0 and len(row) == 3
-    ]
-
-
-def _number(text: str) -> int | None:
-    return int(text) if text.strip().isdigit() else None
 
 
 def _gib(size: int) -> float:

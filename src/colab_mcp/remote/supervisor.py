@@ -55,7 +55,8 @@ def end_processes(job: str) -> None:
     for number, patience in ((signal.SIGTERM, 2.0), (signal.SIGKILL, 5.0)):
         deadline, signalled = time.monotonic() + patience, set[int]()
         while (doomed := processes(job, doomed) - {os.getpid()}) and time.monotonic() < deadline:
-            for pid in doomed - signalled:
+            # The oldest first, or a shell would go on to its next command as its child ends.
+            for pid in sorted(doomed - signalled):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
             signalled |= doomed

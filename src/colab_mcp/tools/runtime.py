@@ -1,6 +1,5 @@
 """Tools for the Colab machine: jobs, hardware, restart and release."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -9,9 +8,10 @@ from pydantic import Field
 
 from colab_mcp.application.kernel.machine import RESTARTED
 from colab_mcp.application.repeats import Call
+from colab_mcp.application.runs.job import MOST_RESTARTS, JobRequest
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.workflows import runtime
-from colab_mcp.application.workflows.jobs import JobRequest, Jobs
+from colab_mcp.application.workflows import releasing, runtime
+from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Limit, Wait, tool
@@ -20,6 +20,14 @@ from colab_mcp.tools.render.results import Results
 Secrets = Annotated[
     list[str] | None, Field(description="Names in Colab's Secrets panel, for its environment.")
 ]
+Restarts = Annotated[
+    int,
+    Field(
+        ge=0, le=MOST_RESTARTS, description="Reruns on a new machine if its own is lost; at most 5."
+    ),
+]
+Hold = Annotated[bool, Field(description="One unbroken cell, for Colab's background execution.")]
+_LINGER = 1.5
 
 
 def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
@@ -29,21 +37,25 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         command: Annotated[str, Field(min_length=1)],
         secrets: Secrets = None,
         timeout_seconds: Limit = None,
+        restarts: Restarts = 0,
+        release_when_done: bool = False,
+        hold_kernel: Hold = False,
         wait_seconds: Wait = None,
     ) -> ToolResult:
         """Runs a bash command detached on the Colab machine, in the project or working folder, as
-        a run: use it for long training. The kernel stays free, and stop_run can end it. Returns
-        the log so far, and exitCode at the end. May start a billed machine.
+        a run: use it for long training. The bridge looks after it and brings results home with no
+        wait; stop_run ends it. Returns the log so far, and exitCode. May start a billed machine.
         """
         names = list(dict.fromkeys(name.strip() for name in secrets or ()))
         # A refusal doesn't quote the name, in case it is a value that was given by mistake.
         if any(len(name.split()) != 1 or "=" in name or "\0" in name for name in names):
             raise BridgeError("Nothing was started: secrets takes names, with no space or `=`.")
-        request = JobRequest(command, timeout_seconds, names)
-        if wait_seconds is not None:
-            request = replace(request, linger=min(request.linger, wait_seconds + 0.1))
-        start = partial(jobs.start, tab.target, request)
-        call = Call(("start_job", command), (timeout_seconds, *names))
+        request = JobRequest(
+            command, timeout_seconds, tuple(names), restarts, release_when_done, hold_kernel
+        )
+        linger = _LINGER if wait_seconds is None else min(_LINGER, wait_seconds + 0.1)
+        start = partial(jobs.start, tab.target, request, linger)
+        call = Call(("start_job", command), request)
         return await calls.start(tab, start, wait_seconds, call)
 
     @tool("adds")
@@ -66,6 +78,6 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         stops. Refused while a job runs. An account's scratch tabs all lose it. With none attached,
         it may start one only to release it.
         """
-        return results.of(tab, await runtime.release(tab.target))
+        return results.of(tab, await releasing.release(tab.target))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

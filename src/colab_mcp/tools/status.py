@@ -19,13 +19,15 @@ _RUNS_SHOWN = 3
 def status_tool(tabs: Tabs, sessions: Sessions, limit: int) -> Tool:
     @tool("reads")
     async def get_status(notebook: str | None = None) -> ToolResult:
-        """Whether a tab is connected and if not why, its notebook, linked project and runs, and
-        the names of all notebooks. Runs no cell.
+        """Whether a tab is connected and if not why, its notebook, linked project and runs, the
+        workspace's jobs, and        the names of all notebooks. Runs no cell.
         """
         name = (notebook or "").strip() or None
         for each in tabs.all():
             await each.connection.settled()
         states = {"notebooks": [_state(each, tabs) for each in tabs.all()]}
+        if jobs := tabs.jobs.listing():
+            states["jobs"] = jobs
         if name is None and tabs.default is None:
             connected = any(each.connection.current for each in tabs.all())
             return content({"connected": connected, "port": tabs.channel.port, **states}, limit)

@@ -12,8 +12,8 @@ from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
-from colab_mcp.application.files.release import would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
+from colab_mcp.application.files.release import UNCOVERED, would_be_lost
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.door import Door
@@ -87,6 +87,9 @@ class Project:
     def checkpoint(self) -> str | None:
         """The newest whole one at home, as of the last sync."""
         return linked.watch.newest if (linked := self._claim.linked) else None
+
+    async def may_have_results(self) -> bool:
+        return self.has_results or await self._claim.is_open()
 
     async def status(self) -> Json:
         if linked := self._claim.linked:
@@ -190,6 +193,22 @@ class Project:
                 notHome=by_folder(news),
                 **facts,
             )
+        return facts
+
+    async def before_release_unattended(self, visit: Visit) -> Json:
+        """Nobody is there to call twice, so what `pull` doesn't cover is named and let go."""
+        facts: Json = {}
+        is_all = await self._pull(visit, SyncReport({}), lambda: False)
+        lost = await would_be_lost(self._files, self._claim, visit, by_any_job=True)
+        results = self._claim.linked.link.results.values() if self._claim.linked else ()
+        has_matched = any(result.machine == self._door.machine.id for result in results)
+        if lost:
+            facts["notHome"] = by_folder(list(lost))
+        if not is_all or set(lost.values()) - {UNCOVERED}:
+            raise BridgeError("Not released: some results couldn't be brought home.", **facts)
+        if lost and not has_matched:
+            why = "Not released: the job wrote files, and no pull of a linked project matches any."
+            raise BridgeError(why, **facts)
         return facts
 
     def link(

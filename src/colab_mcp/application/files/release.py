@@ -7,13 +7,18 @@ from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns
 
 _ELSEWHERE = "written on a machine that hasn't had the project, so no pull brings them"
-_UNCOVERED = "written by a job, and not covered by the link's pull"
+UNCOVERED = "written by a job, and not covered by the link's pull"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 
 
-async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit) -> dict[str, str]:
-    """Names, each with why it isn't home."""
+async def would_be_lost(
+    files: ProjectFiles, claim: Claim, visit: Visit, *, by_any_job: bool = False
+) -> dict[str, str]:
+    """Names, each with why it isn't home. With `by_any_job`, a job outside a project counts too."""
     if not (linked := claim.linked):
+        if by_any_job:
+            found = await visit.ask("pulled.uncovered", root=".", filters=patterns.filters())
+            return {name: UNCOVERED for name, _ in found.value}
         return dict.fromkeys((await files.store.links())[1], _DAMAGED)
     link = linked.link
     filters = patterns.filters(link.options.pull)
@@ -29,4 +34,4 @@ async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit) -> dict
     unmoved = [
         name for name, digest in written if name not in synced or synced[name].digest != digest
     ]
-    return dict.fromkeys(unmoved, _UNCOVERED) | lost
+    return dict.fromkeys(unmoved, UNCOVERED) | lost

@@ -32,8 +32,10 @@ class Exchange:
     nonce: str
     source: str
     patience: float
-    is_question: bool
-    """Whether it is small and changes nothing, so that it may be read and asked again freely."""
+    is_small: bool
+    """Whether its cell may be read, and its run requested again, at little cost."""
+    takes: float = 0.0
+    """How many seconds it is meant to take."""
     requests: int = 0
     """How often the page was asked to run it."""
 
@@ -44,7 +46,6 @@ class BridgeCell:
     def __init__(self, notebook: Notebook, timings: Timings) -> None:
         self.notebook = notebook
         self._timings = timings
-        self._id: str | None = None
         self._may_have_strays = True
         """Whether a dropped tab, an ended process or an unanswered call may have left a cell."""
         self._was_added = False
@@ -58,27 +59,28 @@ class BridgeCell:
         If the run overtakes the edit, it repeats the previous step. That does nothing, since that
         step was only a question or has spent its ticket, and its reply shows what happened.
         """
-        previous, self._answered = self._answered, None
-        if previous and self._id and self._page_keeps_order and self.notebook.answers_runs:
-            records = await self._edit_and_run(self._id, step)
+        previous, self._answered, own = self._answered, None, self.notebook.own_id
+        if previous and own and self._page_keeps_order and self.notebook.answers_runs:
+            records = await self._edit_and_run(own, step)
             if records is not None and not answers(records, previous):
                 return self._noted(records, step)
             self._page_keeps_order &= records is None
-        if not step.requests or previous:
-            await self._write(step)
-        assert self._id
-        return self._noted(await self._reply(self._id, step, self._request(self._id, step)), step)
+        own = await self._write(step)
+        if not (shown := await self._reply(own, step, self._request(own, step))):
+            await self._outputs(None)  # A page may take calls for a cell that is gone.
+        return self._noted(shown, step)
 
     async def remove(self) -> None:
         if not self._was_added:
             return
-        cell_id, self._id, self._answered, self._was_added = self._id, None, None, False
+        cell_id, self._answered, self._was_added = self.notebook.own_id, None, False
         had_strays, self._may_have_strays = self._may_have_strays, True
         with anyio.move_on_after(3, shield=True), suppress(BridgeError):
             async with self.notebook.turn():
                 # Without an id, the call that added it was cancelled or went unanswered.
                 await (self._discard(cell_id) if cell_id else self._sweep())
             self._may_have_strays = had_strays and bool(cell_id)
+        self.notebook.own_id = None
 
     def _noted(self, records: Sequence[Json], step: Exchange) -> Sequence[Json]:
         self._answered = step.nonce if answers(records, step.nonce) else None
@@ -109,16 +111,16 @@ class BridgeCell:
     ) -> Sequence[Json]:
         """The page may never answer a run, so a late reply is looked for in the cell.
 
-        Any step but a question may hold megabytes, and is read only when its time is up.
+        Any step but a small one may hold megabytes, and is read only when its time is up.
         """
-        timings, began, again = self._timings, time.monotonic(), None
-        give_up, beats = began + step.patience, 0
-        pause = _LATE if step.is_question else step.patience
+        timings, began, again = self._timings, time.monotonic() + step.takes, None
+        give_up, shown = began + step.patience, ""
+        pause = step.takes + _LATE if step.is_small else step.patience
         pause = pause if self.notebook.answers_runs else 0.05
         try:
             while True:
                 await first_of(request, seconds=min(pause, give_up - time.monotonic()))
-                outputs = () if request.done() else await self._outputs(cell_id, request)
+                outputs = () if request.done() else await self._outputs(request)
                 if has_reply := answers(outputs, step.nonce):
                     await first_of(request, seconds=0.5 if self.notebook.answers_runs else 0)
                 if request.done():
@@ -127,45 +129,50 @@ class BridgeCell:
                     self.notebook.answers_runs &= again is not None
                     return outputs
                 now, pause = time.monotonic(), min(pause * 2, timings.step / 3)
-                if len(printed(outputs)) > beats:
-                    beats, give_up = len(printed(outputs)), max(give_up, now + timings.step)
+                if self.notebook.own_id != cell_id:
+                    raise NoAnswer("The bridge's cell was deleted, so the outcome is unknown.")
+                if printed(outputs) not in ("", shown):
+                    shown, give_up = printed(outputs), max(give_up, now + timings.step)
                 elif now >= give_up:
                     raise NoAnswer(
                         f"The kernel didn't answer within {now - began:.0f} s, so the outcome is "
                         "unknown. It may be starting, or busy with a cell that the user ran: Stop "
                         "in the tab frees it."
                     )
-                elif step.is_question and not (again or beats) and now > began + timings.step / 2:
+                elif step.is_small and not (again or shown) and now > began + timings.step / 2:
                     again = self._request(cell_id, step)  # The first may have been lost.
         finally:
             abandon(request)
             abandon(again)
 
-    async def _outputs(self, cell_id: str, request: "asyncio.Future[list[Json]]") -> Sequence[Json]:
+    async def _outputs(self, request: "asyncio.Future[list[Json]] | None") -> Sequence[Json]:
         """On a slow link the read queues behind a reply that is on its way, and isn't needed."""
-        read = asyncio.ensure_future(self.notebook.find(cell_id, outputs=True))
+        read = asyncio.ensure_future(self.notebook.read_own())
         try:
             await first_of(read, request)
-            with suppress(PageError, NoSuchCell):
-                return read.result().outputs if read.done() else ()
-            return ()
+            return read.result().outputs if read.done() else ()
+        except NoSuchCell:
+            self.notebook.own_id = None
+        except PageError:
+            pass
         finally:
             abandon(read)
+        return ()
 
-    async def _write(self, step: Exchange) -> None:
-        if self._id:
+    async def _write(self, step: Exchange) -> str:
+        if own := self.notebook.own_id:
             try:
-                await self.notebook.page.update(self._id, step.source, step.patience)
-                return
+                await self.notebook.page.update(own, step.source, step.patience)
+                return own
             except PageRefused:
                 with suppress(NoSuchCell):
-                    await self.notebook.find(self._id)
+                    await self.notebook.read_own()
                     raise
         async with self.notebook.turn():
             if self._may_have_strays:
                 await self._sweep()
-            self._was_added, self._id = True, None
-            self._id = await self.notebook.append_own(step.source)
+            self._was_added = True
+            return await self.notebook.add_own(step.source)
 
     async def _sweep(self) -> None:
         for cell in await self.notebook.all_cells():

@@ -1,5 +1,7 @@
 """A tab's one way to its kernel: the queue, the bridge's cell, and whether it is busy."""
 
+import time
+from collections.abc import Callable
 from typing import Protocol
 
 from colab_mcp.application.kernel.bridge_cell import BridgeCell
@@ -53,6 +55,10 @@ class Door:
         """Each agent is told of each once."""
         # Nobody has published the largest cell source that works; 4 MiB of output is known to.
         self.up, self.down = ChunkSize(largest=2**20), ChunkSize(largest=4 * 2**20)
+        self.keeps_cell = False
+        """Whether the bridge's cell stays from one visit to the next, as while it follows jobs."""
+        self.on_meeting: Callable[[], None] = lambda: None
+        """Called when a machine answers this process for the first time."""
         self._cell: BridgeCell | None = None
         self.machine.doors.add(self)
 
@@ -70,6 +76,8 @@ class Door:
         """
         if self._cell is None or self._cell.notebook is not notebook:
             self._cell = BridgeCell(notebook, self.timings)
+        if asked:
+            self.machine.used_at = time.monotonic()
         return Visit(self, self._cell, holder, asked=asked)
 
     def blocker(self, *, may_queue: bool = False) -> tuple["Door", Holder] | None:

@@ -1,5 +1,6 @@
 """Colab machines, each known by an id that the bridge keeps on it. Tabs may share one."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -33,6 +34,8 @@ class Kernel:
     """The execution count of its next cell, unless someone else runs one. None while in doubt."""
     heard_at: float = 0.0
     """By the wall clock, which goes on while this computer sleeps."""
+    is_unused: bool = False
+    """Whether its machine has run nothing but the bridge's questions."""
 
     @property
     def is_known(self) -> bool:
@@ -54,11 +57,20 @@ class Machine:
         """Set from a release until a cell is run, which starts a new, billed machine."""
         self.was_replaced = False
         """Whether it is known to be gone, with no release of ours."""
+        self.used_at = -math.inf
+        """When a call last wanted its kernel."""
+        self.checked_for: str | None = None
+        """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()
 
     @property
     def released(self) -> bool:
         return self.released_at is not None
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether only the bridge's own looks have ever run there."""
+        return self.kernel.is_unused and self.used_at < 0 and not self.released
 
     def note_release(self, at: float | None = None) -> None:
         self.released_at, self.kernel.next_count = at or time.monotonic(), None
@@ -100,11 +112,16 @@ class Machines:
         machine = self._by_id.get(reply.machine or "") or (Machine() if replaced else old)
         if machine.kernel.id not in (None, reply.kernel):
             machine.note_restart()
+        is_meeting = machine.id is None
         self._attach(door, machine)
         if reply.machine:
             machine.id, self._by_id[reply.machine] = reply.machine, machine
         modules = frozenset(reply.modules)
-        machine.kernel = Kernel(reply.kernel, False, modules, reply.next_count, time.time())
+        machine.kernel = Kernel(
+            reply.kernel, False, modules, reply.next_count, time.time(), reply.is_unused
+        )
+        if is_meeting:
+            door.on_meeting()
         return replaced
 
     def _attach(self, door: "Door", machine: Machine) -> None:

@@ -18,7 +18,6 @@ from colab_mcp.application.kernel.bridge_cell import BridgeCell, Exchange
 from colab_mcp.application.kernel.machine import Kernel
 from colab_mcp.application.kernel.remote_code import needed_by, packed_source, version
 from colab_mcp.application.waiting import first_of
-from colab_mcp.domain.cells import TEMPORARY_MARK
 from colab_mcp.domain.errors import (
     DriveNotMounted,
     ForeignKernel,
@@ -38,6 +37,7 @@ if TYPE_CHECKING:
 
 _SENDER = secrets.token_hex(4)
 _RELEASE = "runtime.release"
+_STRAY_KEPT = "Looking for it started a new machine, which may be billed: call release_runtime."
 _STRAY = "Looking for it started a new machine, which the bridge has released again."
 
 
@@ -52,6 +52,8 @@ class Visit:
         self.holder = holder
         self.ticket: str | None = None
         """From the latest reply; so None until the kernel has answered once."""
+        self.wants_new_machine = False
+        """Whether a machine that its own steps start is of use, though no call asked for it."""
         self.joined_at = time.monotonic()
         self._asked_at = self.joined_at if asked else -math.inf
         self._cell = cell
@@ -77,6 +79,10 @@ class Visit:
     def behind(self) -> list["Visit"]:
         """Those that wait for this one, if it has the turn."""
         return [place.holder for place in self._place.queue.places if not place.turn.done()]
+
+    @property
+    def is_asked(self) -> bool:
+        return self._asked_at > -math.inf
 
     @property
     def may_have_run(self) -> bool:
@@ -108,7 +114,7 @@ class Visit:
 
     async def tidy(self) -> None:
         """Take the bridge's cell out of the notebook. A later step adds it again."""
-        if self.turn.done():
+        if self.turn.done() and not self.door.keeps_cell:
             await self._cell.remove()
 
     def leave(self) -> None:
@@ -128,9 +134,18 @@ class Visit:
         return await self._call({"function": function, "arguments": arguments})
 
     async def probe(self, function: str, patience: float, **arguments: Any) -> Reply:
-        """Ask a kernel that may be busy. It holds the question, or the page turns it away."""
+        """Ask a kernel that may be busy. It holds the question, or the page turns it away.
+
+        An argument named `seconds` is how long the function is meant to take.
+        """
         self.ticket = None
         return await self._call({"function": function, "arguments": arguments}, b"", patience)
+
+    async def hold(self, function: str, **arguments: Any) -> Reply:
+        """As `do`, for a function that keeps the kernel for as long as it goes on printing."""
+        await self.hello()
+        request = {"function": function, "arguments": arguments, "ticket": ""}
+        return await self._call(request, b"", self.door.timings.hold)
 
     async def do(self, function: str, data: bytes = b"", **arguments: Any) -> Reply:
         """Call one that must not happen if the cell is stranded and run later."""
@@ -152,22 +167,33 @@ class Visit:
                 self.door.machine.note_release(at)
         return has_answered
 
+    async def release_if_unwanted(self, released_at: float = -math.inf) -> None:
+        """For a machine that the bridge's own cell started, and that nothing else has used."""
+        self._stop = None
+        if not any(visit._wants_machine(released_at) for visit in self.behind):
+            with suppress(RemoteError):
+                await self.release()
+            self.door.tell(_STRAY if self.door.machine.released else _STRAY_KEPT)
+
     async def _call(self, request: Json, data: bytes = b"", patience: float | None = None) -> Reply:
         await self.wait_for_turn()
         for _ in range(5):
             if "ticket" in request:
                 request |= {"ticket": self.ticket, "within": self._within}
-            if not (reply := await self._step(request, data, patience)).stale:
+            if (reply := await self._step(request, data, patience)) and not reply.stale:
                 return reply
             # The reply proves that nothing was done, so this is no replay.
-            self._within *= 4 if "ticket" in request else 1
+            self._within *= 4 if reply and "ticket" in request else 1
         raise NoProof("The page is too slow between the bridge's steps.")
 
-    async def _step(self, request: Json, data: bytes, patience: float | None) -> Reply:
+    async def _step(self, request: Json, data: bytes, patience: float | None) -> Reply | None:
+        """None if the kernel doesn't have the bridge's code, so that nothing was done."""
         door, nonce, is_first = self.door, secrets.token_hex(6), self.ticket is None
         usual = door.timings.first_step if is_first else door.timings.step
         source = self._source(request | {"nonce": nonce}, data)
-        step = self._unanswered = Exchange(nonce, source, patience or usual, is_first)
+        takes = request["arguments"].get("seconds", 0) if patience else 0
+        is_small = is_first or patience is not None
+        step = self._unanswered = Exchange(nonce, source, patience or usual, is_small, takes)
         is_once = patience is not None or request.get("function") == _RELEASE
         kernel, door.machine.kernel.next_count = door.machine.kernel.id, None
         try:
@@ -175,11 +201,17 @@ class Visit:
         except ForeignKernel:
             door.machine.kernel = Kernel(is_foreign=True, next_count=0, heard_at=time.time())
             raise
-        released_at = door.machine.released_at
-        is_replaced = door.machines.identify(door, reply)
-        if reply.stale and "ticket" in request and step.requests > 1 and reply.kernel != kernel:
+        is_stale_elsewhere = reply is None or (reply.stale and reply.kernel != kernel)
+        if is_stale_elsewhere and "ticket" in request and step.requests > 1:
             raise NoAnswer("The kernel restarted under a step, so its outcome is unknown.")
-        self._unanswered, self.ticket = None, reply.ticket
+        self._unanswered = None
+        if reply is None:
+            door.machine.kernel.modules = frozenset()
+            return None
+        released_at = door.machine.released_at
+        self.ticket, is_replaced = reply.ticket, door.machines.identify(door, reply)
+        if self.is_asked:
+            door.machine.used_at = time.monotonic()
         if is_replaced:
             await self._on_another_machine(reply, is_first, released_at or -math.inf)
         if reply.remade:
@@ -217,12 +249,14 @@ class Visit:
             finally:
                 stop.remove_done_callback(hurry)
 
+    def _wants_machine(self, released_at: float) -> bool:
+        """Whatever was queued before a release doesn't want the next machine."""
+        return self._asked_at > released_at or (self.wants_new_machine and released_at < 0)
+
     async def _on_another_machine(self, reply: Reply, is_first: bool, released_at: float) -> None:
-        is_asked_for = any(visit._asked_at > released_at for visit in (self, *self.behind))
-        if not is_asked_for and (await self.hello() if reply.stale else reply).is_unused:
-            await self.release()
-            if self.door.machine.released:
-                self.door.tell(_STRAY)
+        is_unwanted = not self._wants_machine(released_at)
+        if is_unwanted and (await self.hello() if reply.stale else reply).is_unused:
+            await self.release_if_unwanted(released_at)
             raise MachineReplaced("The Colab machine is gone, and its files with it.")
         if not is_first:
             raise MachineReplaced("The Colab machine was replaced midway. Start again.")
@@ -236,10 +270,11 @@ class Visit:
     def _source(self, request: Json, data: bytes) -> str:
         kernel = self.door.machine.kernel
         needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
-        request |= {"mark": TEMPORARY_MARK, "sender": _SENDER, "version": version()}
-        request["needs"] = sorted(needs)
+        request |= {"sender": _SENDER, "needs": sorted(needs - needed_by("journal"))}
         # After a silence the kernel may be another, and sending the code spares a second try.
         is_same = self.ticket or kernel.silent_for < self.door.timings.attention
-        missing = needs - kernel.modules if is_same else needs
-        sources = {name: packed_source(name) for name in sorted(missing)}
-        return cell_source(packed_source("core"), request, sources, data)
+        known = kernel.modules if is_same else frozenset()
+        sources = {name: packed_source(name) for name in sorted(needs - known)}
+        return cell_source(
+            None if known else packed_source("core"), version(), request, sources, data
+        )

@@ -42,6 +42,9 @@ class Connection:
     async def notebook(self) -> Notebook:
         """The paired tab's notebook. A call that comes during a handshake waits for it."""
         await self.settled()
+        return self.now()
+
+    def now(self) -> Notebook:
         if self.current:
             return self.current
         advice = CONNECT_FIRST

@@ -52,6 +52,8 @@ class Notebook:
 
     def __init__(self, page: Page, counted: dict[str, int]) -> None:
         self.page = page
+        self.own_id: str | None = None
+        """The bridge's cell. It is kept last and left out of every read, so it shifts no index."""
         self.as_found: dict[str, int] = {}
         """Each cell's fingerprint at its first read. A cell that turns up later is the user's."""
         self.answers_runs = True
@@ -71,6 +73,10 @@ class Notebook:
 
     async def all_cells(self, deadline: float | None = None) -> list[Cell]:
         cells = await self.page.cells(deadline=deadline)
+        if (own := self.own_id) and own in (cell.id for cell in cells[:-1]):
+            with suppress(PageRefused):  # The user has added a cell below it.
+                await self.page.move(own, len(cells) - 1)
+        cells = [cell for cell in cells if cell.id != own]
         self._ids = [cell.id for cell in cells]
         self._learn(cells, to_the_end=True)
         return cells
@@ -99,6 +105,8 @@ class Notebook:
         end = _END if end is None else end
         if end < start:
             raise BridgeError(f"cellIndexEnd ({end}) is below cellIndexStart ({start}).")
+        if self.own_id and (end := min(end, await self.length() - 1)) < start:
+            return
         width, anchor = 24 if outputs else 128, None
         while True:
             last = min(start + width, end)
@@ -116,8 +124,10 @@ class Notebook:
     async def length(self) -> int:
         """The number of cells, read from the last known one on rather than from all."""
         start = max(len(self._ids) - 1, 0)
-        last_cells = await self._slice(start, _END, False)
-        return start + len(last_cells) if last_cells else len(await self.all_cells())
+        expected, last_cells = self._ids[start:], await self._slice(start, _END, False)
+        # If cells have shifted, the bridge's own may be among those before the start.
+        is_sure = not self.own_id or [cell.id for cell in last_cells[:1]] == expected
+        return start + len(last_cells) if last_cells and is_sure else len(await self.all_cells())
 
     async def add(self, source: str, language: str | None, index: int | None = None) -> str:
         """Insert a cell, by default at the end. What the page does past the end is unknown."""
@@ -128,12 +138,24 @@ class Notebook:
             index = length if index is None else index
         return await self.insert(index, source, language)
 
-    async def append_own(self, source: str) -> str:
-        """Add a cell whose exact place doesn't matter, so that a length just read will do."""
+    async def add_own(self, source: str) -> str:
+        """Its exact place is mended at the next read, so a length that was just read will do."""
+        self.own_id, cell_id = None, None
         if self._end_seen_at and time.monotonic() < self._end_seen_at + _JUST_NOW:
             with suppress(PageRefused):
-                return await self.insert(len(self._ids), source, "python")
-        return await self.add(source, "python")
+                cell_id = await self.page.add(len(self._ids), source, "python")
+        self.own_id = cell_id or await self.page.add(await self.length(), source, "python")
+        self._forget({self.own_id})
+        return self.own_id
+
+    async def read_own(self) -> Cell:
+        for _ in range(2):
+            with suppress(PageRefused):
+                cells = await self.page.cells(len(self._ids), len(self._ids), outputs=True)
+                if cells and cells[0].id == self.own_id:
+                    return cells[0]
+            await self.all_cells()
+        raise NoSuchCell(self.own_id or "")
 
     async def insert(self, index: int, source: str, language: str | None) -> str:
         """Insert a cell at an index that is known to be good."""
@@ -149,7 +171,7 @@ class Notebook:
 
     async def move(self, cell_id: str, index: int) -> None:
         """A move loses nothing, so it is sent at once, with a read that shows whether it worked."""
-        if cell_id not in self._ids or index >= len(self._ids):
+        if cell_id not in self._ids or index >= len(self._ids) or self.own_id:
             await self._check_move(cell_id, index)
         moved, there = await together(
             [self.page.move(cell_id, index), self.page.cells(index, index)]
@@ -169,7 +191,9 @@ class Notebook:
 
     async def remove(self, cell_id: str) -> None:
         await self.page.delete(cell_id)
-        if self._ids == [cell_id] and any(c.id == cell_id for c in await self.all_cells()):
+        self.own_id = None if cell_id == self.own_id else self.own_id
+        is_last = self._ids in ([], [cell_id]) and not self.own_id
+        if is_last and any(cell.id == cell_id for cell in await self.all_cells()):
             raise PageRefused(KEPT_LAST)
         self._forget({cell_id})
 
@@ -212,8 +236,16 @@ class Notebook:
             if len(await self.all_cells(deadline)) > start:
                 raise
             return []
-        joins_up = bool(cells) and start <= len(self._ids)
         to_the_end = len(cells) <= end - start
+        if any(cell.id == self.own_id for cell in cells):
+            if not to_the_end or cells[-1].id != self.own_id:
+                everything = await self.all_cells(deadline)
+                if not outputs:
+                    return everything[start : end + 1]
+                cells = await self.page.cells(start, end, outputs=True, deadline=deadline)
+            cells = [cell for cell in cells if cell.id != self.own_id]
+            to_the_end = len(cells) <= end - start
+        joins_up = bool(cells) and start <= len(self._ids)
         if joins_up:
             self._ids[start : None if to_the_end else end + 1] = [cell.id for cell in cells]
         self._learn(cells, to_the_end=joins_up and to_the_end)

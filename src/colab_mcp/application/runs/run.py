@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 Task = Callable[[], Awaitable[Event | None]]
 """All that a run's owner does. It returns the run's last event, unless that is `Judged` already."""
 
+PULLING = "Its results are still on their way home: wait_for_run waits for them."
 QUEUED = "Queued behind another run."
 _STOP_WAIT = 8.0
 
@@ -73,7 +74,8 @@ class Run:
         """Keys for its result."""
         self.records: Sequence[Json] = ()
         """Its output so far, as nbformat records."""
-        self.is_pulling = False
+        self.finishing = ""
+        """What is still being done for it after its end, if that may take long."""
         self.changed = Signal()
         """From the owner to those who watch."""
         self.nudged = Signal()
@@ -138,7 +140,7 @@ class Run:
             self.apply(event)
         if not self.over:
             self.apply(WrappedUp())
-        self._owner, self.wants_look, self.is_pulling = None, False, False
+        self._owner, self.wants_look, self.finishing = None, False, ""
 
     def apply(self, event: Event) -> None:
         assert self._owner in (None, asyncio.current_task()), "only a run's owner writes its state"
@@ -150,8 +152,8 @@ class Run:
     def accept(self) -> None:
         self.apply(Started())
 
-    def begin_pull(self) -> None:
-        self.is_pulling, self.wants_look = True, False
+    def finish_with(self, work: str) -> None:
+        self.finishing, self.wants_look = work, False
         self.changed.give()
 
     def has_looked(self) -> None:
@@ -223,6 +225,6 @@ class Run:
     def _is_in_passing(self) -> bool:
         """Whether its phase is one that usually lasts only a moment."""
         phase = self._state.phase
-        is_tidying = phase is Phase.FINISHING and not self.is_pulling
+        is_tidying = phase is Phase.FINISHING and not self.finishing
         is_next = phase is Phase.QUEUED and not self._state.note
         return is_tidying or is_next or phase in (Phase.RECEIVED, Phase.CHECKING)

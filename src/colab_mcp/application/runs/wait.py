@@ -39,7 +39,7 @@ async def _until_one_ends(runs: list[Run], seconds: float, progress: Progress | 
     begun = now = time.monotonic()
     give_up, report_at = begun + seconds, begun + _FIRST_PROGRESS if progress else math.inf
     while now < give_up and not any(run.over for run in runs):
-        if ended := [run for run in untold if run.state.outcome and run.is_pulling]:
+        if ended := [run for run in untold if run.state.outcome and run.finishing]:
             give_up, untold = min(give_up, now + ended[0].timings.fetch), []
         if progress and now >= report_at:
             run, report_at = runs[0], now + min(now - begun, _PROGRESS_EVERY)

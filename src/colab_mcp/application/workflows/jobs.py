@@ -1,201 +1,210 @@
-"""Starting, finding and stopping shell commands that run while the kernel stays free."""
+"""All of a workspace's jobs: starting, finding, stopping, and taking them up again."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.kernel.door import Door
-from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.runs.job import FIRST_CHUNK, Job, read_logs
+from colab_mcp.application.runs.job import Job, JobRequest, summary_of
 from colab_mcp.application.runs.registry import Runs
-from colab_mcp.application.runs.run import QUEUED, Run, new_id
+from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.runs.wait import wait
+from colab_mcp.application.workflows.job_life import UNCHECKED, JobLife, Twin
 from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
-from colab_mcp.domain.errors import MachineReplaced, PageError, Released, RemoteError
+from colab_mcp.domain.errors import BridgeError, MachineReplaced, Released
+from colab_mcp.domain.job_record import JobRecord
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.run import (
-    Admitted,
-    Doubted,
-    Event,
-    Inconclusive,
-    Phase,
-    Started,
-    Stopped,
-    Vanished,
-    sentences,
-)
+from colab_mcp.domain.ports import JobRecords, Notifier, Wakefulness
+from colab_mcp.domain.run import Doubted, Event
 from colab_mcp.domain.timings import Bounds
-from colab_mcp.domain.verdict import job_verdict
 
-_UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
-_GONE = "The Colab machine that ran this job is gone, and its files with it."
-_ELSEWHERE = (
-    "This tab is now on another machine. If it is the same notebook, the job is gone with its "
-    "machine. Otherwise it may still be running, and billing, in the notebook that started it."
-)
-_MISSING = (
-    "This Colab machine has no such job: its machine is gone or is another notebook's, it never "
-    "started, or the id is wrong. get_runtime_info lists the jobs here."
-)
-
-
-@dataclass(frozen=True)
-class JobRequest:
-    command: str
-    limit: float | None = None
-    secrets: Sequence[str] = ()
-    linger: float = 1.5
-    """How long the start waits for the job to end, which spares a short one a poll."""
+_ENDED_SHOWN = 5
+_COMMAND_SHOWN = 120
 
 
 class Jobs:
     """A job belongs to its machine, so any tab finds it."""
 
-    def __init__(self, tasks: TaskGroup, bounds: Bounds) -> None:
-        self.runs = Runs(tasks, bounds)
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        bounds: Bounds,
+        store: JobRecords,
+        wakefulness: Wakefulness,
+        notifier: Notifier,
+    ) -> None:
+        self._runs = Runs(tasks, bounds)
+        self._store = store
+        self._wakefulness = wakefulness
+        self._notifier = notifier
         self._targets: dict[Door, Target] = {}
         self._supervisors: dict[Door, Supervisor] = {}
+        self._tasks_going = 0
+
+    @property
+    def is_looking_after_one(self) -> bool:
+        return self._tasks_going > 0
 
     def add_tab(self, target: Target) -> None:
-        self._targets[target.door], self._supervisors[target.door] = target, Supervisor(target)
+        door = target.door
+        self._targets[door], self._supervisors[door] = target, Supervisor(target)
+        door.on_meeting = partial(self._take_up_stored, door)
 
     def of(self, door: Door) -> list[Job]:
-        jobs = (job for job in self.runs.known() if isinstance(job, Job))
-        return [
-            job
-            for job in jobs
-            if job.machine is door.machine or (job.door is door and not job.over)
-        ]
+        """Those of its machine, and those that it follows."""
+        own = (job for job in self._known() if job.is_placed or not job.is_settled)
+        return [j for j in own if j.machine is door.machine or (j.door is door and not j.over)]
 
-    async def start(self, target: Target, request: JobRequest) -> Run:
+    def listing(self) -> list[Json]:
+        """Those that may be running, then the latest that ended. It runs no cell."""
+        records = {record.run_id: _unwatched(record) for record in self._store.recent()}
+        for job in self._known():
+            if job.record.machine or not job.over:
+                records[job.id] = replace(job.record, status=job.status)
+        newest_first = sorted(records.values(), key=lambda record: -record.started)
+        going = [record for record in newest_first if record.status == "running"]
+        others = [record for record in newest_first if record.status != "running"]
+        shown = going + others[:_ENDED_SHOWN]
+        return [summary_of(r) | {"command": r.command[:_COMMAND_SHOWN]} for r in shown]
+
+    def get(self, door: Door, job_id: str) -> Job | None:
+        """The job as this process or an earlier one last knew it."""
+        job = self._runs.get(job_id)
+        if job is None and (record := self._store.get(job_id)):
+            self._runs.put(job := Job.from_store(record, door, self._store, self._runs.bounds.log))
+        return job if isinstance(job, Job) else None
+
+    async def start(self, target: Target, request: JobRequest, linger: float) -> Run:
         door = target.door
         notebook = await door.refuse_if_busy(may_queue=True)
         # The id is made here, so that a job is findable even if the reply to its start is lost.
-        job = Job(new_id("job"), door, self.runs.bounds.log)
+        job = self._new(door, new_id("job"), request)
         visit = door.visit(notebook, job, asked=True)
 
-        async def task() -> Event | None:
-            async with visit:
-                if door.blocker() != (door, job):
-                    job.apply(Admitted(QUEUED))
-                with visit.until(job.stop_asked):
-                    await visit.wait_for_turn()
-                    await target.prepare(visit, job, for_job=True)
-                    if visit.ticket is None:
-                        await visit.hello()  # Until this is answered, nothing can have started.
-                if job.is_stopping:
-                    return Stopped("It was not run.")
-                if event := await _launch(target, job, visit, request):
-                    return event
-                if job.state.outcome:
-                    await target.bring_home(visit, job)
-                    return None
-            return await self._follow(job)
+        async def task(life: JobLife) -> Event | None:
+            try:
+                return await life.start(visit, linger, self._known_to_run)
+            except Twin as twin:
+                self.find(door, twin.job_id, is_named=True)
+                raise
 
-        self.runs.launch(job, task)
+        self._launch(job, task)
         return job
 
     def find(self, asked: Door, job_id: str, *, is_named: bool) -> Job:
         """The job with this id, ready to be waited for, even if another process started it."""
-        job = self.runs.get(job_id)
-        if isinstance(job, Job) and not job.state.is_open:
-            return job
-        if not isinstance(job, Job):
-            job = Job(job_id, asked, self.runs.bounds.log)
-        if not job.was_seen:
-            job.machine = asked.machine
-        job.door = _door_to_poll(job, asked, is_named)
-        if job.missing_in is None or job.missing_in is not job.door.connection.current:
-            job.apply(Doubted(_UNCHECKED))
-            self.runs.launch(job, lambda: self._follow(job))
-            self._supervisors[job.door].hurry()
+        job = self.get(asked, job_id)
+        if job is None or (job.state.is_open and not job.is_settled):
+            job = job or self._new(asked, job_id, JobRequest(""))
+            job.machine = job.machine if job.is_placed else asked.machine
+            self._take_up(job, _door_to_follow(job, asked, is_named))
+        job.is_known_to_run = job.door.connection.current is not None
         return job
 
+    def resume(self, door: Door) -> None:
+        """Once a tab is paired again, go on with what its drop cut off."""
+        for job in self._known():
+            if job.door is door and job.is_placed and not job.machine.released:
+                if job.state.is_open and not job.is_settled:
+                    self._take_up(job, door)
+                elif job.is_owed_wrap_up:
+                    job.is_owed_wrap_up = False
+                    self._runs.tasks.start_soon(self._wrap_up_late, job)
+
     async def stop(self, job: Job) -> None:
-        if not job.state.has_begun or job.state.phase is Phase.FINISHING:
+        job.request = replace(job.request, restarts=0)
+        if job.door.blocker() == (job.door, job) and job.is_code:
+            raise BridgeError(
+                "It holds the kernel, so only the user can stop it: by interrupting its cell twice "
+                "in the tab."
+            )
+        # It may be on its way to the machine, or have only its results to fetch.
+        if not job.needs_kernel or job.door.blocker() == (job.door, job) or not job.state.has_begun:
             await job.stop()
-        if not (job.needs_kernel or job.leftovers) or not job.state.has_begun:
-            return
+        if job.state.has_begun and (job.needs_kernel or job.leftovers):
+            with suppress(Released, MachineReplaced):
+                async with quick_visit(job.door, asked=False) as visit:
+                    job.machine.used_at = time.monotonic()
+                    if left := (await visit.do("jobs.stop", job=job.id)).value:
+                        job.facts["processesEnded"] = left
+            job.leftovers = 0
+            await wait([job], job.timings.fetch)
+
+    def _known(self) -> list[Job]:
+        return [job for job in self._runs.known() if isinstance(job, Job)]
+
+    def _known_to_run(self) -> list[str]:
+        return [job.id for job in self._known() if job.is_known_to_run]
+
+    def _new(self, door: Door, job_id: str, request: JobRequest) -> Job:
+        record = JobRecord(job_id, request.command, time.time())
+        return Job(record, request, door, self._store, self._runs.bounds.log)
+
+    def _take_up(self, job: Job, door: Door) -> None:
+        if job.missing_in is None or job.missing_in is not door.connection.current:
+            job.door = door
+            job.apply(Doubted(UNCHECKED))
+            self._launch(job, JobLife.follow)
+
+    def _take_up_stored(self, door: Door) -> None:
+        """A machine that this process meets may have jobs that an earlier one left unfinished."""
+        for record in self._store.recent():
+            is_left = record.machine == door.machine.id and record.ended is None
+            if is_left and (job := self.get(door, record.run_id)) and job.state.is_open:
+                job.machine = door.machine
+                self._take_up(job, door)
+
+    def _life(self, job: Job) -> JobLife:
+        return JobLife(job, self._targets[job.door], self._supervisors[job.door])
+
+    def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:
+        async def task() -> Event | None:
+            async with self._wakefulness.held():
+                return await work(self._life(job))
+
+        async def tell_of_its_end() -> None:
+            await job.ended()
+            try:
+                if (
+                    job.is_placed
+                    and job.state.has_begun
+                    and job.told_as != (job.status, job.is_settled)
+                ):
+                    job.told_as = job.status, job.is_settled
+                    note = {"note": job.state.note} if job.state.note else {}
+                    await self._notifier.tell(job.facts | job.summary() | note)
+            finally:
+                self._tasks_going -= 1
+
+        self._tasks_going += 1
+        self._runs.launch(job, task)
+        self._runs.tasks.start_soon(tell_of_its_end)
+
+    async def _wrap_up_late(self, job: Job) -> None:
+        self._tasks_going += 1
         try:
-            async with quick_visit(job.door, asked=False) as visit:
-                if left := (await visit.do("jobs.stop", job=job.id)).value:
-                    job.facts["processesEnded"] = left
-        except (Released, MachineReplaced):
-            pass
-        job.leftovers = 0
-        self._supervisors[job.door].hurry()
-        await wait([job], job.timings.whole_call / 3)
-
-    async def _follow(self, job: Job) -> Event | None:
-        door, target = job.door, self._targets[job.door]
-        if job.machine.released:
-            return Vanished(_GONE)
-        with self._supervisors[door].following(job) as reports:
-            while not job.state.outcome:
-                report = await reports.get()
-                if isinstance(report, Released | MachineReplaced):
-                    return _missing(job)
-                if isinstance(report, Exception):
-                    raise report
-                if isinstance(report, str):
-                    is_seen = job.state.phase is Phase.RUNNING
-                    job.apply(
-                        Started(report) if is_seen else Doubted(sentences(_UNCHECKED, report))
-                    )
-                elif event := _take(job, report):
-                    return event
-                job.has_looked()
-        async with door.visit(await door.notebook(), job, asked=False) as visit:
-            with visit.until(job.stop_asked):
-                await target.bring_home(visit, job)
-        return None
+            with suppress(BridgeError):
+                await self._life(job).wrap_up()
+        finally:
+            self._tasks_going -= 1
+            job.finish_with("")
 
 
-async def _launch(target: Target, job: Job, visit: Visit, request: JobRequest) -> Event | None:
-    job.machine, job.was_seen = target.door.machine, True
-    job.apply(Started())
-    try:
-        folder = target.project.folder
-        reply = await visit.do(
-            "jobs.start", job=job.id, project=folder, room=FIRST_CHUNK, **asdict(request)
-        )
-    except PageError as error:
-        if not visit.may_have_run:
-            raise
-        return Inconclusive(f"{error} wait_for_run shows whether the job started.")
-    try:
-        return _take(job, (await read_logs(visit, [job], reply))[job])
-    except (PageError, RemoteError):
-        return None
-    finally:
-        job.has_looked()
+def _unwatched(record: JobRecord) -> JobRecord:
+    """The process that wrote `running` may have ended long before the job."""
+    return replace(record, status="unconfirmed") if record.status == "running" else record
 
 
-def _take(job: Job, state: Json) -> Event | None:
-    """Apply what the machine says of the job. Returns its last event if it isn't there."""
-    job.take(state)
-    if state["state"] == "missing":
-        return _missing(job)
-    job.apply(job_verdict(state) or Started())
-    return None
-
-
-def _missing(job: Job) -> Vanished:
-    job.missing_in = job.door.connection.current
-    if not job.was_seen or (job.machine is job.door.machine and not job.machine.released):
-        return Vanished(_MISSING)
-    return Vanished(_GONE if job.machine.released or job.machine.was_replaced else _ELSEWHERE)
-
-
-def _door_to_poll(job: Job, asked: Door, is_named: bool) -> Door:
-    """A tab of the job's own machine: a poll through any other could start that tab's machine.
+def _door_to_follow(job: Job, asked: Door, is_named: bool) -> Door:
+    """A tab of the job's own machine: a turn in any other could start that tab's machine.
 
     A tab that the agent named is taken at its word, unless one of the job's own is connected.
     """
-    own = sorted(
-        job.machine.doors, key=lambda door: (not door.connection.current, door is not asked)
-    )
+    own = sorted(job.machine.doors, key=lambda d: (not d.connection.current, d is not asked))
     return own[0] if own and (own[0].connection.current or not is_named) else asked

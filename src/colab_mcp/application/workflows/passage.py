@@ -77,7 +77,7 @@ class Passage:
                 cell = cell or await read_code_cell(run)
                 if run.state.phase is Phase.RECEIVED:
                     run.count_when_queued = cell.count
-                run.apply(Admitted("" if self._visit.turn.done() else QUEUED))
+                run.apply(Admitted(QUEUED if self._is_behind_a_run() else ""))
                 if cell.is_blank:
                     return Judged("The cell is blank, so there was nothing to run.", status="ok")
                 step = await self._next_step(run, cell, prepared)
@@ -115,6 +115,10 @@ class Passage:
             return None
         is_due = run.limit or self._needs_greeting(cell) or await self._needs_sync()
         return self._prepare if is_due else None
+
+    def _is_behind_a_run(self) -> bool:
+        blocker = self._target.door.blocker()
+        return blocker is not None and blocker[1] is not self._work
 
     def _needs_greeting(self, cell: Cell) -> bool:
         """A release would go unseen in a kernel that lacks the hooks, so they are made sure of."""

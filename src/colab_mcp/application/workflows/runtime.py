@@ -5,11 +5,9 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from colab_mcp.application.files.project import Project
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.workflows.target import Target
-from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError, Released
+from colab_mcp.domain.errors import NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.verdict import job_verdict
 
@@ -18,10 +16,6 @@ _JOBS_SHOWN = 20
 _NO_GPU = (
     "No GPU. Only the user can get one: Runtime > Change runtime type, choose a GPU, Save. That "
     "replaces the machine, with its files."
-)
-_CHECK_IN_TAB = (
-    "The bridge can't check without starting a new machine; the user can, under Runtime > Manage "
-    "sessions. Running any cell starts a new one."
 )
 
 
@@ -42,7 +36,7 @@ async def quick_visit(door: Door, *, asked: bool = True) -> AsyncIterator[Visit]
 async def describe(door: Door) -> Json:
     async with quick_visit(door) as visit:
         info: Json = (await visit.ask("runtime.info")).value
-    jobs = sorted(info["jobs"], key=lambda job: not _has_processes(job))
+    jobs = sorted(info["jobs"], key=lambda job: not has_processes(job))
     info["jobs"] = [_job_summary(job) for job in jobs[:_JOBS_SHOWN]]
     if older := len(jobs[_JOBS_SHOWN:]):
         info["olderJobs"] = f"{older} more are in ~/.colab-mcp/jobs on the machine."
@@ -69,58 +63,7 @@ async def restart(door: Door) -> Json:
     }
 
 
-async def release(target: Target) -> Json:
-    if not target.door.machine.released:
-        with suppress(Released):  # Another release may have been ahead in the queue.
-            async with quick_visit(target.door) as visit:
-                return await release_in(visit, target.project)
-    return {
-        "status": "already_requested",
-        "note": "The release was already asked for, and the bridge has run no cell since. If "
-        "the user has connected a runtime by hand, call get_runtime_info first.",
-    }
-
-
-async def release_in(visit: Visit, project: Project) -> Json:
-    pulled = await _prepare_release(visit, project)
-    note = "Colab's unassign() was called, and returned."
-    if not await visit.release():
-        note = "The release was sent, and the machine didn't answer, as happens when it goes."
-    if not visit.door.machine.released:
-        raise BridgeError("Not released: the page didn't take the request. Call again.")
-    return {"status": "requested", "note": f"{note} {_CHECK_IN_TAB}"} | pulled
-
-
-async def _prepare_release(visit: Visit, project: Project) -> Json:
-    """Refuse while the release would lose work: a job's, or what Drive hasn't received yet.
-
-    Returns the facts of a linked project's last pull.
-    """
-    jobs = (await visit.ask("jobs.overview")).value
-    if busy := [job["id"] for job in jobs if _has_processes(job)]:
-        raise BridgeError(
-            f"Not released: it would end running jobs, or what a finished job left running "
-            f"({', '.join(busy)}). Call wait_for_run or stop_run first."
-        )
-    pulled = await project.before_release(visit)
-    try:
-        flushed = (await visit.do("runtime.flush_drive", seconds=visit.door.timings.flush)).value
-    except PageError as error:
-        raise BridgeError(f"Not released: Drive may hold unsent writes. {error}") from None
-    if flushed is False:
-        raise BridgeError(
-            "Not released yet: the last writes are still being sent to Google Drive, which is then "
-            "unmounted. That goes on; call release_runtime again."
-        )
-    if flushed is not True:
-        raise BridgeError(
-            f"Not released: the last writes couldn't be sent to Google Drive ({flushed}), and "
-            "would be lost. Fetch them with download_files, or call again."
-        )
-    return pulled
-
-
-def _has_processes(job: Json) -> bool:
+def has_processes(job: Json) -> bool:
     return bool(job["state"] == "running" or job.get("left"))
 
 

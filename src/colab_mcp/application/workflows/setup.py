@@ -2,20 +2,20 @@
 
 import asyncio
 import re
+import zlib
 from contextlib import suppress
 
 from colab_mcp.application.files.project import Project
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.runs.job import Job, read_logs
+from colab_mcp.application.runs.job_logs import FIRST_CHUNK
 from colab_mcp.application.runs.run import new_id
 from colab_mcp.domain.errors import BridgeError, Interrupted, PageError, SetupFailed
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.setup import setup_version, suggestion
 
-_KEPT_LOG = 32_000
 _LOG_WHILE_RUNNING, _LOG_OF_FAILURE = 200, 1200
 _FAILED_POLLS = 3
 _LONGEST_PAUSE = 4.0
@@ -41,13 +41,13 @@ class Setup:
             return
         self._done = None
         while "job" in (reply := await self._ensure(visit, link)):
-            job = Job(reply["job"], self._door, _KEPT_LOG)
+            job = reply["job"]
             try:
                 await _follow(job, visit, work)
             except Interrupted:
                 with visit.until(asyncio.Future()):
-                    await visit.do("jobs.stop", job=job.id)
-                work.facts["setup"] = {"runId": job.id, "status": "stopped"}
+                    await visit.do("jobs.stop", job=job)
+                work.facts["setup"] = {"runId": job, "status": "stopped"}
                 raise
         self._done = self._wanted(link)
         if names := reply["replaced"]:
@@ -91,17 +91,19 @@ class Setup:
         return dict(reply.value)
 
 
-async def _follow(job: Job, visit: Visit, work: Work) -> None:
+async def _follow(job: str, visit: Visit, work: Work) -> None:
     """Returns once it has succeeded."""
-    told = work.facts["setup"] = {"runId": job.id, "status": "running"}
-    while (state := await _poll(job, visit))["state"] == "running":
-        told["log"] = _end_of_log(job, _LOG_WHILE_RUNNING)
+    told = work.facts["setup"] = {"runId": job, "status": "running"}
+    state, log = await _poll(job, visit)
+    while state["state"] == "running":
+        told["log"] = _end_of_log(log, _LOG_WHILE_RUNNING)
         await asyncio.sleep(min(0.2 + state["elapsed"] / 20, _LONGEST_PAUSE))
+        state, log = await _poll(job, visit)
     told.pop("log", None)
     if state.get("code") == 0:
         told |= {"status": "ok", "elapsedSeconds": round(state["elapsed"], 1)}
         return
-    told |= {"status": "error", "log": _end_of_log(job, _LOG_OF_FAILURE)}
+    told |= {"status": "error", "log": _end_of_log(log, _LOG_OF_FAILURE)}
     how = f"failed with exit code {state['code']}" if "code" in state else "was stopped or killed"
     raise SetupFailed(
         f"The project's set-up {how}, so nothing else was run. The next run tries it again; "
@@ -109,21 +111,23 @@ async def _follow(job: Job, visit: Visit, work: Work) -> None:
     )
 
 
-async def _poll(job: Job, visit: Visit) -> Json:
-    """Set-up can take so much of the machine that a step gets no answer in time."""
+async def _poll(job: str, visit: Visit) -> tuple[Json, str]:
+    """Its state, and the end of its log.
+
+    Set-up can take so much of the machine that a step gets no answer in time.
+    """
     for _ in range(_FAILED_POLLS):
         with suppress(PageError):
-            state = (await read_logs(visit, [job]))[job]
-            job.take(state)
-            return state
+            reply = await visit.ask("jobs.poll", offsets={job: -FIRST_CHUNK}, room=FIRST_CHUNK)
+            log = zlib.decompressobj().decompress(reply.data, FIRST_CHUNK)
+            return reply.value[job], log.decode(errors="replace")
     raise BridgeError(
-        f"Not run, because the project's set-up, {job.id}, couldn't be followed. It may still be "
+        f"Not run, because the project's set-up, {job}, couldn't be followed. It may still be "
         "running, and the next run waits for it."
     )
 
 
-def _end_of_log(job: Job, length: int) -> str:
+def _end_of_log(text: str, length: int) -> str:
     """Without colours, and without the earlier states of progress bars."""
-    text = "".join(record["text"] for record in job.records)
     lines = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", text).rstrip().split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)[-length:]

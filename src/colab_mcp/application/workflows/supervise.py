@@ -1,41 +1,58 @@
-"""Polling all of a tab's jobs in one cell, for the tasks that own them."""
+"""The cell that follows a tab's jobs. Its turns keep the machine busy, and are also the polls."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.runs.job import Job, read_logs
-from colab_mcp.application.runs.wait import Pace
+from colab_mcp.application.runs.job import Job
+from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
 from colab_mcp.application.waiting import Signal, first_of
 from colab_mcp.application.workflows.target import Target
-from colab_mcp.domain.errors import PageError, RemoteError
+from colab_mcp.domain.errors import BridgeError, ForeignKernel, PageError, RemoteError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.run import Doubted, Phase, Started
 
-Report = Json | str | Exception
-"""A job's state on its machine; or why it couldn't be read just now; or why it no longer can be."""
+log = logging.getLogger(__name__)
 
-_LONG_PULL = 2.0
+Report = Json | Started | Doubted | Exception
+"""A job's state on its machine; or why there is none just now; or why there will be no more."""
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+_SHORTEST_TURN = 0.3
+_BETWEEN_TURNS_OF_A_PULL = 2.0
+_IDLE_PERCENT = 2
+_HELD = (
+    "One unbroken cell holds the kernel until the job ends. Until then its log and results don't "
+    "come home, other calls can't use the machine, and only the user can stop it, in the tab."
+)
 
 
 class Supervisor:
-    """Its loop runs while any job is followed through this tab."""
+    """Its loop runs while any job is followed. It only reports, to the jobs' owners."""
 
     def __init__(self, target: Target) -> None:
+        self.unanswered_for = 0.0
+        """For how long turns came to nothing before the last one, as while Colab wants a click."""
         self._target = target
+        self._door = target.door
+        self._timings = target.door.timings
         self._inboxes: dict[Job, asyncio.Queue[Report]] = {}
-        self._pace = Pace()
         self._changed = Signal()
-        self._is_hurried = False
         self._is_looping = False
-        self._pulled_for = 0.0
+        self._answered_at = self._gpu_busy_at = self._pulled_at = time.monotonic()
+        self._failures = 0
+        self._one_pull = asyncio.Lock()
+        self._pull_ended: asyncio.Future[None] | None = None
 
     @contextmanager
     def following(self, job: Job) -> Iterator["asyncio.Queue[Report]"]:
         inbox = self._inboxes[job] = asyncio.Queue()
-        self._pace.looked(time.monotonic())
+        self._door.keeps_cell = True
         if not self._is_looping:
             self._is_looping = True
             self._target.runs.tasks.start_soon(self._loop)
@@ -43,63 +60,167 @@ class Supervisor:
         try:
             yield inbox
         finally:
-            del self._inboxes[job]
-            self._changed.give()
+            self.let_go(job)
 
-    def hurry(self) -> None:
-        self._is_hurried = True
+    async def pull(self, job: Job) -> bool:
+        """Whether all results are home. It gives way to turns and calls between its chunks."""
+        async with self._one_pull, self._visit(job) as visit:
+            try:
+                with visit.until(job.stop_asked):
+                    return await self._target.project.pull(visit, job)
+            finally:
+                self._pulled_at = time.monotonic()
+
+    async def tidy(self) -> None:
+        """Remove the cell if it follows nothing. A visit that has the kernel will, as it ends."""
+        self._door.keeps_cell = bool(self._inboxes)
+        if not (self._inboxes or self._door.machine.queue.places):
+            with suppress(BridgeError):
+                async with self._visit():
+                    pass
+
+    def let_go(self, job: Job) -> None:
+        self._inboxes.pop(job, None)
+        self._door.keeps_cell = bool(self._inboxes)
         self._changed.give()
 
+    def _visit(self, holder: Job | None = None) -> Visit:
+        """A job that may restart wants the machine that a look for its own has started."""
+        visit = self._door.visit(self._door.connection.now(), holder, asked=False)
+        visit.wants_new_machine = any(job.may_restart for job in self._inboxes)
+        return visit
+
     async def _loop(self) -> None:
+        self._answered_at = self._gpu_busy_at = time.monotonic()
+        self._failures = 0
         while self._inboxes:
-            if (pause := self._next_poll() - time.monotonic()) > 0:
-                await self._sleep(seconds=pause)
-                continue
-            began, self._is_hurried, self._pulled_for = time.monotonic(), False, 0.0
-            try:
-                await self._poll()
-            except (PageError, RemoteError) as error:
-                self._post(f"The job's state couldn't be read just now. {error}")
-            except Exception as error:  # noqa: BLE001 - each job reports it
-                self._post(error)
-            # A long pull says nothing of what a look costs.
-            self._pace.looked(began + self._pulled_for)
-            await asyncio.sleep(0.01)
+            await self._attempt_turn()
         self._is_looping = False
 
-    def _next_poll(self) -> float:
-        jobs, door = self._inboxes, self._target.door
-        if self._is_hurried or any(job.wants_look for job in jobs) or not door.connection.current:
-            return -math.inf
-        since = max((job.watch_began for job in jobs if job.watchers), default=None)
-        return self._pace.next_look(since)
+    async def _attempt_turn(self) -> None:
+        try:
+            states = await self._turn()
+        except (PageError, RemoteError, ForeignKernel) as error:
+            note = f"The job's state couldn't be read just now. {error}"
+            is_recent = time.monotonic() < self._answered_at + self._timings.step
+            self._remark(note, is_running=is_recent)
+            self._failures += 1
+            await self._sleep(seconds=min(_FIRST_PAUSE * 2 ** (self._failures - 1), _LONGEST_PAUSE))
+            return
+        except Exception as error:  # noqa: BLE001 - each job reports it
+            for job in list(self._inboxes):
+                self._post_last(job, error)
+            return
+        now = time.monotonic()
+        self.unanswered_for = now - self._answered_at if self._failures else 0
+        self._answered_at, self._failures = now, 0
+        for job, state in states.items():
+            if state["state"] != "running":
+                self._post_last(job, state)
+        await self._look_for_results()
+        for job in self._inboxes.keys() & states.keys():
+            self._inboxes[job].put_nowait(states[job])
+        await asyncio.sleep(0)  # The owners take it in before the next turn is planned.
 
-    async def _sleep(self, *also: "asyncio.Future[None]", seconds: float | None = None) -> None:
+    async def _turn(self) -> dict[Job, Json]:
+        async with self._visit() as visit:
+            await self._wait_for_kernel(visit)
+            if not (jobs := list(self._inboxes)):
+                return {}
+            held = [job for job in jobs if job.is_code]
+            plan: Json = {
+                "offsets": {job.id: job.offset for job in jobs},
+                "room": FIRST_CHUNK,
+                "seconds": self._turn_seconds(visit),
+                "quick": self._timings.quick_turn,
+                "is_eager": any(job.watchers and self._is_recent(job.watch_began) for job in jobs),
+                "delay": self._timings.second_stop,
+                "held": [job.id for job in held],
+            }
+            if held:
+                visit.holder = held[0]
+                self._remark(_HELD, is_running=True)
+                reply = await visit.hold("board.turn", **plan)
+            else:
+                # Behind a long cell of the user's, each turn that is given up runs afterwards.
+                patience = min(self._timings.restart * 2**self._failures, self._timings.hold)
+                reply = await visit.probe("board.turn", patience, **plan)
+            states = await read_logs(visit, jobs, reply.value["jobs"], reply.data)
+            self._note_gpu(jobs, reply.value["gpu"])
+        return states
+
+    async def _wait_for_kernel(self, visit: Visit) -> None:
+        while not visit.turn.done() and self._inboxes:
+            if (blocker := self._door.blocker()) and blocker[1] not in self._inboxes:
+                note = f"It can't be checked while run {blocker[1].id} has the kernel."
+                self._remark(note, is_running=True)
+            await self._sleep(visit.turn)
+            self._answered_at = time.monotonic()
+
+    def _turn_seconds(self, visit: Visit) -> float:
+        """Whoever comes next waits for the turn to end, so turns are short around calls."""
+        jobs, timings = self._inboxes, self._timings
+        is_awaited = any(job.wants_look or job.state.phase is Phase.CHECKING for job in jobs)
+        if is_awaited or visit.behind or self._one_pull.locked():
+            return 0
+        used_at = max(self._door.machine.used_at, *(job.watch_began for job in jobs))
+        if not self._is_recent(used_at):
+            return timings.turn
+        return min(max((time.monotonic() - used_at) / 3, _SHORTEST_TURN), timings.quick_turn)
+
+    def _is_recent(self, moment: float) -> bool:
+        return time.monotonic() < moment + self._timings.attention
+
+    async def _look_for_results(self) -> None:
+        jobs = list(self._inboxes)
+        is_wanted = any(job.wants_look for job in jobs)
+        is_due = is_wanted or time.monotonic() >= self._pulled_at + self._timings.pull
+        if (
+            jobs
+            and is_due
+            and not self._one_pull.locked()
+            and await self._target.project.may_have_results()
+        ):
+            self._pull_ended = asyncio.Future()
+            self._target.runs.tasks.start_soon(self._pull_meanwhile, jobs[0], self._pull_ended)
+        if self._pull_ended and not self._pull_ended.done():
+            await first_of(self._pull_ended, seconds=_BETWEEN_TURNS_OF_A_PULL)
+
+    async def _pull_meanwhile(self, job: Job, ended: "asyncio.Future[None]") -> None:
+        try:
+            async with self._one_pull, self._visit() as visit:
+                await self._target.project.pull(visit, job)
+        except BridgeError:  # The next turn meets the same trouble, and reports it.
+            pass
+        except Exception:
+            log.exception("a pull failed")
+        self._pulled_at = time.monotonic()
+        ended.set_result(None)
+
+    def _note_gpu(self, jobs: list[Job], gpu: Json | None) -> None:
+        if not gpu:
+            return
+        for job in jobs:
+            job.facts["gpu"] = gpu
+        if gpu["usePercent"] > _IDLE_PERCENT:
+            self._gpu_busy_at = time.monotonic()
+        elif time.monotonic() > self._gpu_busy_at + self._timings.idle_gpu:
+            self._gpu_busy_at = math.inf
+            self._door.tell(
+                f"The GPU has been idle for {self._timings.idle_gpu / 60:.0f} minutes under "
+                f"{jobs[0].id}, and is billed all the same. Is the job using it?"
+            )
+
+    async def _sleep(self, *also: "asyncio.Future[Any]", seconds: float | None = None) -> None:
         nudges = [job.nudged.next for job in self._inboxes]
         await first_of(self._changed.next, *nudges, *also, seconds=seconds)
 
-    async def _poll(self) -> None:
-        door, project = self._target.door, self._target.project
-        async with door.visit(await door.notebook(), asked=False) as visit:
-            await self._wait_for_turn(visit)
-            if not (jobs := list(self._inboxes)):
-                return
-            states = await read_logs(visit, jobs)
-            if running := [job for job in jobs if states[job]["state"] == "running"]:
-                began = time.monotonic()
-                await project.pull(visit, running[0])
-                self._pulled_for = time.monotonic() - began
-                self._is_hurried |= self._pulled_for > _LONG_PULL  # The jobs may have ended.
-        for job in jobs:
-            if job in self._inboxes:
-                self._inboxes[job].put_nowait(states[job])
+    def _remark(self, note: str, *, is_running: bool) -> None:
+        for job, inbox in self._inboxes.items():
+            was_running = job.state.phase is Phase.RUNNING
+            inbox.put_nowait(Started(note) if is_running and was_running else Doubted(note))
 
-    async def _wait_for_turn(self, visit: Visit) -> None:
-        while not visit.turn.done() and self._inboxes:
-            if blocker := visit.door.blocker():
-                self._post(f"It can't be checked while run {blocker[1].id} has the kernel.")
-            await self._sleep(visit.turn)
-
-    def _post(self, report: Report) -> None:
-        for inbox in self._inboxes.values():
-            inbox.put_nowait(report)
+    def _post_last(self, job: Job, report: Report) -> None:
+        if job in self._inboxes:
+            self._inboxes[job].put_nowait(report)
+            self.let_go(job)

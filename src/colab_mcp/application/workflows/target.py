@@ -1,5 +1,6 @@
 """Where work goes, and what comes before and after any of it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,10 +8,12 @@ from colab_mcp.application.files.project import Project
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.registry import Runs
-from colab_mcp.application.runs.run import Run
 from colab_mcp.application.workflows.setup import Setup
+from colab_mcp.application.runs.run import PULLING, Run
 from colab_mcp.domain.errors import ForeignKernel, PageError
-from colab_mcp.domain.ports import SentCells
+from colab_mcp.domain.gpu import Gpu, what_came
+from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.ports import GitCommit, SentCells
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +25,35 @@ class Target:
     project: Project
     sent_cells: SentCells
     setup: Setup
+    wish: Callable[[], Gpu | None]
+    """The accelerator that was asked for when the tab was opened."""
+    git_commit: GitCommit
 
     @property
     def needs_greeting(self) -> bool:
         """Whether the kernel may lack the hooks, without which no cell can be called `ok`."""
         kernel = self.door.machine.kernel
+        is_unchecked = self.wish() not in (None, self.door.machine.checked_for)
+        if is_unchecked and not kernel.is_foreign:
+            return True
         return kernel.next_count is None or kernel.silent_for > self.door.timings.idle
 
     async def greet(self, visit: Visit) -> None:
         """A cell is sent whatever comes of it, and is then judged by what there is."""
         with suppress(PageError, ForeignKernel):
-            await visit.hello()
+            await (self.meet(visit) if self.wish() else visit.hello())
+
+    async def meet(self, visit: Visit) -> Json:
+        """The machine's accelerators. If one was wished for, each machine's are told once."""
+        found: Json = (await visit.ask("gpus.accelerators")).value
+        wish, machine = self.wish(), self.door.machine
+        if wish and machine.checked_for != wish:
+            machine.checked_for = wish
+            self.door.tell(what_came(wish, found))
+        return found
+
+    async def commit(self) -> str | None:
+        return await self.git_commit(link.local) if (link := self.project.current) else None
 
     async def needs_preparing(self) -> bool:
         """For a cell. It runs no cell itself."""
@@ -46,5 +67,5 @@ class Target:
 
     async def bring_home(self, visit: Visit, run: Run) -> None:
         if self.project.has_results and not self.door.machine.released:
-            run.begin_pull()
+            run.finish_with(PULLING)
             await self.project.pull(visit, run)

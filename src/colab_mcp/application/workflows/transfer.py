@@ -20,6 +20,8 @@ async def start_transfer(target: Target, kind: str, transfer: Step) -> Run:
                 run.apply(Admitted(QUEUED))
             with visit.until(run.stop_asked):
                 await visit.wait_for_turn()
+                if target.wish() and target.needs_greeting:
+                    await target.meet(visit)
                 return Judged(status="ok") if await transfer(visit, run) else Stopped(AGAIN)
 
     target.runs.launch(run, task)

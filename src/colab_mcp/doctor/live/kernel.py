@@ -4,8 +4,8 @@ import re
 import secrets
 
 from colab_mcp.application.kernel.remote_code import packed_source, version
+from colab_mcp.application.runs.job import JobRequest
 from colab_mcp.application.runs.run import Run
-from colab_mcp.application.workflows.jobs import JobRequest
 from colab_mcp.application.workflows.transfer import start_transfer
 from colab_mcp.doctor.live.rig import Rig, finished, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
@@ -121,9 +121,11 @@ async def redirected(rig: Rig) -> bool:
     """All in one cell, so that stdout is put back whatever happens to the tab."""
     nonce = secrets.token_hex(6)
     # A request that needs a module which doesn't exist is answered, and does nothing.
-    request = {"nonce": nonce, "version": version(), "needs": ["none"]}
-    cell = cell_source(packed_source("core"), request, {}, b"")
-    return read_reply(await rig.outputs(privately(_REDIRECTED, CELL=cell)), nonce).stale
+    cell = cell_source(
+        packed_source("core"), version(), {"nonce": nonce, "needs": ["none"]}, {}, b""
+    )
+    reply = read_reply(await rig.outputs(privately(_REDIRECTED, CELL=cell)), nonce)
+    return bool(reply and reply.stale)
 
 
 async def file(rig: Rig) -> bool | str:
@@ -142,8 +144,8 @@ async def file(rig: Rig) -> bool | str:
 
 async def job(rig: Rig) -> bool | str:
     """The start doesn't wait, so the job has to outlive its cell."""
-    request = JobRequest(f"sleep {rig.pause / 2:.2f}; echo $((6 * 7)); exit 5", linger=0)
-    run = await rig.container.jobs().start(rig.tab.target, request)
+    request = JobRequest(f"sleep {rig.pause / 2:.2f}; echo $((6 * 7)); exit 5")
+    run = await rig.container.jobs().start(rig.tab.target, request, 0)
     rig.folders.append(f".colab-mcp/jobs/{run.id}")
     ended = _as_expected([await finished(run)], "error 5")
     return printed(run.records) == "42\n" if ended is True else ended

@@ -51,5 +51,4 @@ async def count(rig: Rig) -> bool | str:
 async def steps(rig: Rig) -> bool:
     """A step raises unless the reply to that very request comes."""
     async with rig.visit() as visit:
-        counts = [(await visit.hello()).next_count or 0 for _ in range(3)]
-    return counts == sorted(set(counts))
+        return len({(await visit.hello()).ticket for _ in range(3)}) == 3

@@ -26,6 +26,11 @@ from colab_mcp.tools.render.rows import Row, fit_rows
 _HELP = re.compile(r"(?m)^[ \t]*(?:\?\S+|[%\w.*]+\?\??|%pinfo2? .*)[ \t]*$")
 _LAST_LINES, _LAST_CHARACTERS = 5, 300
 
+_MUST_STAY = (
+    "The Colab tab, this computer and this server must stay up, or results stop coming home and "
+    "Colab may take the machine."
+)
+
 Shown = dict[Run, list[Output] | None]
 """The output that the agent has had of each run; None once that is all of an ended run."""
 
@@ -72,7 +77,13 @@ class Reports:
         news = await self._news(_parts(run) or [run], shown)
         current = run.current if isinstance(run, Batch) and run.needs_kernel else None
         speaker = current if current and not current.over else run
-        notes = [remark, speaker.state.note, *map(_hint, news), _pull_note(run)]
+        notes = [
+            remark,
+            speaker.state.note,
+            *map(_hint, news),
+            run.finishing,
+            self._what_must_stay(run),
+        ]
         if shown.get(run, []) is None and isinstance(run, CellRun | Batch | Job):
             notes.append("Its output was already returned; read_cell has all of it.")
         if note := " ".join(filter(None, notes)):
@@ -103,7 +114,7 @@ class Reports:
         news, attachments = await self._news(runs, shown), self._results.attachments()
         rows = []
         for each in news:
-            note = " ".join(filter(None, (each.run.state.note, _hint(each), _pull_note(each.run))))
+            note = " ".join(filter(None, (each.run.state.note, _hint(each), each.run.finishing)))
             key = "error" if _has_broken(each.run) else "note"
             entry = self._with_files(tab, each.run, each.summary) | ({key: note} if note else {})
             fresh = each.fresh if isinstance(each.run, CellRun | Job) else []
@@ -127,6 +138,10 @@ class Reports:
             text = "".join(output.text for output in self._shown[run] or ())
             left["lastLines"] = "\n".join(text[-_LAST_CHARACTERS:].splitlines()[-_LAST_LINES:])
         return summary | {key: value for key, value in left.items() if value}
+
+    def _what_must_stay(self, run: Run) -> str:
+        is_first = isinstance(run, Job) and run.status == "running" and run not in self._shown
+        return _MUST_STAY if is_first else ""
 
     async def _news(self, runs: Sequence[Run], shown: Shown) -> list[_News]:
         # Each run's state and records are taken together, before anything can pause.
@@ -175,11 +190,6 @@ def _is_final(run: Run) -> bool:
 
 def _has_broken(run: Run) -> bool:
     return run.state.phase in (Phase.REFUSED, Phase.FAILED)
-
-
-def _pull_note(run: Run) -> str:
-    is_due = run.is_pulling and run.state.outcome
-    return "Its results are still on their way home: wait_for_run waits for them." if is_due else ""
 
 
 async def _cells(batch: Batch, news: list[_News], room: int, attachments: Attachments) -> Json:

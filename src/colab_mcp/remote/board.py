@@ -1,0 +1,200 @@
+"""The cell that follows jobs: what it shows the user, how long it runs, and what Stop does there.
+
+Colab counts a machine as idle unless a cell is running, whatever its other processes do.
+"""
+
+import collections
+import contextlib
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from colab_mcp.remote.gpus import use
+from colab_mcp.remote.jobs import poll, state_of, stop
+
+Json = dict[str, Any]
+_LINES, _WIDTH = 5, 160
+_SECOND_INTERRUPT_WITHIN = 60.0
+_SAMPLE_EVERY = _REDRAW_EVERY = 5.0
+_HOW_TO_STOP = "To stop, interrupt this cell twice. Deleting it stops nothing."
+_ONCE_MORE = "Interrupted. Do that again within a minute to stop the jobs above."
+_STOPPING = "Stopping the jobs above."
+
+
+class _Board:
+    def __init__(self, shell: Any, home: Path) -> None:
+        self.jobs: list[str] = []
+        self.delay = 0.0
+        """From the second interrupt to the stop."""
+        self._shell = shell
+        self._home = home
+        self._shown_at = self._interrupted_at = self._sampled_at = -_SECOND_INTERRUPT_WITHIN
+        self._stopping: threading.Timer | None = None
+        self._samples: collections.deque[list[int]] = collections.deque(maxlen=6)
+
+    def draw(self) -> None:
+        parts = [_summary(self._home / "jobs" / job) for job in self.jobs]
+        self._shown_at = time.monotonic()
+        self._send("clear_output", {"wait": True})
+        self._print("\n".join([*filter(None, parts), self._footer()]))
+
+    @contextlib.contextmanager
+    def any_step(self, *, is_turn: bool) -> Iterator[None]:
+        is_up = self.jobs and time.monotonic() < self._shown_at + _SECOND_INTERRUPT_WITHIN
+        if is_up and not is_turn:
+            self._print(f"Following {', '.join(self.jobs)}. {self._footer()}")
+        try:
+            yield
+        except KeyboardInterrupt:
+            if is_up:
+                self.interrupted()
+            raise
+
+    def interrupted(self) -> None:
+        """One interrupt may be meant for another cell, and Jupyter sends one before a restart.
+
+        So the stop that follows a second one waits, in a thread that a restart takes with it.
+        """
+        now, before = time.monotonic(), self._interrupted_at
+        self._interrupted_at = now
+        if now < before + _SECOND_INTERRUPT_WITHIN:
+            self._interrupted_at, self._stopping = (
+                -_SECOND_INTERRUPT_WITHIN,
+                threading.Timer(self.delay, self._stop, [self.jobs]),
+            )
+            self._stopping.daemon = True
+            self._stopping.start()
+
+    def gpu(self) -> Json | None:
+        if time.monotonic() > self._sampled_at + _SAMPLE_EVERY:
+            self._sampled_at = time.monotonic()
+            self._samples.extend(filter(None, [use()]))
+        if not self._samples:
+            return None
+        loads, (_, used, total) = [sample[0] for sample in self._samples], self._samples[-1]
+        return {"usePercent": round(sum(loads) / len(loads)), "usedMiB": used, "totalMiB": total}
+
+    def _stop(self, jobs: list[str]) -> None:
+        for job in jobs:
+            stop(self._home, job)
+
+    def _footer(self) -> str:
+        if self._stopping and self._stopping.is_alive():
+            return _STOPPING
+        is_warned = time.monotonic() < self._interrupted_at + _SECOND_INTERRUPT_WITHIN
+        return _ONCE_MORE if is_warned else _HOW_TO_STOP
+
+    def _print(self, text: str) -> None:
+        self._send("stream", {"name": "stdout", "text": f"{text}\n"})
+
+    def _send(self, kind: str, content: Json) -> None:
+        out = self._shell.displayhook
+        out.session.send(out.pub_socket, kind, content, out.parent_header)
+
+
+def turn(
+    shell: Any,
+    memory: Json,
+    home: Path,
+    offsets: dict[str, int],
+    room: int,
+    seconds: float,
+    quick: float,
+    is_eager: bool,
+    delay: float,
+    held: list[str],
+) -> tuple[Json, bytes]:
+    """Show the jobs until one ends or `seconds` are up, and then poll them.
+
+    It ends after `quick` seconds if a cell of the user's has just run, and with `is_eager` as soon
+    as a log grows. While a job in `held` runs, it doesn't end at all.
+    """
+    board: _Board = memory.setdefault("board", _Board(shell, home))
+    board.jobs, board.delay = list(offsets), delay
+    if time.time() < last_use(memory) + 60:
+        seconds = min(seconds, quick)
+    folders = {job: home / "jobs" / job for job in offsets}
+    began = checked = time.monotonic()
+    with _interrupts(board) as interrupts:
+        board.draw()
+        running = _running(folders)
+        while set(held) & running or (running == set(offsets) and not interrupts):
+            now = time.monotonic()
+            has_news = is_eager and any(_size(folders[job]) > offsets[job] for job in running)
+            if not set(held) & running and (
+                now >= began + seconds or (has_news and now > began + 0.2)
+            ):
+                break
+            time.sleep(0.05)
+            # Looking for a job's processes is slow, and is needed only if one was killed.
+            is_due = now > checked + _REDRAW_EVERY
+            if is_due or any((folders[job] / "exit").exists() for job in running):
+                running, checked = _running(folders), now
+                board.gpu()
+            if is_due or (held and interrupts):
+                _take(interrupts, board)
+                board.draw()
+        if interrupts:
+            _take(interrupts, board)
+            board.draw()
+        states, data = poll(home, offsets, room)
+        board.jobs = [job for job in offsets if states[job]["state"] == "running"]
+        return {"jobs": states, "gpu": board.gpu() if board.jobs else None}, data
+
+
+def last_use(memory: Json) -> float:
+    """When a cell of the user's last ended, by `time.time`."""
+    return float(memory["journal"].last_end)
+
+
+def seconds_unused(memory: Json) -> float:
+    return time.time() - last_use(memory)
+
+
+@contextlib.contextmanager
+def _interrupts(board: _Board) -> Iterator[list[int]]:
+    """Stop is noted, where it would otherwise raise at any line."""
+    noted: list[int] = []
+    earlier = signal.signal(signal.SIGINT, lambda number, _: noted.append(number))
+    try:
+        yield noted
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+        _take(noted, board)
+
+
+def _take(interrupts: list[int], board: _Board) -> None:
+    while interrupts:
+        interrupts.pop()
+        board.interrupted()
+
+
+def _running(folders: dict[str, Path]) -> set[str]:
+    return {job for job, folder in folders.items() if state_of(folder)["state"] == "running"}
+
+
+def _size(folder: Path) -> int:
+    with contextlib.suppress(OSError):
+        return (folder / "log").stat().st_size
+    return 0
+
+
+def _summary(folder: Path) -> str:
+    try:
+        command = " ".join((folder / "command.sh").read_text("utf-8").split())
+        minutes, seconds = divmod(int(time.time() - (folder / "command.sh").stat().st_mtime), 60)
+        with (folder / "log").open("rb") as log:
+            log.seek(max(_size(folder) - 8192, 0))
+            tail = log.read().decode(errors="replace")
+    except OSError:
+        return ""
+    # A progress bar rewrites its line, and colours could run on into the rest of the cell.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in tail.split("\n")]
+    plain = [re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f]", "", line) for line in lines]
+    last = [f"  {line[:_WIDTH]}" for line in plain if line.strip()][-_LINES:]
+    clock = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return "\n".join([f"{folder.name}  {clock}  $ {command[:_WIDTH]}", *last])

@@ -17,10 +17,11 @@ from model import loss
 checkpoint = pathlib.Path("out/epoch")
 checkpoint.parent.mkdir(exist_ok=True)
 done = int(checkpoint.read_text()) if checkpoint.exists() else 0
-for epoch in range(done + 1, done + 4):
-    time.sleep(0.2)
+for epoch in range(done + 1, 7):
     print(f"epoch {epoch} loss {loss(epoch):.2f}")
-    checkpoint.write_text(str(epoch))
+    pathlib.Path("out/draft").write_text(str(epoch))
+    pathlib.Path("out/draft").replace(checkpoint)
+    time.sleep(0.2 if done else 4)
 """
 PLOT = "import matplotlib.pyplot as p, model\np.plot([model.loss(n) for n in range(1, 7)]);"
 
@@ -49,15 +50,21 @@ async def work(agent, notebook, project):
     await call("start_job", command="python train.py")
     print("\n(the agent fixes model.py on this computer)")
     (project / "model.py").write_text("def loss(epoch): return 1 / epoch\n")
-    job = await call("start_job", command="python train.py", waitSeconds=0)
-    await call("wait_for_run", runId=job["runId"])
-    print("\n(Colab takes the machine back)")
-    await notebook.kernel.replace_machine()
-    await call("start_job", command="python train.py")
     await call("run_code", code=PLOT)
     await call("run_code", code="!exit 3")
     await call("run_code", code="while True: pass", timeoutSeconds=0.5)
-    print(f"\n(out/epoch on this computer now reads {(project / 'out/epoch').read_text()})")
+    train = {"command": "python train.py", "restarts": 1, "releaseWhenDone": True}
+    job = await call("start_job", **train, waitSeconds=0)
+    print("\n(the agent ends its turn, and nobody waits)")
+    checkpoint = project / "out/epoch"
+    await until(checkpoint.exists, 60)
+    shown = await until(lambda: "".join(o.get("text", "") for o in notebook.cells[-1].outputs if "$" in o.get("text", "")))
+    print(f"\n(the notebook's last cell shows)\n{shown.partition('<')[0]}")
+    print(f"(epoch {checkpoint.read_text()} is home, and Colab takes the machine back)")
+    await notebook.kernel.replace_machine()
+    await until(lambda: notebook.kernel.losses.get(2) == "released", 90)
+    print(f"(the next machine has been released, and epoch {checkpoint.read_text()} is home)")
+    await call("wait_for_run", runId=job["runId"])
 
 
 async def main():

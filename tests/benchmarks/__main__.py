@@ -8,6 +8,7 @@ TABLES = (
     "task",
     "trips",
     "waits",
+    "jobs",
     "calls",
     "transfers",
     "project",

@@ -58,7 +58,11 @@ async def work(agent, notebook, project):
     print("\n(the agent ends its turn, and nobody waits)")
     checkpoint = project / "out/epoch"
     await until(checkpoint.exists, 60)
-    shown = await until(lambda: "".join(o.get("text", "") for o in notebook.cells[-1].outputs if "$" in o.get("text", "")))
+    shown = await until(
+        lambda: "".join(
+            o.get("text", "") for o in notebook.cells[-1].outputs if "$" in o.get("text", "")
+        )
+    )
     print(f"\n(the notebook's last cell shows)\n{shown.partition('<')[0]}")
     print(f"(epoch {checkpoint.read_text()} is home, and Colab takes the machine back)")
     await notebook.kernel.replace_machine()

@@ -63,11 +63,19 @@ async def _hours(notebook, folder):
         await agent.call("start_job", command="while sleep 1; do date; done", waitSeconds=0)
         for hour in range(1, 13):
             await until(lambda: len(notebook.executed) >= 2 * TURNS_AN_HOUR, 600)
-            for seen in (notebook.executed, notebook.calls, notebook.methods, notebook.kernel.executions):
+            for seen in (
+                notebook.executed,
+                notebook.calls,
+                notebook.methods,
+                notebook.kernel.executions,
+            ):
                 seen.clear()  # The stand-in's own lists would pass for the bridge's growth.
             if hour in (1, 12):
                 entries = printed(await agent.run(KEPT, keep=False)).strip()
-                sizes = [psutil.Process(pid).memory_info().rss >> 20 for pid in (None, notebook.kernel.pid)]
+                sizes = [
+                    psutil.Process(pid).memory_info().rss >> 20
+                    for pid in (None, notebook.kernel.pid)
+                ]
                 yield [
                     f"After the turns of {hour} h: bridge; kernel; history entries; cells",
                     f"{sizes[0]} MiB; {sizes[1]} MiB; {entries}; {len(notebook.cells)}",

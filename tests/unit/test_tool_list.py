@@ -28,7 +28,8 @@ CONTRACT = {
     "unlink? waitSeconds?",
     "export_notebook": "localPath overwrite? includeOutputs?",
     "import_notebook": "localPath mode?",
-    "start_job": "command secrets? timeoutSeconds? waitSeconds?",
+    "start_job": "command secrets? timeoutSeconds? restarts? releaseWhenDone? holdKernel? "
+    "waitSeconds?",
     "get_variables": "search?",
     "get_runtime_info": "",
     "restart_kernel": "",

@@ -12,8 +12,8 @@ from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
-from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.files.release import UNCOVERED, would_be_lost
+from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.door import Door

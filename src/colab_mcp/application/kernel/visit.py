@@ -177,7 +177,10 @@ class Visit:
 
     async def _call(self, request: Json, data: bytes = b"", patience: float | None = None) -> Reply:
         await self.wait_for_turn()
-        for _ in range(5):
+        for attempt in range(5):
+            # After an answer a machine is running, whichever it is, so a second try starts none.
+            if not attempt:
+                self._pass_billing_guard()
             if "ticket" in request:
                 request |= {"ticket": self.ticket, "within": self._within}
             if (reply := await self._step(request, data, patience)) and not reply.stale:
@@ -228,7 +231,8 @@ class Visit:
         give_up = time.monotonic() + (0 if is_once else self.door.timings.take_turns)
         with self._unless_stopped():
             while True:
-                self._pass_billing_guard()
+                if step.requests:
+                    self._pass_billing_guard()
                 if (records := await self._cell.exchange(step)) or time.monotonic() >= give_up:
                     return records
                 await anyio.sleep(random.uniform(0.02, 0.06) * 1.6**step.requests)

@@ -217,7 +217,9 @@ class JobLife:
             except TabLost:
                 raise
             except BridgeError as error:
-                if is_ours and not any(map(has_processes, (await visit.ask("jobs.overview")).value)):
+                if is_ours and not any(
+                    map(has_processes, (await visit.ask("jobs.overview")).value)
+                ):
                     await visit.release_if_unwanted()
                 if job.is_stopping:
                     return Judged("It was stopped after its machine had gone.", status="stopped")

@@ -8,8 +8,8 @@ from colab_mcp.application.files.project import Project
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.registry import Runs
-from colab_mcp.application.workflows.setup import Setup
 from colab_mcp.application.runs.run import PULLING, Run
+from colab_mcp.application.workflows.setup import Setup
 from colab_mcp.domain.errors import ForeignKernel, PageError
 from colab_mcp.domain.gpu import Gpu, what_came
 from colab_mcp.domain.jsontext import Json

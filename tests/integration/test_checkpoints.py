@@ -292,7 +292,7 @@ async def test_a_checkpoint_that_is_rotated_away_on_its_way_still_succeeds_the_o
     colab.before_call = rotate
     write(there, {"out/step2.pt": BLOB[::-1]})
     await poll(agent)
-    await until(lambda: os.listdir(here / "out") == ["step2.pt"])
+    await until(lambda: [file.name for file in here.glob("out/*")] == ["step2.pt"])
 
 
 async def test_prune_keeps_a_checkpoint_whose_successor_was_deleted_here(agent, here, there):

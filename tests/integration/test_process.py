@@ -219,8 +219,9 @@ async def test_a_new_process_picks_up_a_cell_and_a_job(tmp_path, colab):
         job = await first.call(
             "start_job", command="echo a; until [ -e go ]; do sleep .05; done", waitSeconds=0
         )
-        await until(lambda: len(colab.executed) >= 2 and len(colab.cells) == 1)
-        run = await first.run(wait, waitSeconds=1)
+        await until(lambda: list(colab.kernel.home.glob(".colab-mcp/jobs/*/record.json")))
+        run = await first.run(wait, waitSeconds=0)
+        await until(lambda: wait in colab.executed)
     async with Process.start(tmp_path) as second:
         await second.pair(colab)
         assert printed(await second.wait(run, waitSeconds=0.3)) == "begun\n"

@@ -5,12 +5,14 @@ import random
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colab_mcp.remote import files, receiving, sending, uploads
+from colab_mcp.domain.patterns import filters
+from colab_mcp.remote import files, receiving, results, sending, uploads
 from colab_mcp.remote.files import Piece
 from tests.harness import contents, write
 
@@ -160,3 +162,23 @@ def test_a_file_that_cannot_be_read_is_named_and_stops_no_other(tmp_path, monkey
     pieces = [*listing["pieces"], Piece("folder", 1)]
     assert sending.pack(str(tmp_path), pieces, 1000)[0]["lengths"] == [1]
     assert sending.pack(str(tmp_path), pieces[1:], 1000)[0]["lengths"] == [sending.UNREADABLE]
+
+
+def test_a_link_that_moves_during_a_listing_waits_for_the_next(tmp_path, monkeypatch):
+    write(tmp_path / "p", {"out/checkpoint-1/w.pt": b"1"})
+    (last := tmp_path / "p/out/last").symlink_to("checkpoint-1")
+    walk = results.walk_results
+
+    def walk_then_save(*arguments):
+        found = walk(*arguments)
+        write(tmp_path / "p", {"out/checkpoint-2/w.pt": b"2"})
+        last.unlink()
+        last.symlink_to("checkpoint-2")
+        return found
+
+    monkeypatch.setattr(results, "walk_results", walk_then_save)
+    memory = {"journal": SimpleNamespace(entries=[])}
+    reply, _ = results.look(
+        str(tmp_path / "p"), filters(["out/"]), None, 0, 9, None, tmp_path, memory
+    )
+    assert (reply["more"], [piece.link for piece in reply["pieces"] if piece.link]) == (True, [])

@@ -19,6 +19,7 @@ from colab_mcp.remote.writers import cell_spans, is_cut, job_spans
 
 Json = dict[str, Any]
 _STEP_SECONDS = 2.0
+_CLOCK_TICK = 0.01
 _MOST_SPANS, _MOST_READERS = 16, 4
 
 
@@ -75,6 +76,7 @@ def pack(root: str, pieces: Sequence[Any], room: int, home: Path) -> tuple[Json,
 
 def _listing(root: str, filters: Json, told: dict[str, Piece]) -> dict[str, Piece]:
     left_out: list[str] = []
+    began = time.time() - _CLOCK_TICK
     found = sorted(walk_results(root, filters, left_out), key=lambda entry: -entry[2].st_mtime_ns)
     is_recent = found and time.time() - found[0][2].st_mtime < QUIET_SECONDS
     writers = open_for_writing() if is_recent else set()
@@ -86,6 +88,9 @@ def _listing(root: str, filters: Json, told: dict[str, Piece]) -> dict[str, Piec
         before = told.get(name)
         try:
             piece = _describe(name, path, status, is_open, before, time.monotonic() > deadline)
+            # A link that moved during the walk may lead to a checkpoint that the walk missed.
+            if piece.link and os.lstat(path).st_ctime > began:
+                piece = Piece(name, 0, flaw="unread")
         except FileNotFoundError:
             continue
         except OSError:  # A Google Sheet on Drive is such a file.

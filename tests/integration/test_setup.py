@@ -185,3 +185,10 @@ async def test_a_sync_under_a_running_job_is_told_to_both_runs(agent, colab, her
     assert (job["runId"] in note, ended["runId"] in note) == (True, False)
     (colab.kernel.home / "go").touch()
     assert (await agent.wait(job))["filesSyncedWhileRunning"] == ["m.py"]
+
+
+async def test_a_cell_that_mounts_drive_runs_though_the_set_up_fails_without_it(agent, here):
+    assert (await link(agent, setup="test -e ~/mounted"))["cause"] == "setup"
+    mounted = await agent.run("!touch ~/mounted\nif False: drive.mount('/content/drive')")
+    assert (mounted["status"], "before the sync" in mounted["sync"]["note"]) == ("ok", True)
+    assert (await agent.run("pass"))["setup"]["status"] == "ok"

@@ -12,15 +12,21 @@ from colab_mcp.application.runs.sending import join, may_be_running, send
 from colab_mcp.application.waiting import Place
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, may_release, mounts_drive
-from colab_mcp.domain.errors import BridgeError, DriveNotMounted, ForeignKernel, PageError
+from colab_mcp.domain.errors import (
+    BridgeError,
+    DriveNotMounted,
+    ForeignKernel,
+    PageError,
+    SetupFailed,
+)
 from colab_mcp.domain.run import Admitted, Event, Judged, Phase, Stopped
 from colab_mcp.remote.endings import digest
 
 FRESH = 1.0
 """For how many seconds a read of a cell stands, if no call has changed the cell."""
 _BEFORE_THE_SYNC = (
-    "The project's folder is on a Drive that wasn't mounted, so the cell with drive.mount went "
-    "before the sync, which comes with the next cell."
+    "The project's folder or its set-up may need Drive, so the cell with drive.mount went before "
+    "the sync and the set-up, which come with the next cell."
 )
 _NOT_PULLED = (
     "The machine was released, so this run's results could not be pulled. Next time leave "
@@ -93,7 +99,7 @@ class Passage:
 
     async def send(self, run: CellRun, cell: Cell, on_end: Callable[[], object]) -> Event:
         project = self._target.project
-        self._is_synced |= not (mounts_drive(cell.source) and await project.is_due())
+        self._is_synced |= not (mounts_drive(cell.source) and await self._target.needs_preparing())
         self._saw_idle_kernel, self._last_run = True, run
         return await send(run, self._visit, cell, keep_own_cell=project.has_results, on_end=on_end)
 
@@ -146,7 +152,7 @@ class Passage:
             try:
                 if await self._needs_sync():
                     await target.prepare(visit, self._work, for_job=False)
-            except DriveNotMounted:
+            except (DriveNotMounted, SetupFailed):
                 if not mounts_drive(cell.source):
                     raise
                 target.project.note(self._work, _BEFORE_THE_SYNC)

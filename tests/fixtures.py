@@ -32,9 +32,8 @@ def anyio_backend():
 
 
 @pytest.fixture(autouse=True)
-def _nothing_on_the_desktop(monkeypatch):
+def _no_real_browser(monkeypatch):
     monkeypatch.setenv("BROWSER", "false")
-    monkeypatch.setenv("COLAB_MCP_KEEP_AWAKE", "false")
 
 
 @pytest.fixture(autouse=True)

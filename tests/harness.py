@@ -167,6 +167,7 @@ class Process(Agent):
         record = f'echo "$0" >> {shlex.quote(str(folder / "links"))}'
         defaults = {
             "BROWSER": f"sh -c {shlex.quote(record)}",
+            "COLAB_MCP_KEEP_AWAKE": "false",
             "COLAB_MCP_LOG": str(folder / "logs"),
             "XDG_STATE_HOME": str(folder / "state"),
         }

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.gpus import use
-from colab_mcp.remote.jobs import poll, state_of, stop
+from colab_mcp.remote.jobs import overview, poll, state_of, stop
 
 Json = dict[str, Any]
 _LINES, _WIDTH = 5, 160
@@ -104,14 +104,13 @@ def turn(
     room: int,
     seconds: float,
     quick: float,
-    is_eager: bool,
     delay: float,
     held: list[str],
 ) -> tuple[Json, bytes]:
     """Show the jobs until one ends or `seconds` are up, and then poll them.
 
-    It ends after `quick` seconds if a cell of the user's has just run, and with `is_eager` as soon
-    as a log grows. While a job in `held` runs, it doesn't end at all.
+    It ends after `quick` seconds if a cell of the user's has just run. While a job in `held` runs,
+    it doesn't end at all.
     """
     board: _Board = memory.setdefault("board", _Board(shell, home))
     board.jobs, board.delay = list(offsets), delay
@@ -124,10 +123,7 @@ def turn(
         running = _running(folders)
         while set(held) & running or (running == set(offsets) and not interrupts):
             now = time.monotonic()
-            has_news = is_eager and any(_size(folders[job]) > offsets[job] for job in running)
-            if not set(held) & running and (
-                now >= began + seconds or (has_news and now > began + 0.2)
-            ):
+            if not set(held) & running and now >= began + seconds:
                 break
             time.sleep(0.05)
             # Looking for a job's processes is slow, and is needed only if one was killed.
@@ -153,6 +149,12 @@ def last_use(memory: Json) -> float:
 
 def seconds_unused(memory: Json) -> float:
     return time.time() - last_use(memory)
+
+
+def is_in_use(memory: Json, home: Path) -> bool:
+    """Whether the user has run a cell in this kernel, or a job has processes."""
+    jobs = overview(home)
+    return bool(last_use(memory)) or any(j["state"] == "running" or j.get("left") for j in jobs)
 
 
 @contextlib.contextmanager

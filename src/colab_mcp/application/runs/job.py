@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 import anyio
 
 from colab_mcp.application.kernel.door import Door
+from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.runs.run import Run
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.gpu import Gpu
@@ -55,6 +56,8 @@ class Job(Run):
         """Where it was started, found or last looked for."""
         self.is_placed = False
         """False until this process has seen its machine, which is until then a guess."""
+        self.spare: Machine | None = None
+        """A machine that a look for it has started, and on which it hasn't run yet."""
         self.is_known_to_run = False
         """Whether the agent knows that it goes on, so that the same command again is meant."""
         self.offset = record.log_offset
@@ -100,7 +103,13 @@ class Job(Run):
 
     @property
     def is_code(self) -> bool:  # type: ignore[override]
-        return self.request.hold_kernel and self.state.phase is Phase.RUNNING
+        is_here = self.is_placed and self.machine is self.door.machine
+        return self.request.hold_kernel and is_here and self.state.phase is Phase.RUNNING
+
+    @property
+    def is_in_queue(self) -> bool:
+        """Whether it has the kernel or waits for it, as to be started or restarted."""
+        return any(place.holder.holder is self for place in self.door.machine.queue.places)
 
     @property
     def is_settled(self) -> bool:
@@ -119,9 +128,7 @@ class Job(Run):
         """Call off its start, its restart or its wrapping up. A start that is under way goes on."""
         self.ask_to_stop()
         with anyio.move_on_after(self.timings.whole_call / 3):
-            while not self.over and (
-                self.door.blocker() == (self.door, self) or not self._is_out()
-            ):
+            while not self.over and (self.is_in_queue or not self._is_out()):
                 await self.changed.wait(0.1)
         if self._is_out():
             self.stop_asked = asyncio.Future()  # Its last results are still wanted.
@@ -175,6 +182,7 @@ class Job(Run):
     def take(self, state: Json) -> None:
         """Take in a state from the machine, once the log has been read as far as it went then."""
         self.place_here()
+        self.spare = None
         self._keep_news(_gap(state))
         self.looked_at, self.leftovers = time.monotonic(), state.get("left", 0)
         if changed := state.get("changed"):

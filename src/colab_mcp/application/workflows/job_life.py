@@ -2,22 +2,24 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
 from colab_mcp.application.runs.run import PULLING, QUEUED
-from colab_mcp.application.workflows.releasing import release_when_done
-from colab_mcp.application.workflows.runtime import has_processes
+from colab_mcp.application.workflows.releasing import give_back_spare, release_when_done
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import (
     BridgeError,
+    Interrupted,
     MachineReplaced,
     PageError,
     Released,
     RemoteError,
+    SetupFailed,
     TabLost,
 )
 from colab_mcp.domain.gpu import has_accelerator, has_wanted, what_came
@@ -26,8 +28,8 @@ from colab_mcp.domain.run import (
     Admitted,
     Doubted,
     Event,
-    Inconclusive,
     Judged,
+    Phase,
     Started,
     Stopped,
     Vanished,
@@ -62,31 +64,39 @@ class Twin(BridgeError):
 class JobLife:
     """It runs in the task that owns the job. A method returns the job's last event, if any."""
 
-    def __init__(self, job: Job, target: Target, supervisor: Supervisor) -> None:
+    def __init__(
+        self, job: Job, target: Target, supervisor: Supervisor, known: Callable[[], list[Job]]
+    ) -> None:
+        self._known = known
         self._job = job
         self._target = target
         self._door = target.door
         self._supervisor = supervisor
 
-    async def start(
-        self, visit: Visit, linger: float, beside: Callable[[], list[str]]
-    ) -> Event | None:
+    async def start(self, visit: Visit, linger: float) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn."""
         job = self._job
         async with visit:
             if self._door.blocker() != (self._door, job):
                 job.apply(Admitted(QUEUED))
-            with visit.until(job.stop_asked):
-                await visit.wait_for_turn()
-                await self._refuse_a_machine_with_no_accelerator(visit)
-                await self._prepare(visit)
-            if job.is_stopping:
-                return Stopped("It was not run.")
-            job.request = replace(job.request, project=self._target.project.folder)
-            job.note_down(commit=await self._target.commit())
-            if event := await self._launch(visit, linger, beside()):
-                return event
-            self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
+            try:
+                with visit.until(job.stop_asked):
+                    await visit.wait_for_turn()
+                    await self._refuse_a_machine_with_no_accelerator(visit)
+                    await self._prepare(visit)
+            except SetupFailed as error:  # It ends like any other failure, with a release if asked.
+                job.place_here()
+                job.apply(Judged(str(error), status="error", cause="setup"))
+            else:
+                if job.is_stopping:
+                    return Stopped("It was not run.")
+                job.request = replace(job.request, project=self._target.project.folder)
+                job.note_down(commit=await self._target.commit())
+                await self._launch(
+                    visit, linger, [j.id for j in self._known() if j.is_known_to_run]
+                )
+                job.is_known_to_run = job.state.phase is not Phase.CHECKING
+                self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
         return await self.follow()
 
     async def follow(self) -> Event | None:
@@ -106,7 +116,8 @@ class JobLife:
             if await project.may_have_results():
                 job.finish_with(PULLING)
                 self._supervisor.let_go(job)
-                await self._supervisor.pull(job)
+                with suppress(Interrupted, Released, MachineReplaced):  # The release says which.
+                    await self._supervisor.bring_home(job)
             if job.request.release_when_done:
                 await release_when_done(self._target, job, self._supervisor)
         except TabLost:
@@ -129,7 +140,7 @@ class JobLife:
                 "tool with this notebook's notebookUrl and no gpu."
             )
 
-    async def _launch(self, visit: Visit, linger: float, beside: list[str] | None) -> Event | None:
+    async def _launch(self, visit: Visit, linger: float, beside: list[str] | None) -> None:
         job, request = self._job, self._job.request
         limit = request.limit
         if limit and job.record.restarts:
@@ -153,16 +164,15 @@ class JobLife:
                 job.place_here()
             if isinstance(error, TabLost) or not visit.may_have_run:
                 raise
-            return Inconclusive(f"{error} wait_for_run shows whether the job started.")
+            job.apply(Doubted(f"{error} wait_for_run shows whether the job started."))
+            return
         if "twin" in reply.value:
             raise Twin(reply.value["twin"])
         job.place_here()
-        job.is_known_to_run = True
         try:
             self._take((await read_logs(visit, [job], reply.value, reply.data))[job])
         except (PageError, RemoteError):  # The first turn reads on.
             job.has_looked()
-        return None
 
     async def _until_it_ends(self) -> bool:
         """False if the machine that answers doesn't have it."""
@@ -193,57 +203,70 @@ class JobLife:
         self._job.has_looked()
 
     async def _when_missing(self) -> Event | None:
+        """None if it is to be followed again."""
         job, door = self._job, self._door
-        old, job.missing_in = job.machine, door.connection.current
+        old, job.missing_in, stop = job.machine, door.connection.current, job.stop_asked
+        is_gone = job.is_placed and (old.released or old.was_replaced)
         is_elsewhere = job.record.machine not in (None, door.machine.id)
-        if job.is_placed and (old.released or old.was_replaced):
-            note = _GONE
+        note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
+        if door.machine.is_stray:
+            job.spare = door.machine
+        # A job that this process never saw may have been given up long ago.
+        is_due = job.is_placed and job.may_restart and not (old.released or door.machine.released)
+        is_due &= is_elsewhere or job.spare is door.machine
+        if is_due or job.spare is door.machine:
+            async with door.visit(door.connection.now(), job, asked=False) as visit:
+                try:
+                    if is_due:
+                        await self._restart(visit, is_sure=is_gone)
+                        return None
+                except TabLost:
+                    raise
+                except BridgeError as error:
+                    note = f"{note} It was not restarted. {error}"
+                visit.wants_new_machine = False
+                await give_back_spare(visit, job)
+        if stop.done() and is_due:
+            return Judged("It was stopped after its machine had gone.", status="stopped")
+        if is_gone:
             job.note_down(ended=time.time())
-        else:
-            note = _ELSEWHERE if is_elsewhere else _MISSING
-        is_ours = door.machine.is_stray
-        is_due = is_elsewhere and job.may_restart and not (old.released or door.machine.released)
-        if not (is_due or is_ours):
-            return Vanished(note)
-        async with door.visit(door.connection.now(), job, asked=False) as visit:
-            if not is_due:
-                await visit.wait_for_turn()
-                if door.machine.is_stray:  # Another job may have restarted there meanwhile.
-                    await visit.release_if_unwanted()
-                return Vanished(note)
-            visit.wants_new_machine = True
-            try:
-                return await self._restart(visit, is_sure=note == _GONE)
-            except TabLost:
-                raise
-            except BridgeError as error:
-                if is_ours and not any(
-                    map(has_processes, (await visit.ask("jobs.overview")).value)
-                ):
-                    await visit.release_if_unwanted()
-                if job.is_stopping:
-                    return Judged("It was stopped after its machine had gone.", status="stopped")
-                return Vanished(f"{note} It was not restarted. {error}")
+        return Vanished(note)
 
-    async def _restart(self, visit: Visit, *, is_sure: bool) -> Event | None:
-        job, request = self._job, self._job.request
+    async def _restart(self, visit: Visit, *, is_sure: bool) -> None:
+        job, restarts = self._job, self._job.record.restarts
         if self._supervisor.unanswered_for > job.timings.first_step:
             raise BridgeError("Colab ran no cell for minutes, as when it waits for a click.")
         if not job.is_as_stored():
             raise BridgeError("Another process has restarted it.")
         job.apply(Started("Its machine is gone, and it is being started again on a new one."))
-        with visit.until(job.stop_asked):
-            machine = await self._target.meet(visit)
-            if (wish := request.gpu or ("any" if "gpu" in job.facts else None)) and not has_wanted(
-                wish, machine
-            ):
-                raise BridgeError(what_came(wish, machine))
-            await self._prepare(visit)
-            await visit.wait_for_turn()
+        visit.wants_new_machine = True
+        try:
+            with visit.until(job.stop_asked):
+                await self._prepare_restart(visit, is_sure=is_sure)
+            job.missing_in = None
+            job.begin_again()
+            await self._launch(visit, 0, None)
+            self._door.machine.used_at = time.monotonic()
+        except (MachineReplaced, PageError):  # Another try is worth one of its restarts.
+            if restarts + 1 >= job.request.restarts:
+                raise
+            if job.record.restarts == restarts:
+                job.begin_again()
+
+    async def _prepare_restart(self, visit: Visit, *, is_sure: bool) -> None:
+        job, request, door = self._job, self._job.request, self._door
+        found = await self._target.meet(visit)
+        if door.machine.is_stray:
+            job.spare = door.machine
+        wish = request.gpu or ("any" if "gpu" in job.facts else None)
+        if wish and not has_wanted(wish, found):
+            raise BridgeError(what_came(wish, found))
+        for other in self._known():
+            is_new = other.is_placed and other.machine is door.machine and not other.record.restarts
+            if is_new and other is not job and other.request.command == request.command:
+                raise BridgeError(f"The same command has been started anew, as {other.id}.")
+        await self._prepare(visit)
+        await visit.wait_for_turn()
         # A link follows its tab to another machine only if that is the same notebook's.
         if self._target.project.folder != request.project or not (is_sure or request.project):
             raise BridgeError("This may be another notebook, or the project's link has changed.")
-        job.missing_in = None
-        job.note_down(ended=None)
-        job.begin_again()
-        return await self._launch(visit, 0, None)

@@ -89,7 +89,7 @@ class Jobs:
 
         async def task(life: JobLife) -> Event | None:
             try:
-                return await life.start(visit, linger, self._known_to_run)
+                return await life.start(visit, linger)
             except Twin as twin:
                 self.find(door, twin.job_id, is_named=True)
                 raise
@@ -119,13 +119,13 @@ class Jobs:
 
     async def stop(self, job: Job) -> None:
         job.request = replace(job.request, restarts=0)
-        if job.door.blocker() == (job.door, job) and job.is_code:
+        if job.is_in_queue and job.is_code:
             raise BridgeError(
                 "It holds the kernel, so only the user can stop it: by interrupting its cell twice "
                 "in the tab."
             )
         # It may be on its way to the machine, or have only its results to fetch.
-        if not job.needs_kernel or job.door.blocker() == (job.door, job) or not job.state.has_begun:
+        if not job.needs_kernel or job.is_in_queue or not job.state.has_begun:
             await job.stop()
         if job.state.has_begun and (job.needs_kernel or job.leftovers):
             with suppress(Released, MachineReplaced):
@@ -138,9 +138,6 @@ class Jobs:
 
     def _known(self) -> list[Job]:
         return [job for job in self._runs.known() if isinstance(job, Job)]
-
-    def _known_to_run(self) -> list[str]:
-        return [job.id for job in self._known() if job.is_known_to_run]
 
     def _new(self, door: Door, job_id: str, request: JobRequest) -> Job:
         record = JobRecord(job_id, request.command, time.time())
@@ -157,13 +154,15 @@ class Jobs:
         for record in self._store.recent():
             is_left = record.machine == door.machine.id and record.ended is None
             if is_left and (job := self.get(door, record.run_id)) and job.state.is_open:
-                job.machine = door.machine
+                job.machine, job.is_placed = door.machine, True
                 self._take_up(job, door)
 
     def _life(self, job: Job) -> JobLife:
-        return JobLife(job, self._targets[job.door], self._supervisors[job.door])
+        return JobLife(job, self._targets[job.door], self._supervisors[job.door], self._known)
 
     def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:
+        pairings = job.door.connection.pairings
+
         async def task() -> Event | None:
             async with self._wakefulness.held():
                 return await work(self._life(job))
@@ -171,8 +170,10 @@ class Jobs:
         async def tell_of_its_end() -> None:
             await job.ended()
             try:
+                self._resume_if_re_paired(job.door, pairings)
                 if (
                     job.is_placed
+                    and job.over
                     and job.state.has_begun
                     and job.told_as != (job.status, job.is_settled)
                 ):
@@ -186,14 +187,22 @@ class Jobs:
         self._runs.launch(job, task)
         self._runs.tasks.start_soon(tell_of_its_end)
 
+    def _resume_if_re_paired(self, door: Door, pairings: int) -> None:
+        """A tab can be back before the work that its drop cut off has noticed."""
+        if door.connection.current and door.connection.pairings != pairings:
+            self.resume(door)
+
     async def _wrap_up_late(self, job: Job) -> None:
+        pairings = job.door.connection.pairings
         self._tasks_going += 1
         try:
             with suppress(BridgeError):
-                await self._life(job).wrap_up()
+                async with self._wakefulness.held():
+                    await self._life(job).wrap_up()
         finally:
             self._tasks_going -= 1
             job.finish_with("")
+        self._resume_if_re_paired(job.door, pairings)
 
 
 def _unwatched(record: JobRecord) -> JobRecord:

@@ -1,6 +1,7 @@
 """The cell that follows a tab's jobs. Its turns keep the machine busy, and are also the polls."""
 
 import asyncio
+import itertools
 import logging
 import math
 import time
@@ -26,9 +27,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
 _SHORTEST_TURN = 0.3
 _BETWEEN_TURNS_OF_A_PULL = 2.0
 _IDLE_PERCENT = 2
+_LAST_PULLS = 3
+_MOST_DOUBLINGS = 16
 _HELD = (
-    "One unbroken cell holds the kernel until the job ends. Until then its log and results don't "
-    "come home, other calls can't use the machine, and only the user can stop it, in the tab."
+    "One unbroken cell holds the kernel until {} ends. Until then no log or result comes home, "
+    "other calls can't use the machine, and only the user can stop a job, in the tab."
 )
 
 
@@ -62,14 +65,25 @@ class Supervisor:
         finally:
             self.let_go(job)
 
-    async def pull(self, job: Job) -> bool:
-        """Whether all results are home. It gives way to turns and calls between its chunks."""
-        async with self._one_pull, self._visit(job) as visit:
-            try:
-                with visit.until(job.stop_asked):
-                    return await self._target.project.pull(visit, job)
-            finally:
-                self._pulled_at = time.monotonic()
+    async def bring_home(self, job: Job) -> None:
+        """Pull an ended job's results. It gives way to turns and calls between its chunks."""
+        for attempt in range(_LAST_PULLS):
+            if attempt:  # The kernel may be restarting, or have gone on to a cell of the user's.
+                await self.until_kernel_answers(job)
+            async with self._one_pull, self._visit(job) as visit:
+                with visit.until(job.stop_asked), suppress(PageError):
+                    if await self._target.project.pull(visit, job):
+                        break
+        self._pulled_at = time.monotonic()
+
+    async def until_kernel_answers(self, job: Job) -> None:
+        """A stop of the job ends this with `Interrupted`."""
+        for failures in itertools.count():
+            async with self._visit() as visit:
+                with visit.until(job.stop_asked), suppress(PageError):
+                    await visit.hello()
+                    return
+            await first_of(job.stop_asked, seconds=_doubled(_FIRST_PAUSE, failures, _LONGEST_PAUSE))
 
     async def tidy(self) -> None:
         """Remove the cell if it follows nothing. A visit that has the kernel will, as it ends."""
@@ -105,7 +119,7 @@ class Supervisor:
             is_recent = time.monotonic() < self._answered_at + self._timings.step
             self._remark(note, is_running=is_recent)
             self._failures += 1
-            await self._sleep(seconds=min(_FIRST_PAUSE * 2 ** (self._failures - 1), _LONGEST_PAUSE))
+            await self._sleep(seconds=_doubled(_FIRST_PAUSE, self._failures - 1, _LONGEST_PAUSE))
             return
         except Exception as error:  # noqa: BLE001 - each job reports it
             for job in list(self._inboxes):
@@ -114,12 +128,13 @@ class Supervisor:
         now = time.monotonic()
         self.unanswered_for = now - self._answered_at if self._failures else 0
         self._answered_at, self._failures = now, 0
-        for job, state in states.items():
-            if state["state"] != "running":
-                self._post_last(job, state)
+        for job in [job for job in states if states[job]["state"] != "running"]:
+            self._post_last(job, states.pop(job))
+        machine = self._door.machine
         await self._look_for_results()
-        for job in self._inboxes.keys() & states.keys():
-            self._inboxes[job].put_nowait(states[job])
+        if self._door.machine is machine:  # The pull may have found that it is gone.
+            for job in self._inboxes.keys() & states.keys():
+                self._inboxes[job].put_nowait(states[job])
         await asyncio.sleep(0)  # The owners take it in before the next turn is planned.
 
     async def _turn(self) -> dict[Job, Json]:
@@ -127,23 +142,24 @@ class Supervisor:
             await self._wait_for_kernel(visit)
             if not (jobs := list(self._inboxes)):
                 return {}
+            if any(job.is_code for job in jobs):
+                await visit.hello()  # Holding a new machine would make it look used.
             held = [job for job in jobs if job.is_code]
             plan: Json = {
                 "offsets": {job.id: job.offset for job in jobs},
                 "room": FIRST_CHUNK,
                 "seconds": self._turn_seconds(visit),
                 "quick": self._timings.quick_turn,
-                "is_eager": any(job.watchers and self._is_recent(job.watch_began) for job in jobs),
                 "delay": self._timings.second_stop,
                 "held": [job.id for job in held],
             }
             if held:
                 visit.holder = held[0]
-                self._remark(_HELD, is_running=True)
+                self._remark(_HELD.format(held[0].id), is_running=True)
                 reply = await visit.hold("board.turn", **plan)
             else:
                 # Behind a long cell of the user's, each turn that is given up runs afterwards.
-                patience = min(self._timings.restart * 2**self._failures, self._timings.hold)
+                patience = _doubled(self._timings.restart, self._failures, self._timings.hold)
                 reply = await visit.probe("board.turn", patience, **plan)
             states = await read_logs(visit, jobs, reply.value["jobs"], reply.data)
             self._note_gpu(jobs, reply.value["gpu"])
@@ -161,15 +177,16 @@ class Supervisor:
         """Whoever comes next waits for the turn to end, so turns are short around calls."""
         jobs, timings = self._inboxes, self._timings
         is_awaited = any(job.wants_look or job.state.phase is Phase.CHECKING for job in jobs)
-        if is_awaited or visit.behind or self._one_pull.locked():
+        # Tabs that follow jobs on one machine take turns, so one waits behind the other.
+        tabs = max(sum(door.keeps_cell for door in self._door.machine.doors), 1)
+        if is_awaited or len(visit.behind) >= tabs or self._one_pull.locked():
             return 0
-        used_at = max(self._door.machine.used_at, *(job.watch_began for job in jobs))
-        if not self._is_recent(used_at):
-            return timings.turn
-        return min(max((time.monotonic() - used_at) / 3, _SHORTEST_TURN), timings.quick_turn)
-
-    def _is_recent(self, moment: float) -> bool:
-        return time.monotonic() < moment + self._timings.attention
+        unused_for = time.monotonic() - max(
+            self._door.machine.used_at, *(j.watch_began for j in jobs)
+        )
+        if unused_for >= timings.attention:
+            return timings.turn / tabs
+        return min(max(unused_for / 3, _SHORTEST_TURN), timings.quick_turn) / tabs
 
     async def _look_for_results(self) -> None:
         jobs = list(self._inboxes)
@@ -224,3 +241,7 @@ class Supervisor:
         if job in self._inboxes:
             self._inboxes[job].put_nowait(report)
             self.let_go(job)
+
+
+def _doubled(seconds: float, times: int, most: float) -> float:
+    return min(seconds * 2.0 ** min(times, _MOST_DOUBLINGS), most)

@@ -1,0 +1,201 @@
+"""What goes wrong while a job is restarted, brought home or released, with nobody waiting."""
+
+import asyncio
+
+import pytest
+
+from tests.harness import outcome, until, write
+from tests.integration.test_following import UNTIL_GO, board, go, start
+from tests.standin import Notebook
+
+pytestmark = pytest.mark.timings(pull=0.2, attention=1)
+
+
+@pytest.fixture
+def marks(tmp_path):
+    """A folder that outlasts the machines."""
+    (tmp_path / "marks").mkdir()
+    return tmp_path / "marks"
+
+
+def count(file):
+    return len(file.read_text().split()) if file.exists() else 0
+
+
+def counted(file):
+    return f"echo x >> {file}; {UNTIL_GO}"
+
+
+async def link(agent, workspace, **options):
+    write(workspace, {"m.py": b"", ".gitignore": b"out/\n"})
+    await agent.run("'this notebook'")
+    result = await agent.call("sync_project", pull=["out/"], **options)
+    while result["status"] == "running":
+        result = await agent.wait(result)
+
+
+async def into_a_restarts_set_up(agent, colab, workspace, marks, jobs=1):
+    """The set-up waits for `marks / "code"`, and exits with what that holds."""
+    code = marks / "code"
+    code.write_text("0")
+    setup = f"echo x >> {marks}/setups; until [ -s {code} ]; do sleep 0.05; done; exit $(<{code})"
+    await link(agent, workspace, setup=setup)
+    started = [await start(agent, counted(marks / f"{n}"), restarts=2) for n in range(jobs)]
+    await until(lambda: all(count(marks / f"{n}") for n in range(jobs)))
+    code.unlink()
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "setups") == 2)
+    return started
+
+
+@pytest.mark.parametrize("restarts", [(0, 1), (1, 0), (1, 1)])
+async def test_each_of_two_jobs_gets_the_restart_that_it_asked_for(agent, colab, marks, restarts):
+    jobs = [await start(agent, counted(marks / f"{n}"), restarts=restarts[n]) for n in (0, 1)]
+    await until(lambda: all(job["runId"] in board(colab) for job in jobs))
+    await colab.kernel.replace_machine()
+    await until(lambda: [count(marks / f"{n}") - 1 for n in (0, 1)] == list(restarts))
+    go(colab)
+    ends = [outcome(await agent.wait(job)) for job in jobs]
+    assert (ends, colab.kernel.machines) == (["ok 0" if n else "lost" for n in restarts], 2)
+
+
+async def test_a_stop_calls_off_a_restart_that_waits_behind_another(agent, colab, workspace, marks):
+    first, second = await into_a_restarts_set_up(agent, colab, workspace, marks, jobs=2)
+    assert outcome(await agent.call("stop_run", runId=second["runId"])) == "stopped"
+    assert outcome(await agent.call("stop_run", runId=first["runId"])) == "stopped"
+    await until(lambda: colab.kernel.losses.get(2) == "released")
+    assert (count(marks / "0"), count(marks / "1")) == (1, 1)
+
+
+@pytest.mark.parametrize("mishap", ["tab", "machine"])
+async def test_a_restart_goes_on_after_losing_its(agent, tab, colab, workspace, marks, mishap):
+    (job,) = await into_a_restarts_set_up(agent, colab, workspace, marks)
+    await (tab.close() if mishap == "tab" else colab.kernel.replace_machine())
+    (marks / "code").write_text("0")
+    if mishap == "tab":
+        await agent.pair(colab)
+    await until(lambda: count(marks / "0") == 2)
+    go(colab)
+    assert outcome(await agent.wait(job)) == "ok 0"
+
+
+@pytest.mark.parametrize("meanwhile", [None, "a drop", "the user's cell"])
+async def test_a_set_up_that_fails_on_a_restart_leaves_only_a_machine_in_use(
+    agent, tab, colab, workspace, marks, meanwhile
+):
+    (job,) = await into_a_restarts_set_up(agent, colab, workspace, marks)
+    if meanwhile == "a drop":
+        await tab.close()
+        await agent.pair(colab)
+    elif meanwhile:
+        await colab.execute(colab.append("theirs = 1"))
+    (marks / "code").write_text("7")
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "lost")
+    lost = await agent.wait(job)
+    assert (outcome(lost), "exit code 7" in lost["note"]) == ("lost", True)
+    assert colab.kernel.has_machine == (meanwhile == "the user's cell")
+
+
+async def test_the_agents_repeat_does_not_double_a_job_that_restarted_unseen(
+    agent, tab, colab, workspace, marks
+):
+    await link(agent, workspace)
+    job = await start(agent, counted(marks / "0"), restarts=1)
+    await tab.close()
+    assert outcome(await agent.wait(job)) == "lost"
+    await colab.kernel.replace_machine()
+    await agent.pair(colab)
+    await until(lambda: count(marks / "0") == 2)
+    assert job["runId"] in await agent.refused("start_job", command=counted(marks / "0"))
+
+
+async def test_a_later_process_does_not_restart_an_old_job(bridge, colab, workspace, marks):
+    async with bridge() as first:
+        await first.pair(colab)
+        await link(first, workspace)
+        job = await start(first, counted(marks / "0"), restarts=1)
+        await until(lambda: count(marks / "0"))
+    await colab.kernel.replace_machine()
+    async with bridge() as later:
+        await later.pair(colab)
+        await link(later, workspace)
+        assert (outcome(await later.wait(job)), count(marks / "0")) == ("lost", 1)
+
+
+async def test_a_job_whose_set_up_fails_is_released_like_any_failure(agent, colab, workspace):
+    await link(agent, workspace, setup="exit 7")
+    job = await agent.call("start_job", command="true", releaseWhenDone=True)
+    await until(lambda: not colab.kernel.has_machine)
+    ended = await agent.wait(job)
+    assert (outcome(ended), ended["release"]) == ("error setup", "requested")
+
+
+@pytest.mark.timings(pull=99, attention=0, take_turns=0.1)
+async def test_the_last_pull_and_the_release_outwait_the_users_next_cell(agent, colab, workspace):
+    await link(agent, workspace)
+    command = f"{UNTIL_GO}; mkdir out; touch out/model"
+    job = await start(agent, command, releaseWhenDone=True)
+    await until(lambda: job["runId"] in board(colab))
+    await until(lambda: "<" not in board(colab) and colab.kernel.is_busy)
+    theirs, colab.switches.when_busy = colab.append("import time; time.sleep(2)"), "empty"
+    colab.spawn(colab.execute(theirs))
+    go(colab)
+    await until(lambda: not colab.kernel.has_machine)
+    assert theirs.count
+    assert (workspace / "out/model").exists()
+
+
+async def test_two_jobs_that_end_together_are_both_home_before_the_release(agent, colab, marks):
+    command = UNTIL_GO.replace("/content", str(marks))
+    jobs = [await start(agent, f"{command}; sleep {n}", releaseWhenDone=True) for n in (0, 0.1)]
+    (marks / "go").touch()
+    await until(lambda: not colab.kernel.has_machine)
+    ends = [await agent.wait(job) for job in jobs]
+    assert ([outcome(end) for end in ends], ends[1]["release"]) == (["ok 0"] * 2, "requested")
+
+
+@pytest.mark.timings(attention=60)
+async def test_a_stop_in_the_wait_before_a_release_calls_it_off(agent, colab):
+    job = await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=1)
+    ended = await agent.call("stop_run", runId=job["runId"])
+    assert (outcome(ended), "called that off" in ended["release"]) == ("ok 0", True)
+    assert colab.kernel.has_machine
+
+
+@pytest.mark.timings(attention=0, turn=2)
+async def test_two_tabs_that_follow_jobs_on_one_machine_do_not_race(agent, colab):
+    other = Notebook(colab.kernel, seed=1)
+    await agent.pair(other, "other")
+    for name in (None, "other"):
+        await agent.call("start_job", command=f"sleep 99 # {name}", notebook=name, waitSeconds=0)
+    await until(lambda: board(colab) and board(other))
+    await asyncio.sleep(1)
+    turns = len(colab.kernel.executions)
+    await asyncio.sleep(2)
+    assert len(colab.kernel.executions) - turns <= 4
+    await other.close()
+
+
+async def test_a_second_job_is_told_which_one_holds_the_kernel_and_ends_after_it(agent, colab):
+    second = await start(agent, "until [ -e /content/go ]; do sleep 0.1; done; exit 3")
+    holder = await start(agent, holdKernel=True)
+    await until(lambda: "begun" in board(colab))
+    assert holder["runId"] in (await agent.wait(second, waitSeconds=0))["note"]
+    go(colab)
+    assert [outcome(await agent.wait(job)) for job in (holder, second)] == ["ok 0", "error 3"]
+
+
+@pytest.mark.timings(step=2, restart=3, hold=4)
+@pytest.mark.parametrize("hold", [False, True])
+@pytest.mark.parametrize(
+    "switches", [{"when_busy": "old_outputs"}, {"when_kernel_dies": "silence"}]
+)
+async def test_a_kernel_that_dies_under_a_turn_loses_nothing(agent, colab, marks, switches, hold):
+    vars(colab.switches).update(switches)
+    job = await start(agent, counted(marks / "0"), restarts=1, holdKernel=hold)
+    await until(lambda: job["runId"] in board(colab) and colab.kernel.is_busy)
+    await colab.kernel.crash()
+    go(colab)
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+    await until(lambda: not board(colab))
+    assert (count(marks / "0"), colab.kernel.machines) == (1, 1)

@@ -16,6 +16,7 @@ def parse_arguments():
     parser.add_argument("seeds", nargs="?")
     parser.add_argument("--steps", nargs="*", type=int, default=Plan.numbers, help="by number")
     parser.add_argument("--without", nargs="*", default=[], help="switches, actions or faults")
+    parser.add_argument("--only", help="the action of every step")
     parser.add_argument("--shrink", action="store_true", help="cut each failure down")
     parser.add_argument("--at-once", type=int, default=4, help="how many seeds")
     return parser.parse_args()
@@ -47,7 +48,7 @@ async def main(asked):
     outcomes, failures = Counter(), {}
 
     async def try_seed(seed):
-        plan = Plan(seed, asked.steps, frozenset(asked.without))
+        plan = Plan(seed, asked.steps, frozenset(asked.without), asked.only)
         async with turns:
             try:
                 outcomes.update((await simulate(plan)).outcomes)

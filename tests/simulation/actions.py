@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.simulation import checkpoints, oracles, work
+from tests.simulation import checkpoints, oracles, unattended, work
 from tests.simulation.work import CELLS, JOBS
 
 ACTIONS = {}
@@ -185,6 +185,28 @@ async def lose_a_training_and_resume(world, agent, dice):
     if job := await _start_training(world, agent):
         await asyncio.gather(agent.finish(job), lose(job))
         await train(world, agent, dice)
+
+
+@action(3)
+async def walk_away_from_a_training(world, agent, dice):
+    await agent.finish_all()
+    await agent.run(greeting := world.new_work("run_code", CELLS["prints"]))
+    if not await agent.be_linked() or any(job.is_alive for job in world.trainings()):
+        return
+    kernel, faults = world.kernel, world.faults_begun
+    is_calm = not world.faults_at_work and greeting.mark("done").exists()
+    job = world.new_work(
+        "start_job", work.LONG_TRAINING if kernel.switches.idle_seconds else work.TRAINING
+    )
+    job.is_disturbed = not is_calm
+    job.restarts_left, job.resumes_from = dice.randrange(3), world.project.best_step
+    job.options = {"restarts": job.restarts_left, "releaseWhenDone": dice.random() < 0.5}
+    earlier = len(kernel.losses)
+    await unattended.leave_alone(world, agent, job, dice)
+    if is_calm and world.faults_begun == faults:
+        losses = list(kernel.losses.values())[earlier:].count("replaced")
+        await unattended.check_what_was_left(world, agent, job, losses)
+    await agent.finish(job)
 
 
 async def _start_training(world, agent):

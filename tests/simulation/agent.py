@@ -13,6 +13,8 @@ from tests.simulation.server import PATIENCE, check_log, start_server
 # With these the agent asks for a machine.
 _STARTING = {"run_code", "run_code_cell", "run_cells", "start_job", "sync_project"}
 _STARTING |= {"get_runtime_info", "get_variables", "restart_kernel"}
+# A release waits for a quiet kernel, and a call for the end of a turn.
+_TIMINGS = {"attention": 4, "turn": 2}
 
 
 class Agent:
@@ -39,7 +41,9 @@ class Agent:
         async with self.pairing:
             notebook, is_new = self.world.notebook, self.server is None
             if is_new:
-                self.server = await self._stack.enter_async_context(start_server(self.world.folder))
+                self.server = await self._stack.enter_async_context(
+                    start_server(self.world.folder, **_TIMINGS)
+                )
             if is_new or notebook.tab.socket.state is not State.OPEN:
                 self.world.tell("the user pairs the tab")
                 await self.server.pair(notebook)
@@ -116,6 +120,8 @@ class Agent:
         if result["status"] in ("running", "cancelled", "cut off"):
             return
         work.results.append(result)
+        if result["status"] not in oracles.UNSURE:
+            work.restarts_left = 0
         oracles.check_result(self.world, work, result)
         is_worth_a_look = len(work.results) == 1 and result["status"] in ("lost", "unconfirmed")
         if work in self.world.open_works and not is_worth_a_look:

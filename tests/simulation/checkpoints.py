@@ -33,6 +33,10 @@ def _whole_checkpoints(world):
     return [[step, files] for step, files in written if len(files) == len(trainer.FILES)]
 
 
+def newest_written(job):
+    return int(json.loads(job.lines("wrote")[-1])[0])
+
+
 def newest_whole(world, root):
     try:
         found = trainer.describe(root / "out/training")

@@ -41,11 +41,13 @@ async def a_restarted_server(world, agent, dice):
 
 @fault
 async def stop_in_the_tab(world, agent, dice):
+    world.interrupts += 1
     await world.notebook.press_stop()
 
 
 @fault
 async def a_restarted_kernel(world, agent, dice):
+    world.interrupts += 1
     await world.kernel.restart()
 
 

@@ -17,7 +17,7 @@ def check_result(world, work, result):
     """As each run's end is told."""
     told = outcome(result)
     world.outcomes[told] += 1
-    true = _true_of_a_job(work) if work.is_job else _true_of_a_cell(world, work)
+    true = _true_of_a_job(world, work) if work.is_job else _true_of_a_cell(world, work)
     if result["status"] in UNSURE:
         assert work.is_disturbed, f"no answer, with no excuse: {work.word} is {told}"
         return
@@ -56,9 +56,9 @@ def _true_of_a_cell(world, work):
     return true
 
 
-def _true_of_a_job(work):
+def _true_of_a_job(world, work):
     expected, true = work.kind.expected, set()
-    if work.was_asked_to_stop and not work.is_alive:
+    if (work.was_asked_to_stop or world.interrupts > 1) and not work.is_alive:
         true.add("stopped *")
     if work.mark("done").exists():
         true.add("ok 0")
@@ -133,6 +133,10 @@ def nothing_ran_twice(world):
         assert world.times_begun(work) <= work.times_asked, f"it ran twice: {work.word}"
 
 
+def no_job_was_cut_short(world):
+    assert not world.cut_short, f"a machine went under a job: {world.cut_short}"
+
+
 def no_machine_was_started_without_need(world):
     kernel = world.kernel
     for first in (each for each in kernel.executions if each.started_machine):
@@ -157,6 +161,7 @@ def no_file_was_lost(world):
 
 AFTER_EACH_STEP = [
     nothing_ran_twice,
+    no_job_was_cut_short,
     no_machine_was_started_without_need,
     no_file_was_lost,
     checkpoints.a_restore_gives_what_the_old_machine_had,

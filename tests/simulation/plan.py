@@ -28,7 +28,6 @@ SWITCHES = {
     "sends_cell_id": [False],
     "applies_display_updates": [False],
     "when_kernel_dies": ["silence"],
-    "count_when_killed": [True],
     "answers_runs": [False],
     "answers_cancelled": [True],
     "largest_source": [100_000],
@@ -76,6 +75,8 @@ class Plan:
     """Of the steps to take."""
     without: frozenset = frozenset()
     """Names of switches, actions and faults to leave out."""
+    only: str | None = None
+    """The action of every step, in place of the one drawn."""
 
     @property
     def switches(self):
@@ -88,7 +89,8 @@ class Plan:
 
     @property
     def steps(self):
-        drawn = (_draw_step(self.seed, number) for number in self.numbers)
+        drawn = [_draw_step(self.seed, number) for number in self.numbers]
+        drawn = [replace(step, action=self.only or step.action) for step in drawn]
         return [
             replace(step, fault=None) if step.fault in self.without else step
             for step in drawn
@@ -99,6 +101,8 @@ class Plan:
         words = ["just soak", self.seed]
         if self.numbers != Plan.numbers:
             words += ["--steps", *self.numbers]
+        if self.only:
+            words += ["--only", self.only]
         if self.without:
             words += ["--without", *sorted(self.without)]
         return " ".join(map(str, words))

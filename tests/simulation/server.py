@@ -16,15 +16,17 @@ PATIENCE = 60
 _COUNTING_TASKS = """
 import asyncio, signal, sys
 from colab_mcp.cli import main
+from colab_mcp.container import Container, Timings
+Container.timings.override(Timings(**{timings}))
 report = lambda *_: print(len(asyncio.all_tasks()), file=sys.stderr, flush=True)
 signal.signal(signal.SIGUSR1, report)
 main()
 """
 
 
-def start_server(folder):
+def start_server(folder, **timings):
     """One process that does it all, so that killing it is a restart and its size is the whole."""
-    command = [sys.executable, "-c", _COUNTING_TASKS]
+    command = [sys.executable, "-c", _COUNTING_TASKS.format(timings=timings)]
     return Process.start(folder, command=command, env={"COLAB_MCP_BACKGROUND": "false"})
 
 

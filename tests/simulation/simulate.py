@@ -1,6 +1,7 @@
 """Carries a plan out."""
 
 import asyncio
+import contextlib
 import random
 import tempfile
 from pathlib import Path
@@ -73,6 +74,7 @@ async def _take(step, world, agent, dice):
     async def strike():
         world.tell(f"! {step.fault}")
         world.faults_at_work += 1
+        world.faults_begun += 1
         world.disturb()
         await FAULTS[step.fault](world, agent, fault_dice)
         world.disturb()
@@ -119,6 +121,9 @@ async def _end(world, agent):
         await until(lambda: not (world.kernel.is_busy or world.kernel.is_down), PATIENCE)
     else:
         raise AssertionError("it stalls: no cell runs any more")
+    with contextlib.suppress(TimeoutError):
+        await until(lambda: not world.has_bridge_cell, PATIENCE)
+    assert not world.has_bridge_cell, "the bridge's cell stays: at the end"
     for oracle in oracles.AFTER_EACH_STEP:
         oracle(world)
 

@@ -11,7 +11,13 @@ from tests.simulation.world import World
 
 @pytest.mark.parametrize("seed", range(4))
 async def test_a_short_simulation_meets_every_oracle(seed):
-    assert (await simulate(Plan(seed, range(8), SLOW | {"count_when_killed"}))).outcomes["ok"]
+    assert (await simulate(Plan(seed, range(8), SLOW))).outcomes["ok"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_training_that_is_left_alone_meets_every_oracle(seed):
+    plan = Plan(seed, [0], SLOW | set(FAULTS) | {"is_unlinked"}, only="walk_away_from_a_training")
+    assert len((await simulate(plan)).trainings()) == 1
 
 
 async def test_many_calls_in_three_tabs_have_no_cross_talk_hang_second_run_or_growth():

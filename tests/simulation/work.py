@@ -51,7 +51,9 @@ JOBS = {
 PROJECT_CELL = Kind(f"{_SAVES}; DONE", "ok")
 PROJECT_JOB = Kind(f'python -Sc "{_SAVES}" && DONE', "ok 0")
 SLOW_PROJECT_JOB = Kind(f'python -Sc "{_SAVES}" && sleep 1 && DONE', "ok 0")
-TRAINING = Kind("python -S trainer.py MARKS && DONE", "ok 0")
+TRAINING = Kind("python -S trainer.py MARKS && echo WORD && DONE", "ok 0")
+# It outlasts the time for which an idle machine is kept.
+LONG_TRAINING = Kind(f"sleep 4; {TRAINING.code}", "ok 0")
 # It ends when the simulation lets it.
 LONG_JOB = Kind("until [ -e MARKS.go ]; do sleep 0.1; done; DONE", "ok 0")
 RELEASES = [
@@ -71,7 +73,10 @@ class Work:
     """Whether a fault gives the bridge an excuse not to know, or not to run it."""
     answers_at_home: list
     """What the project has given at home, from when this was asked for."""
+    options: dict = field(default_factory=dict)
+    """More arguments for its tool."""
     times_asked: int = 1
+    restarts_left: int = 0
     was_asked_to_stop: bool = False
     resumes_from: int = 0
     """For a training, the newest whole checkpoint at home when it was asked for."""
@@ -100,7 +105,7 @@ class Work:
     @property
     def arguments(self):
         limit = {"timeoutSeconds": self.kind.limit} if self.kind.limit else {}
-        return {"command" if self.is_job else "code": self.code, **limit}
+        return {"command" if self.is_job else "code": self.code, **limit, **self.options}
 
     def mark(self, name):
         return self.marks.with_suffix(f".{name}")

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from tests.simulation.project import Project
-from tests.simulation.work import TRAINING, Work
+from tests.simulation.work import LONG_TRAINING, TRAINING, Work
 from tests.standin import INSTALLED_FLAVOURS, Notebook, RealKernel
 
 
@@ -33,6 +33,11 @@ class World:
         self.machines_for_a_look = set()
         """Those that the bridge may start to find something out, if it gives them back."""
         self.faults_at_work = 0
+        self.faults_begun = 0
+        self.interrupts = 0
+        """Those that a fault sent. Two of them stop the jobs that are followed."""
+        self.cut_short = []
+        """The jobs that went with a machine which the bridge released, or let go idle."""
         self.troubles = 0
         self.is_shaken = False
         """Whether there has been trouble that the bridge may not have come upon yet."""
@@ -71,8 +76,12 @@ class World:
         is_kept = self.server_restarts == restarts or len(self.kernel.losses) == losses
         return self.is_linked and is_kept
 
+    @property
+    def has_bridge_cell(self):
+        return any(cell.source.startswith("# colab-mcp") for cell in self.notebook.cells)
+
     def trainings(self):
-        return [work for work in self.works if work.kind is TRAINING]
+        return [work for work in self.works if work.kind in (TRAINING, LONG_TRAINING)]
 
     def executions(self, work):
         """What the kernel did with a cell. The bridge's own cells may quote it."""
@@ -102,6 +111,15 @@ class World:
         if why == "released" and is_by_a_cell and self.is_shaken:
             # The kernel may have been a new one, in which nothing tells the bridge of a release.
             self.machines_for_a_look.add(self.kernel.machines + 1)
+        for job in (work for work in self.works if work.is_job):
+            is_our_doing = (why == "released" and not is_by_a_cell) or (
+                why == "idle" and not job.is_disturbed
+            )
+            if is_our_doing and job.is_alive and not job.mark("done").exists():
+                self.cut_short.append(f"{job.word}, as {why}")
+            if job.restarts_left and why != "released":
+                job.restarts_left, job.times_asked = job.restarts_left - 1, job.times_asked + 1
+                self.wanted_machines.add(self.kernel.machines + 1)
         self.disturb()
         self.project.lose_machine()
         # Only a cell can tell the bridge of a loss, so it may start a machine to ask about a run.

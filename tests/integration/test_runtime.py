@@ -251,8 +251,7 @@ async def test_a_job_whose_start_gave_no_reply_is_found_with_its_log(agent, cola
 
     tab.rewrite = garble_the_second
     job = await agent.call("start_job", command="echo once")
-    assert job["status"] == "unconfirmed"
-    assert printed(await agent.wait(job)) == "once\n"
+    assert (outcome(job), printed(job)) == ("ok 0", "once\n")
 
 
 async def test_a_working_folder_on_a_drive_that_has_gone_prevents_no_release(agent):

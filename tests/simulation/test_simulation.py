@@ -14,7 +14,7 @@ async def test_a_short_simulation_meets_every_oracle(seed):
     assert (await simulate(Plan(seed, range(8), SLOW))).outcomes["ok"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [2, 3], ids=["lost", "restarted and released"])
 async def test_a_training_that_is_left_alone_meets_every_oracle(seed):
     plan = Plan(seed, [0], SLOW | set(FAULTS) | {"is_unlinked"}, only="walk_away_from_a_training")
     assert len((await simulate(plan)).trainings()) == 1

@@ -199,3 +199,40 @@ async def test_a_kernel_that_dies_under_a_turn_loses_nothing(agent, colab, marks
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
     await until(lambda: not board(colab))
     assert (count(marks / "0"), colab.kernel.machines) == (1, 1)
+
+
+async def test_a_job_that_ends_during_a_large_pull_is_released_with_all_at_home(
+    agent, colab, workspace
+):
+    await link(agent, workspace)
+    colab.switches.bytes_per_second = 2_000_000
+    command = f"mkdir out; head -c 5000000 /dev/urandom > out/big; {UNTIL_GO}; echo 1 > out/last"
+    job = await start(agent, command, releaseWhenDone=True)
+    before = colab.bytes_sent
+    await until(lambda: colab.bytes_sent > before + 500_000)
+    go(colab)
+    await until(lambda: not colab.kernel.has_machine, 40)
+    assert [(workspace / "out" / name).stat().st_size for name in ("big", "last")] == [5000000, 2]
+    assert (await agent.wait(job))["release"] == "requested"
+
+
+@pytest.mark.timings(attention=3)
+async def test_a_drop_in_the_wait_before_a_release_only_puts_it_off(agent, tab, colab):
+    await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+    await tab.close()
+    await agent.status_until(lambda status: not status["activeRuns"])
+    await agent.pair(colab)
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_a_later_process_releases_after_a_job_that_it_took_up(bridge, colab, marks):
+    async with bridge() as first:
+        await first.pair(colab)
+        job = await start(first, UNTIL_GO.replace("/content", str(marks)), releaseWhenDone=True)
+    async with bridge() as later:
+        await later.pair(colab)
+        await later.run("pass")
+        (marks / "go").touch()
+        await until(lambda: colab.kernel.losses == {1: "released"})
+        assert outcome(await later.wait(job)) == "ok 0"

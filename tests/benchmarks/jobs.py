@@ -83,12 +83,11 @@ async def _hours(notebook, folder):
 
 
 async def main():
-    rows = []
     for measure in (lambda notebook, _: _quiet(notebook), _hours):
         with tempfile.TemporaryDirectory() as folder:
             notebook = Notebook(RealKernel(folder))
             with mock.patch.dict(os.environ, XDG_STATE_HOME=f"{folder}/state"):
-                rows += [row async for row in measure(notebook, f"{folder}/workspace")]
+                rows = [row async for row in measure(notebook, f"{folder}/workspace")]
             await notebook.close()
             await notebook.kernel.close()
-    table(["A job", "Cost"], rows)
+        table(["A job", "Cost"], rows)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from colab_mcp.domain.links import COLAB_ALT_DOMAIN as COLAB_ALT_DOMAIN
     from colab_mcp.domain.links import SCRATCH_PATH as SCRATCH_PATH
     from colab_mcp.domain.pairing import UI_CONNECTION_TIMEOUT as UI_CONNECTION_TIMEOUT
-    from colab_mcp.session import ColabSessionProxy as ColabSessionProxy
+    from colab_mcp.proxy import ColabSessionProxy as ColabSessionProxy
     from colab_mcp.settings import Settings as Settings
 
 __version__ = "0.2.0"
@@ -28,7 +28,7 @@ _HOMES = {
     "SCRATCH_PATH": "domain.links",
     "UI_CONNECTION_TIMEOUT": "domain.pairing",
     "ColabProxyMiddleware": "adapters.context_state",
-    "ColabSessionProxy": "session",
+    "ColabSessionProxy": "proxy",
     "ColabWebSocketServer": "adapters.tab.listener",
     "Settings": "settings",
 }

@@ -63,7 +63,7 @@ async def _serve(arguments: list[str]) -> NoReturn:
 
     from colab_mcp.adapters.stdio import serve_stdio
     from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
-    from colab_mcp.session import ColabSessionProxy
+    from colab_mcp.proxy import ColabSessionProxy
 
     # Defining the tools does make garbage, so from here on only new objects are collected.
     gc.freeze()

@@ -16,7 +16,7 @@ from colab_mcp.doctor.install import Check
 from colab_mcp.doctor.live import kernel, page, sizes, unknowns
 from colab_mcp.doctor.live.rig import HEADING, Rig
 from colab_mcp.domain.errors import BridgeError
-from colab_mcp.session import ColabSessionProxy
+from colab_mcp.proxy import ColabSessionProxy
 from colab_mcp.settings import Settings
 
 Say = Callable[[str], None]

@@ -5,7 +5,6 @@ Its arguments are the time limit (0 for none) and the names of the secrets in it
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -152,6 +151,8 @@ def _copy(pipe: int, masker: Masker, patience: float) -> bool:
     """Move what the pipe holds to the log. Returns False once nothing can write to it any more."""
     if not select.select([pipe], [], [], patience)[0]:
         return True
+    import fcntl  # Here, since the bridge imports this module, also on Windows.
+
     data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
     _log(masker.feed(data))
     return bool(data)

@@ -16,6 +16,8 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 AUTHOR = {"name": "The colab-mcp authors"}
+# Both clients look for skills in this place.
+SKILL = "skills/train-on-colab/SKILL.md"
 
 Files = dict[str, str | dict[str, Any]]
 
@@ -30,8 +32,12 @@ def servers(wheel: Path, folder: str) -> dict[str, Any]:
     return {"mcpServers": {"colab": {"command": "uvx", "args": arguments}}}
 
 
+def skill() -> Files:
+    return {SKILL: (ROOT / "bundles" / SKILL).read_text(encoding="utf-8")}
+
+
 def gemini_extension(wheel: Path) -> Files:
-    return {"gemini-extension.json": about(wheel) | servers(wheel, "${extensionPath}")}
+    return {"gemini-extension.json": about(wheel) | servers(wheel, "${extensionPath}"), **skill()}
 
 
 def claude_plugin(wheel: Path) -> Files:
@@ -43,7 +49,11 @@ def claude_plugin(wheel: Path) -> Files:
         "owner": AUTHOR,
         "plugins": [{"name": PROJECT["name"], "source": "./"}],
     }
-    return {".claude-plugin/plugin.json": plugin, ".claude-plugin/marketplace.json": marketplace}
+    return {
+        ".claude-plugin/plugin.json": plugin,
+        ".claude-plugin/marketplace.json": marketplace,
+        **skill(),
+    }
 
 
 def desktop_bundle(wheel: Path) -> Files:

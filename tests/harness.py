@@ -7,10 +7,12 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import anyio
+import psutil
 
 from tests.standin import Tab, read_link
 
@@ -147,6 +149,59 @@ class ClientAgent(Agent):
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+def environment_in(folder):
+    """For a command that keeps all it writes in `folder`. Its browser only writes the link down."""
+    record = f'echo "$0" >> {shlex.quote(str(folder / "links"))}'
+    return os.environ | {
+        "BROWSER": f"sh -c {shlex.quote(record)}",
+        "COLAB_MCP_KEEP_AWAKE": "false",
+        "COLAB_MCP_LOG": str(folder / "logs"),
+        "XDG_STATE_HOME": str(folder / "state"),
+    }
+
+
+async def typed(folder, *words, env=None, command=None, inside="."):
+    """`colab-mcp WORDS`, typed in the workspace in `folder` with no terminal."""
+    (folder / "workspace").mkdir(parents=True, exist_ok=True)
+    return await asyncio.to_thread(
+        subprocess.run,
+        [*(command or (sys.executable, "-m", "colab_mcp")), *words],
+        cwd=folder / "workspace" / inside,
+        env=environment_in(folder) | (env or {}),
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def background_processes(folder):
+    """The live ones that commands with `environment_in(folder)` have started."""
+    found = []
+    for address in (folder / "state/colab-mcp/background").glob("*.json"):
+        with contextlib.suppress(psutil.Error, OSError, ValueError):
+            process = psutil.Process(json.loads(address.read_text())["pid"])
+            # A killed one leaves its address, and another process may have its id by now.
+            if process.environ().get("XDG_STATE_HOME") == str(folder / "state"):
+                found.append(process)
+    return found
+
+
+async def end_background(folder):
+    processes = background_processes(folder)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    with anyio.CancelScope(shield=True):
+        await until(lambda: not any(map(is_alive, processes)))
+
+
 class Process(Agent):
     """On a real process, speaking JSON-RPC by hand so that every byte of stdout is seen."""
 
@@ -160,17 +215,10 @@ class Process(Agent):
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def start(cls, folder, *flags, env=None, command=None, handshake=True):
-        """Its browser only writes the link down; see `links`."""
+    async def start(cls, folder, *flags, env=None, command=None, handshake=True, leaves=False):
+        """At the end it is killed; and so is the background process, unless it `leaves` that."""
         folder = Path(folder)
         (folder / "workspace").mkdir(parents=True, exist_ok=True)
-        record = f'echo "$0" >> {shlex.quote(str(folder / "links"))}'
-        defaults = {
-            "BROWSER": f"sh -c {shlex.quote(record)}",
-            "COLAB_MCP_KEEP_AWAKE": "false",
-            "COLAB_MCP_LOG": str(folder / "logs"),
-            "XDG_STATE_HOME": str(folder / "state"),
-        }
         with (folder / "stderr").open("ab") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(command or (sys.executable, "-m", "colab_mcp")),
@@ -179,17 +227,14 @@ class Process(Agent):
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
                 cwd=folder / "workspace",
-                env=os.environ | defaults | (env or {}),
+                env=environment_in(folder) | (env or {}),
                 limit=2**28,
                 start_new_session=True,
             )
         agent = cls(process, folder)
         try:
-            client = {"name": "tests", "version": "0"}
-            hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
             if handshake:
-                await agent.request("initialize", hello)
-                agent.notify("notifications/initialized")
+                await agent.shake_hands()
             yield agent
         finally:
             if process.returncode is None:
@@ -197,6 +242,19 @@ class Process(Agent):
             process.stdin.close()
             await process.wait()
             await agent._reading
+            if not leaves:
+                await end_background(folder)
+
+    async def shake_hands(self):
+        client = {"name": "tests", "version": "0"}
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+        await self.request("initialize", hello)
+        self.notify("notifications/initialized")
+
+    @property
+    def bridge(self):
+        """The process that holds the bridge: the background process, if there is one."""
+        return (*background_processes(self.folder), psutil.Process(self.process.pid))[0]
 
     def links(self):
         file = self.folder / "links"

@@ -75,9 +75,7 @@ class Container(containers.DeclarativeContainer):
     # Use cases.
     pairing = Factory(
         Pairing,
-        browser=browser,
         tasks=tasks,
-        timeout=setting.connect_timeout,
         notebook=setting.notebook,
         account=setting.account,
         gpu_notebooks=Singleton(GpuNotebooks, Singleton(templates_path, install)),
@@ -103,22 +101,23 @@ class Container(containers.DeclarativeContainer):
     copies = Singleton(NotebookCopies, workspace, notebook_files)
     lookup = Singleton(Lookup, tabs, jobs)
 
-    # Tools.
-    results = Singleton(Results, setting.max_output, images, sessions)
-    calls = Singleton(RunCalls, sessions, Singleton(Reports, results), setting.wait)
-    connect_tool = Singleton(connect_tool, tabs)
-    notebook_tools = Singleton(
+    # Tools. They keep no state, so each client can have a set that is made with its settings.
+    results = Factory(Results, setting.max_output, images, sessions)
+    calls = Factory(RunCalls, sessions, Factory(Reports, results), setting.wait)
+    connect_tool = Factory(connect_tool, tabs, sessions, browser, setting.connect_timeout)
+    notebook_tools = Factory(
         in_tabs,
         tabs,
+        sessions,
         setting.max_output,
-        Singleton(status_tool, tabs, sessions, setting.max_output),
-        Singleton(listing_tool, results),
-        Singleton(paging_tool, lookup, results),
-        Singleton(editing_tools, results),
-        Singleton(running_tools, lookup, calls),
-        Singleton(file_tools, transfers, calls),
-        Singleton(project_tool, calls, results),
-        Singleton(notebook_file_tools, copies, calls, results),
-        Singleton(variables_tool, results),
-        Singleton(runtime_tools, jobs, calls, results),
+        Factory(status_tool, tabs, sessions, workspace.provided.root, setting.max_output),
+        Factory(listing_tool, results),
+        Factory(paging_tool, lookup, results),
+        Factory(editing_tools, results),
+        Factory(running_tools, lookup, calls),
+        Factory(file_tools, transfers, calls),
+        Factory(project_tool, calls, results),
+        Factory(notebook_file_tools, copies, calls, results),
+        Factory(variables_tool, results),
+        Factory(runtime_tools, jobs, calls, results),
     )

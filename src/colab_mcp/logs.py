@@ -5,9 +5,12 @@ import os
 import time
 import traceback
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
+
+from colab_mcp.domain.errors import SetupError
 
 KEPT_LOGS = 20
 
@@ -16,10 +19,23 @@ def log_folder(chosen: Path | None) -> Path:
     return chosen or platformdirs.user_log_path("colab-mcp", appauthor=False)
 
 
-def start_logging(folder: Path) -> None:
-    """Send all logging to a new file in `folder`, and prune old ones. Raises `OSError`."""
-    # First, or a failure below would leave libraries logging to stderr, which clients store.
-    logging.root.addHandler(logging.NullHandler())
+def start_logging(chosen: Path | None) -> str | None:
+    """Log to a file in that folder, too. Only a chosen folder has to work; else it says why not."""
+    if not logging.root.handlers:
+        # Or a failure below would leave libraries logging to stderr, which clients store.
+        logging.root.addHandler(logging.NullHandler())
+    try:
+        _log_in(log_folder(chosen).resolve())
+    except OSError as error:
+        if chosen:
+            raise SetupError(f"--log: can't write in {chosen}: {error.strerror}") from None
+        return f"running with no log: {error}"
+    return None
+
+
+@cache
+def _log_in(folder: Path) -> None:
+    """Once for each folder: add a new file there, and prune the old ones."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"colab-mcp-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{os.getpid()}.log"
     path.touch(mode=0o600)

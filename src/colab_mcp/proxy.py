@@ -13,6 +13,7 @@ from colab_mcp import __version__
 from colab_mcp.adapters.tab.listener import ColabWebSocketServer
 from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
 from colab_mcp.container import Container
+from colab_mcp.domain.ports import BrowserLauncher
 from colab_mcp.settings import Settings
 from colab_mcp.tools.forwarded import PageTools, ProxyOnDemand
 from colab_mcp.tools.instructions import INSTRUCTIONS
@@ -58,14 +59,12 @@ class ColabSessionProxy:
     @cached_property
     def server(self) -> FastMCP[Any]:
         """The whole server, as the `colab-mcp` command runs it."""
-        return FastMCP(
-            "colab-mcp",
-            INSTRUCTIONS,
-            version=__version__,
-            middleware=[*self.middleware, self._notebook_tools(), RefuseUnknownTools()],
-            providers=[ProxyOnDemand(self.container.tabs(), lambda: self.proxy_server)],
-            dereference_schemas=False,
-        )
+        return self._server(self.middleware)
+
+    def server_for(self, settings: Settings, browser: BrowserLauncher) -> FastMCP[Any]:
+        """The same tabs and jobs, behind tools that keep to one client's limits and browser."""
+        with self.container.override_providers(settings=settings, browser=browser):
+            return self._server(self._middleware())
 
     async def start_proxy_server(self) -> None:
         """Start listening. Raises `SetupError` if the port is taken."""
@@ -97,12 +96,24 @@ class ColabSessionProxy:
         self.container.tasks.override(tasks)
         tabs = self.container.tabs()
         async with tabs.channel.listening(tabs.unnamed.connection), tasks:
-            connect = ToolInjectionMiddleware([self.container.connect_tool()])
-            self.middleware = [self.container.state(), connect]
+            self.middleware = self._middleware()
             await tabs.publish()
             started.set_result(None)
             await self._stop.wait()
             tasks.cancel_scope.cancel()
+
+    def _server(self, middleware: list[Middleware]) -> FastMCP[Any]:
+        return FastMCP(
+            "colab-mcp",
+            INSTRUCTIONS,
+            version=__version__,
+            middleware=[*middleware, self._notebook_tools(), RefuseUnknownTools()],
+            providers=[ProxyOnDemand(self.container.tabs(), lambda: self.proxy_server)],
+            dereference_schemas=False,
+        )
+
+    def _middleware(self) -> list[Middleware]:
+        return [self.container.state(), ToolInjectionMiddleware([self.container.connect_tool()])]
 
     def _notebook_tools(self) -> Middleware:
         # An injected tool is found at once; an added one only after every provider was asked.

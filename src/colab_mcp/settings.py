@@ -42,6 +42,10 @@ class Settings(BaseSettings):
     workspace: Path | None = Field(
         None, description="the only folder that tools touch, if not the working folder"
     )
+    background: bool = Field(True, description="off: one process that ends with its client")
+    linger: float = Field(
+        1800.0, ge=0, description="seconds that a pairing is kept with no client and no job"
+    )
 
     @field_validator("notebook")
     @classmethod

@@ -10,6 +10,7 @@ TABLES = (
     "waits",
     "jobs",
     "calls",
+    "background",
     "transfers",
     "project",
     "growth",

@@ -63,7 +63,7 @@ async def _bench(kind, stack):
     for source, what in (("plot", "a 190 kB plot"), ("log", "a 220 kB log")):
         large[f"A run that returns {what}"] = partial(first_run, source), 5
         large[f"The same {source} cell, run again"] = run(source), 5
-    return agent.process.pid, small, large
+    return agent, small, large
 
 
 async def _take_turns(works_by_kind, samples):
@@ -77,11 +77,11 @@ async def _round(samples):
     for kind in KINDS:
         samples[START][kind].append(await _start(kind))
     async with contextlib.AsyncExitStack() as stack:
-        pids, small, large = {}, {}, {}
+        agents, small, large = {}, {}, {}
         for kind in KINDS:
-            pids[kind], small[kind], large[kind] = await _bench(kind, stack)
+            agents[kind], small[kind], large[kind] = await _bench(kind, stack)
         await _take_turns(small, samples)
-        memory = {kind: _peak_memory(pid) for kind, pid in pids.items()}
+        memory = {kind: _peak_memory(agent) for kind, agent in agents.items()}
         await _take_turns(large, samples)
     for kind in KINDS:
         samples[MEMORY][kind].append(memory[kind])
@@ -93,10 +93,15 @@ async def _floor():
         await agent.request("tools/list")
         start = time.perf_counter() - began
         call = await seconds(lambda: sound(agent, "nothing"), 500)
-        return start * 1000, call * 1000, _peak_memory(agent.process.pid)
+        return start * 1000, call * 1000, _peak_memory(agent)
 
 
-def _peak_memory(pid):
+def _peak_memory(agent):
+    """Of the relay and the background process together, where there are two."""
+    return sum(map(_peak_memory_of, {agent.process.pid, agent.bridge.pid}))
+
+
+def _peak_memory_of(pid):
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 

@@ -13,8 +13,6 @@ import tempfile
 import zlib
 from functools import partial
 
-import psutil
-
 from tests.benchmarks.rig import paired, seconds, sound, table
 from tests.harness import write
 from tests.standin import Notebook, RealKernel
@@ -92,7 +90,7 @@ async def _downloads(ours, notebook):
         (notebook.kernel.content / "blob").write_bytes(os.urandom(size * MIB))
         fast = await seconds(partial(_move, ours, "download_files", remotePath="blob"), TIMES)
         bare = await seconds(partial(_bare_download, notebook, "blob", size * MIB), TIMES)
-        memory = psutil.Process(ours.process.pid).memory_info().rss / MIB
+        memory = ours.bridge.memory_info().rss / MIB
         yield [
             f"Down: {size} MiB of random bytes",
             f"{size / fast:.0f} MiB/s, in {memory:.0f} MiB of memory",

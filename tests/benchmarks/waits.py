@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-import psutil
-
 from tests.benchmarks.rig import paired, plot, seconds, sound, table, training_log
 from tests.standin import CannedKernel, Notebook
 
@@ -58,7 +56,7 @@ async def _images(count):
                 offset = page.get("nextOffset")
 
         await see_all()
-        bridge = psutil.Process(agent.process.pid)
+        bridge = agent.bridge
         before = sum(bridge.cpu_times()[:2])
         taken = await seconds(see_all, 15)
         busy = (sum(bridge.cpu_times()[:2]) - before) / 15

@@ -12,6 +12,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
@@ -25,16 +26,17 @@ pytestmark = pytest.mark.clients
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 DIST = ROOT / "dist"
+OURS = f"{sys.executable} -m colab_mcp"
 # No install script runs, so Claude Code's program stays in the package for its platform.
 PROGRAMS = [*HERE.glob("node_modules/@anthropic-ai/claude-code-*"), HERE / "node_modules/.bin"]
 
 
 @pytest.fixture
-def shell(tmp_path):
+async def shell(tmp_path):
     """Runs a command in the checkout with an empty home, where uv has only its cache."""
     up = [name for name, link in psutil.net_if_stats().items() if link.isup]
     assert up == ["lo"], "these clients call home: run them through `just clients`"
-    cache = subprocess.check_output(["uv", "cache", "dir"], text=True).strip()
+    cache = (await anyio.run_process(["uv", "cache", "dir"])).stdout.decode().strip()
     home = tmp_path / "home"
     (home / ".config/uv").mkdir(parents=True)
     (home / ".config/uv/uv.toml").write_text(f"offline = true\ncache-dir = {json.dumps(cache)}\n")
@@ -58,7 +60,9 @@ def shell(tmp_path):
         return output
 
     run.environment = environment
-    return run
+    yield run
+    for workspace in (ROOT, home / "colab-mcp"):
+        await run(f"{OURS} quit --force --workspace {workspace}")
 
 
 def readme_command(program):
@@ -153,6 +157,32 @@ async def test_codex_shows_its_model_a_plot_and_waits_for_a_run_with_no_approval
     )
     assert "absent" in json.dumps(outputs["wait_for_run"])
     assert [name for name in outputs if "approval" in str(outputs[name])] == ["release_runtime"]
+    assert json.loads(await shell(f"{OURS} status --json"))["connected"]
+
+
+@pytest.mark.parametrize("client", ["claude", "gemini"])
+async def test_a_pairing_outlives_the_client_that_started_the_process(
+    shell, canned, tmp_path, client
+):
+    """A listing starts the server and then ends it. In between, the test pairs a tab."""
+    paired = tmp_path / "paired"
+    # The client's first message is held back, so that it can't end the server too soon.
+    held = f"until [ -e {paired} ]; do sleep .1; done; exec cat"
+    (tmp_path / "server").write_text(f"#!/bin/bash\nexec {OURS} < <({held})\n")
+    (tmp_path / "server").chmod(0o755)
+    patience = "--timeout 120000" if client == "gemini" else ""  # Its listing gives up after 5 s.
+    await shell(f"{client} mcp add -s user {patience} colab {tmp_path}/server")
+    listing = asyncio.create_task(shell(f"{client} mcp list"))
+    addresses = Path(shell.environment["HOME"], ".local/state/colab-mcp/background")
+    await until(lambda: listing.done() or any(addresses.glob("*.json")), 120)
+    variables = [f"{name}={value}" for name, value in shell.environment.items()]
+    command = ["env", "-i", *variables, *OURS.split(), "--workspace", ROOT]
+    async with Process.start(tmp_path, command=command) as agent:
+        await agent.pair(canned)
+    paired.touch()
+    assert "Connected" in await listing
+    status = json.loads(await shell(f"{OURS} status --json"))
+    assert (status["connected"], status["sessions"]) == (True, 0)
 
 
 async def test_gemini_cli_connects_with_the_readmes_command(shell):
@@ -182,6 +212,7 @@ async def test_the_claude_code_plugin_is_valid_and_starts(shell, tmp_path):
         await shell(f"claude plugin validate --strict {manifest}")
     await shell(documented("claude plugin"), tmp_path)
     assert __version__ in await shell("claude plugin list")
+    assert "train-on-colab" in await shell("claude plugin details colab-mcp")
     assert re.search(r"\.whl colab-mcp - . Connected", await shell("claude mcp list", tmp_path))
 
 
@@ -189,7 +220,9 @@ async def test_the_gemini_cli_extension_is_valid_and_starts(shell, tmp_path):
     shutil.unpack_archive(DIST / "gemini-extension.zip", tmp_path / "dist/gemini-extension")
     await shell("gemini extensions validate dist/gemini-extension", tmp_path)
     await shell(f"yes | {documented('gemini extensions')}", tmp_path)
-    assert __version__ in await shell("gemini extensions list")
+    listing = await shell("gemini extensions list")
+    assert __version__ in listing
+    assert "train-on-colab" in listing
     assert re.search(r"\.whl colab-mcp .*- Connected", await shell("gemini mcp list", tmp_path))
 
 

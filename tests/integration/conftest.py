@@ -1,6 +1,18 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
-from tests.harness import Process
+from tests.harness import Process, end_background
+
+
+@pytest.fixture
+async def home():
+    """As `tmp_path`, but short enough to hold a socket. Its background processes end with it."""
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "workspace").mkdir()
+        yield Path(folder)
+        await end_background(Path(folder))
 
 
 @pytest.fixture

@@ -38,9 +38,13 @@ async def test_a_sound_install_passes_and_its_config_starts_the_server(tmp_path)
     assert all(
         name in out for name in ("versions", "IPv4", "IPv6", "port", "browser", "log folder")
     )
-    desktop, vs_code = (json.loads(line) for line in out.splitlines() if line.startswith("  {"))
+    desktop, cursor, vs_code = (
+        json.loads(line) for line in out.splitlines() if line.startswith("  {")
+    )
     server = desktop["mcpServers"]["colab"]
     assert vs_code["servers"]["colab"] == {"type": "stdio", **server}
+    in_project = [*server["args"], "--workspace", "${workspaceFolder}"]
+    assert cursor["mcpServers"]["colab"]["args"] == in_project
     assert os.path.isabs(server["command"])
     async with Process.start(tmp_path, command=[server["command"], *server["args"]]) as agent:
         assert "authuser=2" in (await agent.connect(openBrowser=False))["link"]
@@ -51,7 +55,8 @@ async def test_the_config_needs_no_working_folder_and_the_report_names_no_accoun
     flags += ["--notify", "mail me@example.org"]
     _, out, _ = await doctor(tmp_path, "--json", *flags)
     arguments = json.loads(out)["config"]["mcpServers"]["colab"]["args"]
-    assert arguments[-3:] == ["--no-enable-proxy", "--workspace", os.path.abspath("here")]
+    assert "--no-enable-proxy" in arguments
+    assert arguments[-2:] == ["--workspace", os.path.abspath("here")]
     assert "example.org" not in out
 
 
@@ -63,13 +68,13 @@ async def test_each_fault_is_named_with_its_fix(tmp_path):
     assert (code, failed(out)) == (1, ["port", "browser", "log folder"])
 
 
-@pytest.mark.parametrize("arguments", [["doctor"], ["doctor", "--live"], ["--version"]])
+@pytest.mark.parametrize("arguments", [["doctor"], ["doctor", "--live"], ["--version"], ["status"]])
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_a_reader_that_has_left_causes_no_traceback(tmp_path, arguments, unbuffered):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "colab_mcp", *arguments, "--log", tmp_path]
-    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    command = [sys.executable, "-m", "colab_mcp", *arguments]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered, "COLAB_MCP_LOG": str(tmp_path)}
     ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=environment)
     os.close(writer)
     assert (ended.returncode, ended.stderr) == (1, b"")

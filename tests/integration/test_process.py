@@ -51,15 +51,16 @@ async def test_the_main_job_and_nothing_secret_in_the_log(process, colab, tmp_pa
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_clients_of_both_protocol_eras_work(tmp_path, canned, mode):
-    arguments = ["-m", "colab_mcp", "-p", "-l", str(tmp_path)]
+    arguments = ["-m", "colab_mcp", "-p", "-l", str(tmp_path), "--linger", "0"]
     transport = StdioTransport(
-        sys.executable, arguments, keep_alive=False, log_file=tmp_path / "err"
+        sys.executable, arguments, dict(os.environ), keep_alive=False, log_file=tmp_path / "err"
     )
     async with Client(transport, mode=mode) as client:
         assert (client.protocol_version == "2026-07-28") == (mode == "auto")
         agent = ClientAgent(client)
-        await agent.pair(canned)
+        tab = await agent.pair(canned)
         assert printed(await agent.run("x")) == "x"
+    await tab.closed()
 
 
 async def test_an_idle_client_hears_of_each_connect_and_disconnect(process, canned):
@@ -120,14 +121,16 @@ async def test_the_server_outlives_a_cancel_of_calls_that_share_a_trip(process, 
 
 
 @pytest.mark.parametrize("how", ["stdin", signal.SIGTERM, signal.SIGINT])
-async def test_it_ends_promptly_and_cleanly_mid_run(process, canned, tmp_path, how):
-    tab = await process.pair(canned)
-    canned.kernel.gates["x"] = asyncio.Event()
-    process.begin("tools/call", {"name": "run_code", "arguments": {"code": "x"}})
-    await until(lambda: canned.executed)
-    process.process.stdin.close() if how == "stdin" else process.process.send_signal(how)
-    assert await asyncio.wait_for(process.process.wait(), 10) == 0
-    await tab.closed()
+@pytest.mark.parametrize("flags", [["--no-background"], ["--linger", "0"]])
+async def test_it_ends_promptly_and_cleanly_mid_run(canned, tmp_path, how, flags):
+    async with Process.start(tmp_path, *flags) as agent:
+        tab = await agent.pair(canned)
+        canned.kernel.gates["x"] = asyncio.Event()
+        agent.begin("tools/call", {"name": "run_code", "arguments": {"code": "x"}})
+        await until(lambda: canned.executed)
+        agent.process.stdin.close() if how == "stdin" else agent.process.send_signal(how)
+        assert await asyncio.wait_for(agent.process.wait(), 10) == 0
+        await tab.closed()
     assert tab.socket.close_code == 1001
     assert (tmp_path / "stderr").read_text() == ""
 
@@ -257,3 +260,18 @@ async def test_the_edit_file_job_and_runtime_tools_work_through_the_command(
     assert (await process.call("stop_run", runId=job["runId"]))["status"] == "stopped"
     assert (await process.call("release_runtime"))["status"] == "requested"
     assert (len(colab.cells), colab.kernel.machines) == (4, 1)
+
+
+def test_the_bridge_imports_nothing_that_windows_lacks():
+    """`just windows` shows more, but isn't in CI."""
+    code = """
+import builtins
+plain = builtins.__import__
+def checked(name, scope=None, *more, **named):
+    is_ours = (scope or {}).get("__name__", "").startswith("colab_mcp")
+    assert not (is_ours and name in ("fcntl", "grp", "pty", "pwd", "resource", "termios")), name
+    return plain(name, scope, *more, **named)
+builtins.__import__ = checked
+import colab_mcp.commands.host, colab_mcp.commands.run, colab_mcp.doctor
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

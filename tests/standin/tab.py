@@ -117,10 +117,14 @@ class Tab:
         await self.socket.send('{"method":"notifications/tools/list_changed","jsonrpc":"2.0"}')
 
     async def _serve(self):
-        with contextlib.suppress(ConnectionClosed):
-            await self.announce_tools()
-            async for frame in self.socket:
-                self.notebook.spawn(self._answer(json.loads(frame)))
+        try:
+            with contextlib.suppress(ConnectionClosed):
+                await self.announce_tools()
+                async for frame in self.socket:
+                    self.notebook.spawn(self._answer(json.loads(frame)))
+        except asyncio.CancelledError:  # The notebook was closed, perhaps before the bridge.
+            self.break_off()
+            raise
 
     async def _answer(self, message):
         try:

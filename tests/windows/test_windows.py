@@ -34,7 +34,10 @@ ENVIRONMENT = {
 
 def python(*arguments, folder="."):
     """Under Wine, Python starts only if its standard streams are pipes, so `cat` carries them."""
-    script = 'cd "$0" && /usr/lib/wine/wine64 "$@" < <(cat) > >(cat) 2> >(cat >&2)'
+    # Wine lets a detached process keep every descriptor but the first two, so no other may lead to
+    # the test's stdout, whose end the test waits for.
+    pipes = "exec 2> >(exec cat >&2); exec < <(exec cat) > >(exec cat)"
+    script = f'cd "$0" && {pipes}; exec /usr/lib/wine/wine64 "$@"'
     return ["bash", "-c", script, str(folder), str(PYTHON), *map(str, arguments)]
 
 
@@ -55,7 +58,7 @@ def _wine_server():
 
 
 @pytest.fixture
-def start(tmp_path):
+async def start(tmp_path, workspace):
     """Starts the server, with browser.py for its browser, which is asked once the server ends."""
     words = [on_windows(path) for path in (PYTHON, HERE / "browser.py", tmp_path)]
     flags = ["--browser", subprocess.list2cmdline(words), "--log", on_windows(tmp_path / "logs")]
@@ -71,7 +74,12 @@ def start(tmp_path):
             finally:
                 (tmp_path / "question").touch()
 
-    return server
+    yield server
+    await command_line(workspace, "quit", "--force")
+
+
+async def command_line(workspace, *words):
+    return await output_of(python("-m", "colab_mcp", *words, folder=workspace))
 
 
 async def pair_in_browser(agent, notebook):
@@ -162,9 +170,47 @@ async def test_the_browser_outlives_a_clients_job_object(start, canned, tmp_path
     await until((tmp_path / "answer").exists)
 
 
-async def test_a_job_object_that_nothing_may_leave_still_gets_its_browser(start, canned):
+async def test_the_pairing_outlives_a_clients_job_object_and_commands_use_it(
+    start, colab, workspace
+):
+    async with start(HERE / "in_job.py", "open") as first:
+        await pair_in_browser(first, colab)
+        assert "background" not in await first.call("get_status")
+    async with start(HERE / "in_job.py", "closed") as second:
+        assert (await second.call("get_status"))["connected"]
+    script = "mkdir out; echo größe | tee out/a.txt"
+    words = ["run", "--pull", "out/", "--", "bash", "-c", script]
+    assert await command_line(workspace, *words) == "größe\n"
+    assert (workspace / "out/a.txt").read_text() == "größe\n"
+    await command_line(workspace, "quit")
+    status = json.loads(await command_line(workspace, "status", "--json"))
+    assert (status["connected"], status["jobs"][0]["status"]) == (False, "ok")
+
+
+async def test_started_from_a_virtual_environment_it_stays_in_that_and_outlives_the_launcher(
+    start, canned, workspace, tmp_path
+):
+    venv = tmp_path / "venv"
+    await output_of(
+        python("-m", "venv", "--without-pip", "--system-site-packages", on_windows(venv))
+    )
+    note = "import sys; print(*sys.orig_argv, file=open(sys.prefix + '/starts', 'a'), flush=True)"
+    (venv / "Lib/site-packages/note.pth").write_text(note)
+    launch = "import subprocess, sys; subprocess.run(sys.argv[1:], stdin=0, stdout=1, stderr=2)"
+    program = ["-c", launch, on_windows(venv / "Scripts/python.exe"), "-m", "colab_mcp"]
+    async with start(*program) as agent:
+        await pair_in_browser(agent, canned)
+        assert "background" not in await agent.call("get_status")
+    assert "background-process" in (venv / "starts").read_text()
+    assert json.loads(await command_line(workspace, "status", "--json"))["connected"]
+
+
+async def test_in_a_job_object_that_nothing_may_leave_all_else_works(start, canned, workspace):
     async with start(HERE / "in_job.py", "closed") as agent:
         await pair_in_browser(agent, canned)
+        assert printed(await agent.run("x")) == "x"
+        assert "job object" in (await agent.call("get_status"))["background"]
+    assert not json.loads(await command_line(workspace, "status", "--json"))["connected"]
 
 
 async def test_in_a_job_the_default_browser_opens_even_if_the_desktop_does_not_answer(tmp_path):

@@ -44,6 +44,7 @@ class Tab:
         )
         self._jobs = tabs.jobs
         self._publish = tabs.publish
+        self._all = tabs.all
         self._notebook: Notebook | None = None
         tabs.jobs.add_tab(self.target)
 
@@ -53,6 +54,10 @@ class Tab:
     def known_runs(self) -> list[Run]:
         """Its own runs and its machine's jobs, the oldest first."""
         return sorted([*self.runs.known(), *self._jobs.of(self.door)], key=lambda run: run.started)
+
+    def on_its_machine(self) -> list["Tab"]:
+        """The tabs that share its machine, itself included."""
+        return [tab for tab in self._all() if tab.door.machine is self.door.machine]
 
     def _notebook_url(self) -> str | None:
         return self.pairing.link.url if self.pairing.link else None

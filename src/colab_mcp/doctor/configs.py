@@ -46,14 +46,17 @@ def json_config(command: list[str], key: str = "mcpServers", **more: str) -> Jso
 def client_configs(command: list[str]) -> str:
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     program, *arguments = command
+    # Cursor starts a server in the home folder and ignores `cwd`, but fills this in.
+    project = [] if "--workspace" in command else ["--workspace", "${workspaceFolder}"]
     configs = {
         "Claude Code": join(["claude", "mcp", "add", "-s", "user", "colab", "--", *command]),
         "Codex": join(["codex", "mcp", "add", "colab", "--", *command]),
         "Gemini CLI": join(
             ["gemini", "mcp", "add", "-s", "user", "colab", program, "--", *arguments]
         ),
-        "Claude Desktop (Settings, Developer, Edit Config), Cursor (~/.cursor/mcp.json), and\n"
+        "Claude Desktop (Settings, Developer, Edit Config), and\n"
         "Devin Desktop, once Windsurf (its mcp_config.json)": json.dumps(json_config(command)),
+        "Cursor (~/.cursor/mcp.json)": json.dumps(json_config([*command, *project])),
         "VS Code (.vscode/mcp.json)": json.dumps(json_config(command, "servers", type="stdio")),
     }
     return "\n\n".join(f"{client}:\n  {config}" for client, config in configs.items())

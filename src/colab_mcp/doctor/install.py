@@ -3,8 +3,10 @@
 import platform
 import socket
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Literal
 
 from packaging.requirements import Requirement
@@ -13,7 +15,9 @@ from colab_mcp import __version__
 from colab_mcp.adapters.local.default_workspace import choose_workspace
 from colab_mcp.adapters.local.desktop import Desktop
 from colab_mcp.adapters.tab.loopback import bind_loopbacks
-from colab_mcp.domain.errors import NoBrowser, SetupError
+from colab_mcp.commands.client import Client
+from colab_mcp.domain.errors import BridgeError, NoBrowser, SetupError
+from colab_mcp.domain.jsontext import Json
 from colab_mcp.logs import log_folder
 from colab_mcp.settings import Settings
 
@@ -27,15 +31,39 @@ class Check:
 
 
 def check_install(settings: Settings) -> list[Check]:
+    workspace = choose_workspace(settings.workspace)
+    background, running = _background(workspace)
     return [
         _versions(),
         _loopback("IPv4 loopback", "127.0.0.1", socket.AF_INET),
         _loopback("IPv6 loopback", "::1", socket.AF_INET6),
-        _port(settings.port),
+        _port(settings.port, running.get("port")),
         _browser(settings.browser),
         _logs(settings),
-        Check("workspace", "ok", f"from here, {choose_workspace(settings.workspace)}"),
+        _workspace(workspace, settings.workspace),
+        *([background] if settings.background else []),
     ]
+
+
+def _workspace(workspace: Path, chosen: Path | None) -> Check:
+    if chosen or workspace == Path.cwd().resolve():
+        return Check("workspace", "ok", f"from here, {workspace}")
+    fix = "Start the client in your project, or name that with --workspace."
+    return Check("workspace", "note", f"this folder can't be a project, so it is {workspace}", fix)
+
+
+def _background(workspace: Path) -> tuple[Check, Json]:
+    """The check, and the status of the process if one is running."""
+    try:
+        client = Client.if_running(workspace, "look", None)
+        if client is None:
+            return Check("background", "ok", "no process is running for this workspace"), {}
+        with closing(client):
+            status = client.call("get_status", {})
+    except BridgeError as error:
+        fix = "Until it can be reached, each client is served by a process of its own."
+        return Check("background", "note", str(error), fix), {}
+    return Check("background", "ok", "a process is running: see `colab-mcp status`"), status
 
 
 def _versions() -> Check:
@@ -66,7 +94,9 @@ def _loopback(name: str, host: str, family: socket.AddressFamily) -> Check:
     return Check(name, "ok", f"{host} accepts connections")
 
 
-def _port(port: int) -> Check:
+def _port(port: int, ours: int | None) -> Check:
+    if port == ours:
+        return Check("port", "ok", f"{port} is held by this workspace's background process")
     try:
         for listener in bind_loopbacks(port):
             listener.close()

@@ -16,6 +16,10 @@ class SetupError(BridgeError):
     """The bridge can't start as configured."""
 
 
+class CannotShare(SetupError):
+    """The workspace's background process can't serve this client, or none can be had."""
+
+
 class NoBrowser(BridgeError):
     """No browser could be started."""
 

@@ -1,8 +1,12 @@
 """What is kept at home of a job. docs/job-records.md has the format."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from colab_mcp.domain.jsontext import Json
+
+_ENDED_SHOWN = 5
+_COMMAND_SHOWN = 120
 
 
 @dataclass(frozen=True)
@@ -25,3 +29,25 @@ class JobRecord:
     """How many bytes of its log on that machine are home."""
     request: Json = field(default_factory=dict)
     """The options that it was started with."""
+
+
+def summary_of(record: JobRecord) -> Json:
+    summary = {"runId": record.run_id, "command": record.command, "status": record.status}
+    more = {"cause": record.cause, "exitCode": record.exit_code, "commit": record.commit}
+    more["restarts"] = record.restarts or None
+    return summary | {key: value for key, value in more.items() if value is not None}
+
+
+def listing(stored: Iterable[JobRecord], followed: Iterable[JobRecord] = ()) -> list[Json]:
+    """The jobs that are running, then the latest others. `followed` are this process's own."""
+    records = {record.run_id: record for record in (*map(_unwatched, stored), *followed)}
+    newest_first = sorted(records.values(), key=lambda record: -record.started)
+    going = [record for record in newest_first if record.status == "running"]
+    others = [record for record in newest_first if record.status != "running"]
+    shown = going + others[:_ENDED_SHOWN]
+    return [summary_of(r) | {"command": r.command[:_COMMAND_SHOWN]} for r in shown]
+
+
+def _unwatched(record: JobRecord) -> JobRecord:
+    """The process that wrote `running` may have ended long before the job."""
+    return replace(record, status="unconfirmed") if record.status == "running" else record

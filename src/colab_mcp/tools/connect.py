@@ -1,22 +1,26 @@
 """The tool that pairs a tab."""
 
+from functools import partial
 from typing import Annotated
 
 from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
+from colab_mcp.application.notebook.pairing import Asker
+from colab_mcp.application.session import Sessions
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.domain import jsontext
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.gpu import Gpu
 from colab_mcp.domain.links import parse_link
+from colab_mcp.domain.ports import BrowserLauncher
 from colab_mcp.tools.definition import progress, tool
 from colab_mcp.tools.render.results import text_block
 
 _LONGEST_NAME = 40
 
 
-def connect_tool(tabs: Tabs) -> Tool:
+def connect_tool(tabs: Tabs, sessions: Sessions, browser: BrowserLauncher, timeout: float) -> Tool:
     @tool("opens a site")
     async def open_colab_browser_connection(
         notebook_url: Annotated[
@@ -46,14 +50,20 @@ def connect_tool(tabs: Tabs) -> Tool:
             )
         if notebook_url and notebook_url.strip():
             parse_link(notebook_url)  # A bad link mustn't use up a name.
-        pairing = tabs.open(name).pairing
-        diagnosis = await pairing.connect(notebook_url, open_browser, progress, gpu)
+        tab, session = tabs.open(name), sessions.current
+        pairing = tab.pairing
+        switching = partial(sessions.refusing_once, "Switching notebooks", [tab])
+        asker = Asker(session, browser, timeout, progress, switching)
+        diagnosis = await pairing.connect(notebook_url, open_browser, asker, gpu)
         is_paired, more = diagnosis is None, {}
         if diagnosis:
             more = {"reason": diagnosis.reason, "advice": diagnosis.advice}
             more |= pairing.secrets(diagnosis)
         if gpu:
             more["note"] = pairing.gpu_advice(gpu)
+        session.uses(tab)
+        if found := session.take_introduction(tab):
+            more["notice"] = found
         values = [is_paired, more] if more else [is_paired]
         blocks = [text_block(jsontext.dumps(value)) for value in values]
         return ToolResult(blocks, {"result": is_paired, **more})

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema
 
+from colab_mcp.application.session import Sessions
 from colab_mcp.application.tabs import Tabs
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
@@ -50,6 +51,7 @@ class BridgeTool(Tool):
     function: Function = Field(exclude=True)
     arguments: type[BaseModel] = Field(exclude=True)
     tabs: Any = Field(default=None, exclude=True)
+    sessions: Any = Field(default=None, exclude=True)
     limit: int = Field(default=LEAST_OUTPUT, exclude=True)
 
     def get_meta(self) -> Any:
@@ -68,6 +70,7 @@ class BridgeTool(Tool):
         try:
             if "tab" in values:
                 values["tab"] = self.tabs.find((values["tab"] or "").strip() or None)
+                self.sessions.current.uses(values["tab"])
             return await self.function(**values)
         except BridgeError as error:
             return failure(error, self.limit)
@@ -96,10 +99,11 @@ def tool(effect: Effect) -> Callable[[Function], Tool]:
     return define
 
 
-def in_tabs(tabs: Tabs, limit: int, *groups: Tool | list[Tool]) -> list[Tool]:
+def in_tabs(tabs: Tabs, sessions: Sessions, limit: int, *groups: Tool | list[Tool]) -> list[Tool]:
     """The tools as one list, each able to find its tab."""
     tools = [tool for group in groups for tool in (group if isinstance(group, list) else [group])]
-    return [tool.model_copy(update={"tabs": tabs, "limit": limit}) for tool in tools]
+    context = {"tabs": tabs, "sessions": sessions, "limit": limit}
+    return [tool.model_copy(update=context) for tool in tools]
 
 
 async def progress(seconds: float, message: str) -> None:

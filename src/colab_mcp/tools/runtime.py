@@ -70,7 +70,8 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         """Restarts the idle kernel, which an account's scratch tabs share: variables go, files and
         jobs stay. May start a billed machine.
         """
-        return results.of(tab, await runtime.restart(tab.door), known=RESTARTED)
+        with calls.sessions.refusing_once("A restart", tab.on_its_machine()):
+            return results.of(tab, await runtime.restart(tab.door), known=RESTARTED)
 
     @tool("may destroy")
     async def release_runtime(tab: Tab) -> ToolResult:
@@ -78,6 +79,8 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         stops. Refused while a job runs. An account's scratch tabs all lose it. With none attached,
         it may start one only to release it.
         """
-        return results.of(tab, await releasing.release(tab.target))
+        affected = [] if tab.door.machine.released else tab.on_its_machine()
+        with calls.sessions.refusing_once("A release", affected):
+            return results.of(tab, await releasing.release(tab.target))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

@@ -1,6 +1,7 @@
 """The tool that tells the state of the tabs."""
 
 import time
+from pathlib import Path
 
 from fastmcp.tools import Tool, ToolResult
 
@@ -16,7 +17,7 @@ from colab_mcp.tools.render.results import content
 _RUNS_SHOWN = 3
 
 
-def status_tool(tabs: Tabs, sessions: Sessions, limit: int) -> Tool:
+def status_tool(tabs: Tabs, sessions: Sessions, workspace: Path, limit: int) -> Tool:
     @tool("reads")
     async def get_status(notebook: str | None = None) -> ToolResult:
         """Whether a tab is connected and if not why, its notebook, linked project and runs, the
@@ -25,13 +26,17 @@ def status_tool(tabs: Tabs, sessions: Sessions, limit: int) -> Tool:
         name = (notebook or "").strip() or None
         for each in tabs.all():
             await each.connection.settled()
-        states = {"notebooks": [_state(each, tabs) for each in tabs.all()]}
+        states: Json = {"notebooks": [_state(each) for each in tabs.all()]}
+        states |= {"workspace": str(workspace), "sessions": sessions.count}
         if jobs := tabs.jobs.listing():
             states["jobs"] = jobs
+        if sessions.caveat:
+            states["background"] = sessions.caveat
         if name is None and tabs.default is None:
             connected = any(each.connection.current for each in tabs.all())
             return content({"connected": connected, "port": tabs.channel.port, **states}, limit)
         tab = tabs.find(name)
+        sessions.current.take_introduction(tab)  # This result says all of it.
         active, recent = _runs(tab)
         sessions.current.repeats.told_of([*active, *recent])
         return content(_status(tab, active, recent) | await tab.project.status() | states, limit)
@@ -62,14 +67,13 @@ def _status(tab: Tab, active: list[Run], recent: list[Run]) -> Json:
     return status | {key: value for key, value in optional.items() if value}
 
 
-def _state(tab: Tab, tabs: Tabs) -> Json:
+def _state(tab: Tab) -> Json:
     connection = tab.connection
     if connection.current is None:
         state = "disconnected" if connection.pairings else "unpaired"
     else:
         state = "released" if tab.door.machine.released else "connected"
-    sharing = (each for each in tabs.all() if each.door.machine is tab.door.machine)
-    others = sorted(each.name or "" for each in sharing if each is not tab)
+    others = sorted(each.name or "" for each in tab.on_its_machine() if each is not tab)
     optional = {"activeRuns": len(_runs(tab)[0]), "sharesMachineWith": others}
     entry = {"name": tab.name, "state": state, "connected": connection.current is not None}
     return entry | {key: value for key, value in optional.items() if value}

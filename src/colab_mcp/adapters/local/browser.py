@@ -20,11 +20,13 @@ _BREAKAWAY_FROM_JOB = 0x1000000
 
 
 class SystemBrowser:
-    def __init__(self, command: str | None) -> None:
+    def __init__(self, command: str | None, desktop: Desktop | None = None) -> None:
+        """`desktop` is that of the client, if this process isn't its child."""
+        self._desktop = desktop
         self._command = command
 
     async def open(self, url: str) -> None:
-        command, environment = Desktop.here().opener(self._command)
+        command, environment = (self._desktop or Desktop.here()).opener(self._command)
 
         def run(python: str, flags: int) -> int:
             return subprocess.run(

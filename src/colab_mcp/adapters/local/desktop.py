@@ -24,6 +24,8 @@ class Desktop:
     release: str
     environment: Mapping[str, str]
     root: Path = Path("/")
+    process: str = "self"
+    """The one whose ancestors show an SSH session. A background process has none of its own."""
 
     @classmethod
     def here(cls) -> "Desktop":
@@ -118,7 +120,7 @@ class Desktop:
         return found
 
     def _descends_from_sshd(self) -> bool:
-        process = "self"
+        process = self.process
         try:
             while process not in ("0", "1"):
                 stat = (self.root / "proc" / process / "stat").read_text(errors="replace")

@@ -11,8 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from colab_mcp.adapters.local.log_files import LogFiles
-from colab_mcp.adapters.local.state_files import replace_file, short_hash
-from colab_mcp.adapters.local.store import state_folder
+from colab_mcp.adapters.local.state_files import replace_file, short_hash, state_folder
 from colab_mcp.domain.job_record import JobRecord
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ _CREATE_NO_WINDOW = 0x8000000
 def open_link(link: str, command: list[str]) -> bool:
     if command:
         return webbrowser.GenericBrowser(command).open(link)
-    if _would_end_with_the_client() and _desktop_opens(link):
+    if would_end_with_the_client() and _desktop_opens(link):
         return True
     return webbrowser.get().open(link)
 
@@ -43,7 +43,7 @@ def _desktop_opens(link: str) -> bool:
     return False
 
 
-def _would_end_with_the_client() -> bool:
+def would_end_with_the_client() -> bool:
     """Whether we are still in a Windows job object. Codex's lets no process leave it."""
     in_job = False
     if sys.platform == "win32":

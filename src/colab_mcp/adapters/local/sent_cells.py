@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from colab_mcp.adapters.local.store import state_folder
+from colab_mcp.adapters.local.state_files import state_folder
 from colab_mcp.domain.cells import Cell, normalized
 from colab_mcp.domain.ports import SentCell
 

@@ -5,6 +5,12 @@ import os
 import tempfile
 from pathlib import Path
 
+import platformdirs
+
+
+def state_folder() -> Path:
+    return platformdirs.user_state_path("colab-mcp", appauthor=False)
+
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-import platformdirs
 
 from colab_mcp.adapters.local import link_files
+from colab_mcp.adapters.local.state_files import state_folder
 from colab_mcp.domain.project import CONFLICT_MARK, Link, Options, Result
 from colab_mcp.domain.reconcile import Ends, Synced
 
@@ -43,10 +43,6 @@ _MACHINE_SECONDS = 2 * 24 * 3600
 _LINK_VERSION = 2
 _KEPT_LINKS, _LINK_SECONDS = 16, 30 * 24 * 3600
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError)
-
-
-def state_folder() -> Path:
-    return platformdirs.user_state_path("colab-mcp", appauthor=False)
 
 
 class SqliteStore:

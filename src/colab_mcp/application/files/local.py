@@ -70,7 +70,10 @@ class ProjectFiles:
     async def scan(self, link: Link) -> Scan:
         """It also notes in the link what is ignored now."""
         if not self.workspace.is_folder(link.local):
-            raise BridgeError(f"There is no folder {link.local!r} on this computer.")
+            raise BridgeError(
+                f"There is no folder {link.local!r} on this computer. If the project is outside "
+                "the workspace, have the user name it with --workspace in this server's config."
+            )
         listing = listed(await self.workspace.scan(link, MOST_UP), MOST_UP)
         pieces = {piece.name: piece for piece in listing["pieces"]}
         left_out: dict[str, Reason] = listing["left_out"]

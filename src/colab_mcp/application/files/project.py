@@ -79,6 +79,10 @@ class Project:
         return linked.link.remote if (linked := self._claim.linked) else None
 
     @property
+    def summary(self) -> Json | None:
+        return _summary(linked.link) if (linked := self._claim.linked) else None
+
+    @property
     def has_results(self) -> bool:
         """Whether it is known to be linked, with a `pull`. A first push or pull finds that out."""
         return bool((linked := self._claim.linked) and linked.link.options.pull)
@@ -92,8 +96,8 @@ class Project:
         return self.has_results or await self._claim.is_open()
 
     async def status(self) -> Json:
-        if linked := self._claim.linked:
-            return {"project": _summary(linked.link)}
+        if summary := self.summary:
+            return {"project": summary}
         earlier = await self._claim.earlier()
         note = "It is picked up by the next run, if this is the machine that it was linked to."
         return {"earlierProject": _summary(earlier) | {"note": note}} if earlier else {}

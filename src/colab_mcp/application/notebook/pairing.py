@@ -1,6 +1,7 @@
 """Getting a tab to dial in, and saying why none did."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import anyio
@@ -39,15 +40,25 @@ class _Attempt:
         return None if self.by_hand and not self.is_named else self.link
 
 
+@dataclass(frozen=True)
+class Asker:
+    """The client that wants a tab paired."""
+
+    session: object
+    browser: BrowserLauncher
+    timeout: float
+    progress: Progress
+    switching: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Held while the tab leaves its notebook. It raises if this client mustn't do that yet."""
+
+
 class Pairing:
     def __init__(
         self,
         connection: Connection,
         before_leaving: Callable[[], Awaitable[None]],
-        browser: BrowserLauncher,
         tasks: TaskGroup,
         *,
-        timeout: float,
         notebook: str | None,
         account: str | None,
         gpu_notebooks: GpuNotebooks,
@@ -58,9 +69,9 @@ class Pairing:
         self._connection = connection
         self._before_leaving = before_leaving
         """Raises if the tab mustn't be switched to another notebook now."""
-        self._browser = browser
         self._tasks = tasks
-        self._timeout = timeout
+        self.asked_by: object = None
+        """The session whose call began the latest attempt."""
         self._account = account
         self._default = (parse_link(notebook) if notebook else NotebookLink()).or_account(account)
         self._has_default = bool(notebook)
@@ -85,7 +96,7 @@ class Pairing:
         self,
         notebook_url: str | None,
         open_browser: bool,
-        progress: Progress,
+        asker: Asker,
         gpu: Gpu | None = None,
     ) -> Diagnosis | None:
         """None once a tab is paired. The attempt goes on if this call is cancelled."""
@@ -97,7 +108,8 @@ class Pairing:
         is_there = chosen is None or (last and chosen in (last, replace(last, backend=None)))
         stays = self._connection.current and is_there
         if self._connection.current and not stays:
-            await self._leave_notebook()
+            with asker.switching():
+                await self._leave_notebook()
         if gpu or named:
             self.wanted_gpu = gpu
         if stays:
@@ -105,9 +117,10 @@ class Pairing:
         link = chosen.or_account(self._account) if chosen else self._last_link() or self._default
         is_named = bool(named) if chosen else self._is_still_named()
         attempt = self._open_attempt()
-        if not (open_browser and attempt and attempt.link == link and self._is_underway(attempt)):
-            attempt = self._begin(link, open_browser, is_named)
-        return await self._wait(attempt, progress) or self._other_notebook(attempt)
+        is_repeat = open_browser and attempt and attempt.link == link
+        if not (attempt and is_repeat and self._is_underway(attempt, asker)):
+            attempt = self._begin(link, open_browser, is_named, asker)
+        return await self._wait(attempt, asker.progress) or self._other_notebook(attempt)
 
     def gpu_advice(self, wish: Gpu) -> str:
         return self._gpu_notebooks.advice(wish, self.link)
@@ -189,27 +202,32 @@ class Pairing:
         while self._connection.current is leaving:
             await self._connection.changed.wait()
 
-    def _is_underway(self, attempt: _Attempt) -> bool:
+    def _is_underway(self, attempt: _Attempt, asker: Asker) -> bool:
         """Whether a tab that we opened may still dial, so that another would only confuse."""
         diagnosis = self._diagnose(attempt)
         if not diagnosis or diagnosis.definite or attempt.by_hand:
             return False
         if diagnosis is not NO_CONTACT:
-            attempt.deadline = anyio.current_time() + self._timeout
+            attempt.deadline = anyio.current_time() + asker.timeout
         return anyio.current_time() < attempt.deadline
 
-    def _begin(self, link: NotebookLink, open_browser: bool, is_named: bool) -> _Attempt:
+    def _begin(
+        self, link: NotebookLink, open_browser: bool, is_named: bool, asker: Asker
+    ) -> _Attempt:
         connection, attempt = self._connection, self._open_attempt()
         # A repeat of the same call keeps its token, so the user isn't handed a new code each time.
+        self.asked_by = asker.session
         asked = link, is_named, open_browser
         if not attempt or (attempt.link, attempt.is_named, not attempt.by_hand) != asked:
             attempt = _Attempt(link, self._unused_token(), is_named, connection.pairings)
             self._attempt = self._attempts[attempt.token] = attempt
         connection.sightings.clear()
-        attempt.deadline = anyio.current_time() + self._timeout
+        attempt.deadline = anyio.current_time() + asker.timeout
         port = connection.channel.port
         if open_browser:
-            self._tasks.start_soon(self._launch, attempt, link.pairing_url(attempt.token, port))
+            self._tasks.start_soon(
+                self._launch, asker.browser, attempt, link.pairing_url(attempt.token, port)
+            )
         else:
             attempt.by_hand = unopened(port, None)
         return attempt
@@ -220,9 +238,9 @@ class Pairing:
             return connection.channel.add_token(connection.token)
         return connection.token
 
-    async def _launch(self, attempt: _Attempt, url: str) -> None:
+    async def _launch(self, browser: BrowserLauncher, attempt: _Attempt, url: str) -> None:
         try:
-            await self._browser.open(url)
+            await browser.open(url)
         except NoBrowser as error:
             attempt.by_hand = unopened(self._connection.channel.port, str(error))
             self._connection.changed.give()

@@ -14,7 +14,7 @@ from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.runs.run import Run
 from colab_mcp.domain.cells import stream
 from colab_mcp.domain.gpu import Gpu
-from colab_mcp.domain.job_record import JobRecord
+from colab_mcp.domain.job_record import JobRecord, summary_of
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import JobRecords
 from colab_mcp.domain.run import Event, Judged, Phase, Started, Vanished, WrappedUp
@@ -207,13 +207,6 @@ class Job(Run):
         if not stored or stored.log_offset == self.record.log_offset:
             self._store.append_log(self.id, news)
             self.note_down(log_offset=self.offset)
-
-
-def summary_of(record: JobRecord) -> Json:
-    summary = {"runId": record.run_id, "command": record.command, "status": record.status}
-    more = {"cause": record.cause, "exitCode": record.exit_code, "commit": record.commit}
-    more["restarts"] = record.restarts or None
-    return summary | {key: value for key, value in more.items() if value is not None}
 
 
 def _options(request: JobRequest) -> Json:

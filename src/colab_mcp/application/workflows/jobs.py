@@ -9,7 +9,7 @@ from functools import partial
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.kernel.door import Door
-from colab_mcp.application.runs.job import Job, JobRequest, summary_of
+from colab_mcp.application.runs.job import Job, JobRequest
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.runs.wait import wait
@@ -18,14 +18,11 @@ from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import BridgeError, MachineReplaced, Released
-from colab_mcp.domain.job_record import JobRecord
+from colab_mcp.domain.job_record import JobRecord, listing
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import JobRecords, Notifier, Wakefulness
 from colab_mcp.domain.run import Doubted, Event
 from colab_mcp.domain.timings import Bounds
-
-_ENDED_SHOWN = 5
-_COMMAND_SHOWN = 120
 
 
 class Jobs:
@@ -62,16 +59,9 @@ class Jobs:
         return [j for j in own if j.machine is door.machine or (j.door is door and not j.over)]
 
     def listing(self) -> list[Json]:
-        """Those that may be running, then the latest that ended. It runs no cell."""
-        records = {record.run_id: _unwatched(record) for record in self._store.recent()}
-        for job in self._known():
-            if job.record.machine or not job.over:
-                records[job.id] = replace(job.record, status=job.status)
-        newest_first = sorted(records.values(), key=lambda record: -record.started)
-        going = [record for record in newest_first if record.status == "running"]
-        others = [record for record in newest_first if record.status != "running"]
-        shown = going + others[:_ENDED_SHOWN]
-        return [summary_of(r) | {"command": r.command[:_COMMAND_SHOWN]} for r in shown]
+        """It runs no cell."""
+        known = (job for job in self._known() if job.record.machine or not job.over)
+        return listing(self._store.recent(), [replace(j.record, status=j.status) for j in known])
 
     def get(self, door: Door, job_id: str) -> Job | None:
         """The job as this process or an earlier one last knew it."""
@@ -203,11 +193,6 @@ class Jobs:
             self._tasks_going -= 1
             job.finish_with("")
         self._resume_if_re_paired(job.door, pairings)
-
-
-def _unwatched(record: JobRecord) -> JobRecord:
-    """The process that wrote `running` may have ended long before the job."""
-    return replace(record, status="unconfirmed") if record.status == "running" else record
 
 
 def _door_to_follow(job: Job, asked: Door, is_named: bool) -> Door:

@@ -11,11 +11,13 @@ from pathlib import Path
 
 import anyio
 
+from colab_mcp.application.notebook.pairing import Asker
 from colab_mcp.application.tabs import Tab
 from colab_mcp.doctor.install import Check
 from colab_mcp.doctor.live import kernel, page, sizes, unknowns
 from colab_mcp.doctor.live.rig import HEADING, Rig
 from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.ports import BrowserLauncher
 from colab_mcp.proxy import ColabSessionProxy
 from colab_mcp.settings import Settings
 
@@ -84,7 +86,7 @@ async def check_live(settings: Settings, say: Say) -> list[Check]:
         here = settings.model_copy(update={"workspace": Path(folder)})
         async with ColabSessionProxy(here) as proxy:
             tab = proxy.container.tabs().unnamed
-            paired = await _pair(tab, settings.connect_timeout, say)
+            paired = await _pair(tab, proxy.container.browser(), settings.connect_timeout, say)
             if paired.status == "fail":
                 return [paired]
             rig = Rig(proxy.container, tab, await tab.notebook(), Path(folder))
@@ -95,9 +97,9 @@ async def check_live(settings: Settings, say: Say) -> list[Check]:
             return [paired, *checks, _cleaned(is_clean)]
 
 
-async def _pair(tab: Tab, seconds: float, say: Say) -> Check:
+async def _pair(tab: Tab, browser: BrowserLauncher, seconds: float, say: Say) -> Check:
     pairing, connection = tab.pairing, tab.connection
-    diagnosis = await pairing.connect(None, True, _quietly)
+    diagnosis = await pairing.connect(None, True, Asker(None, browser, seconds, _quietly))
     if diagnosis and (by_hand := pairing.secrets(diagnosis)):
         say(
             f"{diagnosis.advice}\nLink: {by_hand['link']}\nPairing code: {by_hand['pairingCode']}\n"

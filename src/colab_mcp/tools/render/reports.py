@@ -27,8 +27,8 @@ _HELP = re.compile(r"(?m)^[ \t]*(?:\?\S+|[%\w.*]+\?\??|%pinfo2? .*)[ \t]*$")
 _LAST_LINES, _LAST_CHARACTERS = 5, 300
 
 _MUST_STAY = (
-    "The Colab tab, this computer and this server must stay up, or results stop coming home and "
-    "Colab may take the machine."
+    "The Colab tab and this computer must stay up{}, or results stop coming home and Colab may "
+    "take the machine."
 )
 
 Shown = dict[Run, list[Output] | None]
@@ -141,7 +141,9 @@ class Reports:
 
     def _what_must_stay(self, run: Run) -> str:
         is_first = isinstance(run, Job) and run.status == "running" and run not in self._shown
-        return _MUST_STAY if is_first else ""
+        may_close = self._results.sessions.outlasts_its_client
+        client = " (this client may close)" if may_close else ", as must this client"
+        return _MUST_STAY.format(client) if is_first else ""
 
     async def _news(self, runs: Sequence[Run], shown: Shown) -> list[_News]:
         # Each run's state and records are taken together, before anything can pause.
@@ -170,7 +172,9 @@ class Reports:
 
 
 def _summary(run: Run) -> Json:
-    return {"runId": run.id, **run.facts, **_outcome(run), "elapsedSeconds": round(run.seconds, 1)}
+    summary = {"runId": run.id, **run.facts, **_outcome(run)}
+    finishing = {"finishing": True} if run.finishing else {}
+    return summary | finishing | {"elapsedSeconds": round(run.seconds, 1)}
 
 
 def _outcome(run: Run) -> Json:

@@ -94,12 +94,12 @@ class Results:
     def __init__(self, limit: int, scaler: ImageScaler, sessions: Sessions) -> None:
         self.limit = limit
         self._scaler = scaler
-        self._sessions = sessions
+        self.sessions = sessions
 
     @property
     def session(self) -> Session:
         """That of the agent whose call this is."""
-        return self._sessions.current
+        return self.sessions.current
 
     def room(self, beside: Json, max_bytes: int | None = None) -> int:
         """The bytes left for one more value in a result that holds `beside`."""

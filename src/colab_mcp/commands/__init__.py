@@ -1,0 +1,1 @@
+"""What `colab-mcp` does: serve a client, be the background process, or act for the user."""

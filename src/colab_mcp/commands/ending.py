@@ -1,0 +1,71 @@
+"""`colab-mcp stop`, `release` and `quit`: how the owner ends what was started."""
+
+import argparse
+
+from colab_mcp.adapters.background.address import Rendezvous
+from colab_mcp.adapters.background.channel import dial
+from colab_mcp.adapters.background.hello import Hello
+from colab_mcp.commands.client import Client
+from colab_mcp.commands.options import Parser, workspace_in_use
+from colab_mcp.commands.telling import Teller, outcome
+from colab_mcp.commands.terminal import progress, say
+from colab_mcp.domain.errors import BridgeError
+
+
+def stop(arguments: list[str]) -> int:
+    parser = Parser("stop", "Stops a job, with all its processes.", with_tab=True)
+    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the only running one")
+    options = parser.parse_args(arguments)
+    client, teller = _client(options, "stop the job"), Teller()
+    run_id = options.job or _only_running_job(client)
+    with progress(f"Stopping {run_id}"):
+        run = teller.tell(client.call("stop_run", {"runId": run_id}))
+    teller.conclude(run)
+    say(f"{run_id}: {outcome(run)}")
+    return 0 if run["status"] in ("stopped", "ok", "error") else 1
+
+
+def release(arguments: list[str]) -> int:
+    about = "Pulls results, flushes Drive, and gives the Colab machine back with all its files."
+    options = Parser("release", about, with_tab=True).parse_args(arguments)
+    client = _client(options, "disconnect the runtime")
+    teller = Teller()
+    with progress("Releasing the machine"):
+        result = client.call("release_runtime", {})
+    teller.conclude(teller.tell(result))
+    return 0
+
+
+def quit_process(arguments: list[str]) -> int:
+    parser = Parser("quit", "Ends the pairing and the background process, but not the machine.")
+    parser.add_argument("--force", action="store_true", help="even while a job runs")
+    options = parser.parse_args(arguments)
+    workspace = workspace_in_use(options)
+    hello = Hello("force-quit" if options.force else "quit", build="")
+    if channel := dial(Rendezvous(workspace), hello):
+        channel.receive()  # Nothing comes: the connection closes as the process ends.
+        channel.close()
+        say("The pairing and the background process have ended.")
+    else:
+        say(f"No background process is running for {workspace}.")
+    return 0
+
+
+def _client(options: argparse.Namespace, by_hand: str) -> Client:
+    workspace = workspace_in_use(options)
+    if client := Client.if_running(workspace, "control", options.tab):
+        return client
+    raise BridgeError(
+        f"No background process is running for {workspace}, so no tab is paired. You can "
+        f"{by_hand} in Colab itself: Runtime, Manage sessions."
+    )
+
+
+def _only_running_job(client: Client) -> str:
+    jobs = client.call("get_status", {}).get("jobs", ())
+    running = [str(job["runId"]) for job in jobs if job["status"] == "running"]
+    if len(running) == 1:
+        return running[0]
+    if running:
+        raise BridgeError(f"Several jobs are running. Name one of {', '.join(running)}.")
+    raise BridgeError("No job is running.")

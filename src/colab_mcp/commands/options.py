@@ -1,0 +1,60 @@
+"""Reading a command line without pydantic, which takes longer to import than `status` to run."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import NoReturn
+
+from colab_mcp.adapters.background.address import Rendezvous
+from colab_mcp.adapters.local.default_workspace import choose_workspace
+from colab_mcp.domain.errors import SetupError
+
+
+class Parser(argparse.ArgumentParser):
+    """Every command takes --workspace, and gives one line for a mistake."""
+
+    def __init__(
+        self, command: str, description: str | None = None, *, with_tab: bool = False
+    ) -> None:
+        super().__init__(
+            f"colab-mcp {command}".strip(),
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+            add_help=description is not None,
+        )
+        self.add_argument(
+            "--workspace",
+            metavar="DIR",
+            default=variable("workspace"),
+            help="the project's folder, if not the working folder",
+        )
+        if with_tab:
+            self.add_argument(
+                "--tab", metavar="NAME", help="which, if several notebooks are paired"
+            )
+
+    def error(self, message: str) -> NoReturn:
+        raise SetupError(f"{message}; see `{self.prog} --help`")
+
+
+def variable(setting: str) -> str | None:
+    """As the settings read it: in any case, and an empty one counts as none."""
+    name = f"colab_mcp_{setting}"
+    return next((value for key, value in os.environ.items() if key.lower() == name and value), None)
+
+
+def workspace_of(options: argparse.Namespace) -> Path:
+    chosen = options.workspace
+    return choose_workspace(Path(os.path.expanduser(chosen)) if chosen else None)
+
+
+def workspace_in_use(options: argparse.Namespace) -> Path:
+    """As `workspace_of`; but within a repository, the nearest folder above that has a process."""
+    here = workspace_of(options)
+    folders = [here, *here.parents]
+    top = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
+    if options.workspace or top is None:
+        return here
+    inside = folders[: folders.index(top) + 1]
+    return next((folder for folder in inside if Rendezvous(folder).is_published()), here)

@@ -1,0 +1,76 @@
+"""`colab-mcp status`: what `get_status` says, or with no process what is stored."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from colab_mcp.commands.client import Client, ProcessEnded
+from colab_mcp.commands.options import Parser, workspace_in_use
+from colab_mcp.commands.telling import outcome
+from colab_mcp.commands.terminal import plain
+from colab_mcp.domain.job_record import listing
+from colab_mcp.domain.jsontext import Json
+
+_ABOUT = "Shows the pairing, the project and the jobs. It runs no cell and starts no process."
+
+
+class Observer:
+    """Looks at a workspace, whether or not its process is up, or stays up."""
+
+    def __init__(self, workspace: Path, tab: str | None = None) -> None:
+        self._workspace = workspace
+        self._client = Client.if_running(workspace, "look", tab)
+
+    def status(self) -> Json:
+        if self._client:
+            with suppress(ProcessEnded):
+                return self._client.call("get_status", {})
+        # Only now, since it loads pydantic.
+        from colab_mcp.adapters.local.job_records import JobFiles
+
+        return {
+            "connected": False,
+            "workspace": str(self._workspace),
+            "sessions": 0,
+            "jobs": listing(JobFiles(self._workspace).recent()),
+            "background": "No background process is running.",
+        }
+
+    def jobs(self) -> list[Json]:
+        return list(self.status().get("jobs", ()))
+
+
+def status(arguments: list[str]) -> int:
+    parser = Parser("status", _ABOUT, with_tab=True)
+    parser.add_argument("--json", action="store_true", help="print get_status's result")
+    options = parser.parse_args(arguments)
+    found = Observer(workspace_in_use(options), options.tab).status()
+    if options.json:
+        print(json.dumps(found, indent=2))
+    else:
+        for heading, text in _rows(found):
+            print(f"{heading:<10} {plain(str(text))}")
+    return 0
+
+
+def _rows(found: Json) -> Iterator[tuple[str, object]]:
+    yield "Workspace", found["workspace"]
+    if "background" in found:
+        yield "Process", found["background"]
+    yield "Clients", found["sessions"]
+    for tab in found.get("notebooks", ()):
+        yield "Tab", ": ".join(filter(None, (tab["name"], tab["state"])))
+    for heading, key in (("Notebook", "notebook"), ("Advice", "advice")):
+        if found.get(key):
+            yield heading, found[key]
+    if project := found.get("project"):
+        yield "Project", f"{project['localPath']} -> {project['remotePath']}"
+        if project.get("pull"):
+            yield "Pulls", " ".join(project["pull"])
+    jobs = {job["runId"]: job for job in found.get("jobs", ())}
+    for run in found.get("activeRuns", ()):
+        if run["runId"] not in jobs:
+            yield "Run", f"{run['runId']}  {outcome(run)}"
+    for run_id, job in jobs.items():
+        yield "Job", f"{run_id}  {outcome(job)}  {job['command']}"

@@ -186,7 +186,7 @@ class Supervisor:
         )
         if unused_for >= timings.attention:
             return timings.turn / tabs
-        return min(max(unused_for / 3, _SHORTEST_TURN), timings.quick_turn) / tabs
+        return min(max(unused_for / 1.5, _SHORTEST_TURN), timings.quick_turn) / tabs
 
     async def _look_for_results(self) -> None:
         jobs = list(self._inboxes)

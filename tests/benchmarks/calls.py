@@ -34,6 +34,10 @@ async def _bench(kind, stack):
     )
     cells = {source: notebook.append(source).id for source in ("small", "x = 1", "plot", "log")}
     edited = [notebook.append(f"y = {n}\n" * 10).id for n in range(25)][-1]
+    unrun = {
+        source: [notebook.append(source).id for _ in range(5 * BURSTS)]
+        for source in ("plot", "log")
+    }
     agent, numbers = await stack.enter_async_context(paired(kind, notebook)), itertools.count()
 
     def move():
@@ -46,9 +50,7 @@ async def _bench(kind, stack):
         return lambda: sound(agent, "run_code_cell", cellId=cells[source])
 
     async def first_run(source):
-        notebook.cell(cells[source]).outputs = []
-        notebook.cell(cells[source]).count = None
-        await run(source)()
+        await sound(agent, "run_code_cell", cellId=unrun[source].pop())
 
     await sound(agent, "get_cells")
     await seconds(move, 30)

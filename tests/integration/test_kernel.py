@@ -87,7 +87,7 @@ async def test_the_bridge_is_right_either_way(agent, colab, switches):
     assert len((await agent.checked("run_code", code=PLOT))["content"]) == 2
     assert (await agent.call("run_cells", cellIndexEnd=2))["status"] == "ok"
     assert printed(await agent.call("start_job", command="seq 100")).split()[-1] == "100"
-    assert (await agent.call("export_notebook", localPath="n.ipynb"))["cellCount"] == 6
+    assert (await agent.call("export_notebook", localPath="n.ipynb"))["cellCount"] == 5
 
 
 @pytest.mark.parametrize("when_busy", ["block", "empty", "empty_then_run"])

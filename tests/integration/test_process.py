@@ -250,8 +250,8 @@ async def test_the_edit_file_job_and_runtime_tools_work_through_the_command(
     await process.call("download_files", remotePath="out.txt")
     assert (workspace / "out.txt").read_text() == "größe"
 
-    assert (await process.call("export_notebook", localPath="n.ipynb"))["cellCount"] == 2
-    assert (await process.call("import_notebook", localPath="n.ipynb"))["cellsAdded"] == 2
+    assert (await process.call("export_notebook", localPath="n.ipynb"))["cellCount"] == 1
+    assert (await process.call("import_notebook", localPath="n.ipynb"))["cellsAdded"] == 1
 
     job = await process.call("start_job", command="sleep 99", waitSeconds=0)
     assert (await process.call("restart_kernel"))["restarted"]
@@ -259,7 +259,7 @@ async def test_the_edit_file_job_and_runtime_tools_work_through_the_command(
     assert job["runId"] in await process.refused("release_runtime")
     assert (await process.call("stop_run", runId=job["runId"]))["status"] == "stopped"
     assert (await process.call("release_runtime"))["status"] == "requested"
-    assert (len(colab.cells), colab.kernel.machines) == (4, 1)
+    assert (len(colab.cells), colab.kernel.machines) == (3, 1)
 
 
 def test_the_bridge_imports_nothing_that_windows_lacks():

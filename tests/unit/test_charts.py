@@ -58,6 +58,28 @@ def test_a_plotly_chart_gives_its_title_axes_and_series(form):
     )
 
 
+def test_a_plotly_trace_has_the_title_of_its_subplot():
+    def title(text, x, y):
+        return {"text": text, "x": x, "y": y, "xref": "paper", "yref": "paper"}
+
+    layout = {
+        "xaxis": {"domain": [0, 0.45]},
+        "xaxis2": {"domain": [0.55, 1]},
+        "annotations": [
+            title("accuracy", 0.775, 1.0),
+            title("loss", 0.225, 1.0),
+            title("split=val", 0.98, 0.5),
+            {"text": "best", "x": 1, "y": 2},
+        ],
+    }
+    traces = [{"y": [1, 2]}, {"y": [3, 4], "xaxis": "x2", "yaxis": "y2"}]
+    assert seen(plotly_json(traces, layout)).splitlines() == [
+        "[Plotly chart; labels: split=val]",
+        'in "loss": scatter: 2 points, y 1 to 2',
+        'in "accuracy": scatter: 2 points, y2 3 to 4',
+    ]
+
+
 @pytest.mark.parametrize(
     ("trace", "line"),
     [

@@ -5,7 +5,7 @@ import nbformat
 import pytest
 
 from colab_mcp.adapters.local import ipynb
-from colab_mcp.domain.cells import TEMPORARY_MARK, stream
+from colab_mcp.domain.cells import SCRATCH_CELL, TEMPORARY_MARK, stream
 
 V4 = {
     "nbformat": 4,
@@ -100,6 +100,19 @@ async def test_export_is_valid_and_uncut_and_leaves_temporary_cells_out(agent, n
     assert saved.cells[1].source == "x = 1\n" * 9000
     assert saved.cells[1].outputs[0].text == "\x1b[1mé\r" * 20_000
     assert [path.name for path in (workspace / "new").iterdir()] == ["n.ipynb"]
+
+
+@pytest.mark.parametrize(("first", "kept"), [("", ["", "y"]), ("x", ["x", "", "y"])])
+async def test_export_leaves_out_the_scratch_cell_while_it_is_empty(
+    agent, notebook, workspace, first, kept
+):
+    notebook.cells[0] = replace(notebook.cells[0], id=SCRATCH_CELL, source=first)
+    notebook.append("")
+    notebook.append("y")
+    await agent.call("export_notebook", localPath="n.ipynb")
+    assert [cell.source for cell in nbformat.read(workspace / "n.ipynb", 4).cells] == kept
+    await agent.call("import_notebook", localPath="n.ipynb", mode="update")
+    assert [cell.source for cell in notebook.cells] == kept
 
 
 async def test_export_overwrites_only_when_told_to(agent, workspace):

@@ -8,6 +8,7 @@ from colab_mcp.application.notebook.importing import Import, remarks_on
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.workflows.cells import refuse_to_delete_running
 from colab_mcp.application.workflows.target import Target
+from colab_mcp.domain.cells import SCRATCH_CELL
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.notebook_file import NotebookFile, Origins
@@ -31,6 +32,7 @@ class NotebookCopies:
         async with notebook.turn():
             async with aclosing(notebook.scan(0, None, outputs=outputs)) as scan:
                 cells = [cell async for _, cell in scan if not cell.is_temporary]
+            cells = [c for c in cells if c.id != SCRATCH_CELL or not c.is_blank or c.outputs]
             replaced = NotebookFile()
             # There may be no file yet, or one that is no notebook and has nothing to keep.
             with suppress(BridgeError):

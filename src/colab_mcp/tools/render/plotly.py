@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from pybase64 import b64decode
@@ -24,11 +25,37 @@ def describe(figure: Json) -> Iterator[str]:
     layout, columns = figure.get("layout") or {}, Columns()
     title = short(layout.get("title"), 100)
     facts = [f'Plotly chart "{title}"' if title else "Plotly chart", *list(_axes(layout))[:4]]
+    traces, captions = figure.get("data") or (), _captions(layout)
+    places = [_top_middle(trace, layout) for trace in traces] if captions else []
+    if others := [text for place, text in captions.items() if place not in places]:
+        facts.append(f"labels: {listed(others, 6)}")
     if figure.get("frames") or layout.get("sliders"):
         facts.append("the first state of an animation or slider")
     yield f"[{'; '.join(facts)}]"
-    for trace in figure.get("data") or ():
-        yield _trace(trace, columns)
+    for trace, place in zip_longest(traces, places):
+        yield (f'in "{captions[place]}": ' if place in captions else "") + _trace(trace, columns)
+
+
+def _captions(layout: Json) -> dict[tuple[float, ...], str]:
+    """Titles of subplots and facets, by their place. Plotly keeps them as notes on the paper."""
+    return {
+        (round(float(note["x"]), 3), round(float(note["y"]), 3)): text
+        for note in layout.get("annotations") or ()
+        if note.get("xref") == note.get("yref") == "paper"
+        and note.keys() >= {"x", "y"}
+        and (text := short(note.get("text"), 40))
+    }
+
+
+def _top_middle(trace: Json, layout: Json) -> tuple[float, ...]:
+    """Of a trace's subplot, which is where its title stands."""
+    area = trace.get("domain") or (layout.get(trace.get("scene", "")) or {}).get("domain") or {}
+    x, y = (
+        area.get(axis)
+        or layout.get(f"{axis}axis{trace.get(f'{axis}axis', axis)[1:]}", {}).get("domain", (0, 1))
+        for axis in "xy"
+    )
+    return round((x[0] + x[1]) / 2, 3), round(y[1], 3)
 
 
 def _axes(layout: Json) -> Iterator[str]:

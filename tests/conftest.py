@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import zlib
 
 import pytest
@@ -10,6 +11,11 @@ import pytest
 def pytest_addoption(parser):
     help_text = "give integration tests the real command, where they don't look inside the bridge"
     parser.addoption("--through-stdio", action="store_true", help=help_text)
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_xdist_auto_num_workers(config):

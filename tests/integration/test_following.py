@@ -34,9 +34,17 @@ def go(colab):
 
 
 async def interrupt_a_turn(colab, showing):
-    await until(
-        lambda: showing in board(colab) and "<" not in board(colab) and colab.kernel.is_busy
-    )
+    """In its midst: a kernel ignores an interrupt that comes as a cell ends."""
+
+    def turn():
+        is_shown = showing in board(colab) and "<" not in board(colab)
+        return is_shown and colab.kernel.is_busy and len(colab.executed)
+
+    while True:
+        seen = await until(turn)
+        await asyncio.sleep(0.5)
+        if turn() == seen:
+            break
     await colab.kernel.interrupt()
 
 

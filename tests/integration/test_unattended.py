@@ -220,6 +220,13 @@ async def test_a_release_follows_a_failure_too_and_names_what_it_lets_go(agent, 
     await until(lambda: not colab.kernel.has_machine)
 
 
+@pytest.mark.timings(attention=600)
+async def test_a_jobs_own_start_is_no_use_that_puts_its_release_off(agent, colab):
+    await agent.call("start_job", command="true", releaseWhenDone=True)
+    await until(lambda: not colab.kernel.has_machine)
+    assert colab.kernel.losses == {1: "released"}
+
+
 @pytest.mark.parametrize("why", ["no pull", "nothing matched", "another job", "Drive"])
 async def test_a_release_is_held_back_and_says_why(agent, colab, workspace, why):
     write(workspace, {"m.py": b""})

@@ -154,9 +154,16 @@ async def test_two_jobs_that_end_together_are_both_home_before_the_release(agent
     assert ([outcome(end) for end in ends], ends[1]["release"]) == (["ok 0"] * 2, "requested")
 
 
+async def waiting_for_its_release(agent):
+    job = await start(agent, UNTIL_GO.replace("/content", "~"), releaseWhenDone=True)
+    await agent.run("!touch ~/go")
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+    return job
+
+
 @pytest.mark.timings(attention=60)
 async def test_a_stop_in_the_wait_before_a_release_calls_it_off(agent, colab):
-    job = await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=1)
+    job = await waiting_for_its_release(agent)
     ended = await agent.call("stop_run", runId=job["runId"])
     assert (outcome(ended), "called that off" in ended["release"]) == ("ok 0", True)
     assert colab.kernel.has_machine
@@ -218,8 +225,7 @@ async def test_a_job_that_ends_during_a_large_pull_is_released_with_all_at_home(
 
 @pytest.mark.timings(attention=3)
 async def test_a_drop_in_the_wait_before_a_release_only_puts_it_off(agent, tab, colab):
-    await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
-    await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+    await waiting_for_its_release(agent)
     await tab.close()
     await agent.status_until(lambda status: not status["activeRuns"])
     await agent.pair(colab)

@@ -66,8 +66,8 @@ class Job(Run):
         """Processes that it left running when it exited."""
         self.missing_in: object = None
         """The connection whose machine doesn't have it: asking there again would be for nothing."""
-        self.launched_at = record.started
-        """On its present machine, by `time.time`."""
+        self.launched_at = time.monotonic() - (time.time() - record.started)
+        """When its start on its present machine was over, by `time.monotonic`."""
         self.is_owed_wrap_up = False
         """Whether the tab went between its end and its last pull or release."""
         self.told_as: object = None

@@ -95,6 +95,7 @@ class JobLife:
                 await self._launch(
                     visit, linger, [j.id for j in self._known() if j.is_known_to_run]
                 )
+                job.launched_at = time.monotonic()
                 job.is_known_to_run = job.state.phase is not Phase.CHECKING
                 self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
         return await self.follow()
@@ -145,7 +146,6 @@ class JobLife:
         limit = request.limit
         if limit and job.record.restarts:
             limit = max(limit - (time.time() - job.record.started), 0.1)
-        job.launched_at = time.time()
         job.apply(Started())
         try:
             reply = await visit.do(
@@ -246,7 +246,7 @@ class JobLife:
             job.missing_in = None
             job.begin_again()
             await self._launch(visit, 0, None)
-            self._door.machine.used_at = time.monotonic()
+            job.launched_at = self._door.machine.used_at = time.monotonic()
         except (MachineReplaced, PageError):  # Another try is worth one of its restarts.
             if restarts + 1 >= job.request.restarts:
                 raise

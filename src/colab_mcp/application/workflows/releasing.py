@@ -119,13 +119,13 @@ def _is_followed(visit: Visit) -> bool:
 async def _until_quiet(visit: Visit, job: Job) -> float:
     """Seconds until nobody has used the kernel for a while, unless that was before the job."""
     since_cell = (await visit.ask("board.seconds_unused")).value
-    attention, machine = job.timings.attention, visit.door.machine
-    since = min(since_cell, time.monotonic() - machine.used_at)
+    attention, now = job.timings.attention, time.monotonic()
+    used_at = max(now - since_cell, visit.door.machine.used_at)
     if any(other.is_asked for other in visit.behind):
         return attention
     if _is_followed(visit) or any(other.holder for other in visit.behind):
         return job.timings.pull
-    return attention - since if since < time.time() - job.launched_at else 0
+    return used_at + attention - now if used_at > job.launched_at else 0
 
 
 async def _refuse_while_jobs_run(visit: Visit) -> list[Json]:

@@ -185,8 +185,17 @@ async def test_a_pairing_outlives_the_client_that_started_the_process(
     assert (status["connected"], status["sessions"]) == (True, 0)
 
 
-async def test_gemini_cli_connects_with_the_readmes_command(shell):
+def be_patient(gemini_config):
+    """Gemini's listing gives up after 5 s, which would make a test of the machine's speed."""
+    config = json.loads(gemini_config.read_text())
+    for server in config["mcpServers"].values():
+        server["timeout"] = 120_000
+    gemini_config.write_text(json.dumps(config))
+
+
+async def test_gemini_cli_connects_with_the_readmes_command(shell, tmp_path):
     await shell(readme_command("gemini"))
+    be_patient(tmp_path / "home/.gemini/settings.json")
     listing = await shell("gemini mcp list")
     assert f"uvx --from {ROOT} colab-mcp" in listing
     assert "- Connected" in listing
@@ -219,6 +228,7 @@ async def test_the_claude_code_plugin_is_valid_and_starts(shell, tmp_path):
 async def test_the_gemini_cli_extension_is_valid_and_starts(shell, tmp_path):
     shutil.unpack_archive(DIST / "gemini-extension.zip", tmp_path / "dist/gemini-extension")
     await shell("gemini extensions validate dist/gemini-extension", tmp_path)
+    be_patient(tmp_path / "dist/gemini-extension/gemini-extension.json")
     await shell(f"yes | {documented('gemini extensions')}", tmp_path)
     listing = await shell("gemini extensions list")
     assert __version__ in listing

@@ -217,6 +217,7 @@ async def test_a_src_layout_can_be_imported_also_after_a_restart(
         await colab.kernel.restart()
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="Colab's ipykernel can't start unpatched")
 async def test_another_kernel_on_the_machine_stays_where_it_was_started(agent, colab, workspace):
     old = "get_ipython().profile_dir.startup_dir + '/colab-mcp-0123456789ab.py'"
     await agent.run(f"open({old}, 'w').write('__import__(\"os\").chdir(\"/content\")')")

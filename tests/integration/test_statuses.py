@@ -260,7 +260,7 @@ async def test_releasing_one_notebooks_machine_says_nothing_of_anothers_job(
 ):
     other = Notebook(type(colab.kernel)(tmp_path / "other"), seed=1)
     try:
-        async with Process.start(tmp_path) as earlier:
+        async with Process.start(tmp_path / "earlier") as earlier:
             await earlier.pair(other)
             job = await earlier.call("start_job", command="sleep 99", waitSeconds=0)
         tab = await unpaired.pair(colab)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from colab_mcp.proxy import ColabSessionProxy as ColabSessionProxy
     from colab_mcp.settings import Settings as Settings
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `--help` and the code in `remote` don't load FastMCP.
 _HOMES = {

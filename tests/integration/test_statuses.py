@@ -262,13 +262,14 @@ async def test_releasing_one_notebooks_machine_says_nothing_of_anothers_job(
     try:
         async with Process.start(tmp_path / "earlier") as earlier:
             await earlier.pair(other)
-            job = await earlier.call("start_job", command="sleep 99", waitSeconds=0)
+            job = await earlier.call("start_job", command="touch begun; sleep 99", waitSeconds=0)
+            await until((other.kernel.root / "machine1/content/begun").exists)
         tab = await unpaired.pair(colab)
         await unpaired.call("release_runtime")
         await tab.close()
         await unpaired.pair(other)
         assert "runtimeReleased" not in await unpaired.call("get_status")
-        assert (await unpaired.wait(job, waitSeconds=0.1))["status"] == "running"
+        assert (await unpaired.wait(job, waitSeconds=3))["status"] == "running"
         assert (await unpaired.call("stop_run", runId=job["runId"]))["status"] == "stopped"
     finally:
         await other.close()

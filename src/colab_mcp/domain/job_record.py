@@ -1,4 +1,4 @@
-"""What is kept at home of a job. docs/job-records.md has the format."""
+"""What is kept at home of a job. docs/storage.md has the format."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace

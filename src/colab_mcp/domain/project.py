@@ -50,7 +50,7 @@ class Options:
 
 @dataclass
 class Link:
-    """All of it is stored, so that another process can pick it up. See docs/projects.md."""
+    """All of it is stored, so that another process can pick it up. See docs/storage.md."""
 
     local: str
     remote: str

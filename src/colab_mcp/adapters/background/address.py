@@ -1,4 +1,4 @@
-"""How a workspace's background process is found. docs/background.md has the format."""
+"""How a workspace's background process is found. docs/storage.md has the format."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`JobRecords` in the state folder, with a folder for each job. See docs/job-records.md."""
+"""`JobRecords` in the state folder, with a folder for each job. See docs/storage.md."""
 
 import json
 import logging

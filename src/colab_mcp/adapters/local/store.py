@@ -1,4 +1,4 @@
-"""`Store` in an SQLite file in the user's state folder. docs/files.md has the format."""
+"""`Store` in an SQLite file in the user's state folder. docs/storage.md has the format."""
 
 import hashlib
 import json

@@ -79,6 +79,15 @@ async def test_nor_does_a_wait_start_a_machine_if_the_tab_went_too(agent, colab,
     assert (outcome(await agent.wait(run)), colab.kernel.machines) == (expected, 1)
 
 
+async def test_the_cell_that_a_release_strands_goes_once_the_tab_is_back(agent, colab):
+    colab.kernel.switches.releases, colab.switches.socket_survives_machine = "at_once", False
+    await agent.raw("release_runtime")
+    assert [cell for cell in colab.cells if cell.source.startswith("# colab-mcp")]
+    await agent.pair(colab)
+    await until(lambda: not any(cell.source for cell in colab.cells))
+    assert colab.kernel.machines == 1
+
+
 async def test_a_release_that_is_refused_is_an_ordinary_error(agent, colab, here):
     colab.kernel.switches.releases = "never"
     assert outcome(await agent.run("train.save(); train.finish()")) == "error"

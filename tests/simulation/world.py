@@ -50,6 +50,9 @@ class World:
         (folder / "marks").mkdir()
 
     def tell(self, line):
+        """Of polls in a row, the story keeps the last."""
+        if line == "> get_status {}" and self.story[-2:-1] and self.story[-2].endswith(line):
+            del self.story[-2:]
         self.story.append(f"{time.monotonic() - self._began:6.2f} {line}")
 
     def new_work(self, tool, kind):

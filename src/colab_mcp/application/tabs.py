@@ -76,7 +76,7 @@ class Tab:
         notebook, earlier = self.connection.current, self._notebook
         self._notebook = notebook
         if notebook and earlier is None:
-            self.door.machines.paired_anew(self.door)
+            self.door.paired_anew(notebook, self.runs.tasks)
             self._jobs.resume(self.door)
         for run in self.known_runs():
             run.nudged.give()

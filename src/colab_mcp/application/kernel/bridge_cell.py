@@ -48,7 +48,8 @@ class BridgeCell:
         self._timings = timings
         self._may_have_strays = True
         """Whether a dropped tab, an ended process or an unanswered call may have left a cell."""
-        self._was_added = False
+        self.is_in_notebook = False
+        """From when it is added until the page has said that it is removed."""
         self._answered: str | None = None
         """The nonce of the step that the cell holds, if that step was answered."""
         self._page_keeps_order = True
@@ -71,16 +72,21 @@ class BridgeCell:
         return self._noted(shown, step)
 
     async def remove(self) -> None:
-        if not self._was_added:
+        if not self.is_in_notebook:
             return
-        cell_id, self._answered, self._was_added = self.notebook.own_id, None, False
-        had_strays, self._may_have_strays = self._may_have_strays, True
+        cell_id, self._answered = self.notebook.own_id, None
         with anyio.move_on_after(3, shield=True), suppress(BridgeError):
             async with self.notebook.turn():
                 # Without an id, the call that added it was cancelled or went unanswered.
                 await (self._discard(cell_id) if cell_id else self._sweep())
-            self._may_have_strays = had_strays and bool(cell_id)
+            self.is_in_notebook = False
+        self._may_have_strays |= self.is_in_notebook
         self.notebook.own_id = None
+
+    async def remove_strays(self) -> None:
+        with suppress(BridgeError):
+            async with self.notebook.turn():
+                await self._sweep()
 
     def _noted(self, records: Sequence[Json], step: Exchange) -> Sequence[Json]:
         self._answered = step.nonce if answers(records, step.nonce) else None
@@ -171,7 +177,7 @@ class BridgeCell:
         async with self.notebook.turn():
             if self._may_have_strays:
                 await self._sweep()
-            self._was_added = True
+            self.is_in_notebook = True
             return await self.notebook.add_own(step.source)
 
     async def _sweep(self) -> None:

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from anyio.abc import TaskGroup
+
 from colab_mcp.application.kernel.bridge_cell import BridgeCell
 from colab_mcp.application.kernel.chunks import ChunkSize
 from colab_mcp.application.kernel.machine import Machine, Machines
@@ -74,11 +76,20 @@ class Door:
         `asked` says that a call wants work done, for which a machine may be started. What the
         bridge does by itself starts none after a release, and keeps none that it started.
         """
-        if self._cell is None or self._cell.notebook is not notebook:
-            self._cell = BridgeCell(notebook, self.timings)
         if asked:
             self.machine.used_at = time.monotonic()
-        return Visit(self, self._cell, holder, asked=asked)
+        return Visit(self, self._cell_in(notebook), holder, asked=asked)
+
+    def paired_anew(self, notebook: Notebook, tasks: TaskGroup) -> None:
+        """A drop can strand the bridge's cell, and so can a release, if the socket goes with it."""
+        self.machines.paired_anew(self)
+        if self._cell and self._cell.is_in_notebook:
+            tasks.start_soon(self._cell_in(notebook).remove_strays)
+
+    def _cell_in(self, notebook: Notebook) -> BridgeCell:
+        if self._cell is None or self._cell.notebook is not notebook:
+            self._cell = BridgeCell(notebook, self.timings)
+        return self._cell
 
     def blocker(self, *, may_queue: bool = False) -> tuple["Door", Holder] | None:
         """The run that work would have to wait for. With `may_queue`, only a cell counts."""

@@ -28,6 +28,7 @@ from colab_mcp.domain.errors import (
     PageError,
     Released,
     RemoteError,
+    TabLost,
 )
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.remote_cell import Reply, cell_source, read_reply
@@ -171,7 +172,7 @@ class Visit:
         """For a machine that the bridge's own cell started, and that nothing else has used."""
         self._stop = None
         if not any(visit._wants_machine(released_at) for visit in self.behind):
-            with suppress(RemoteError):
+            with suppress(RemoteError, TabLost):  # The socket may go with the machine.
                 await self.release()
             self.door.tell(_STRAY if self.door.machine.released else _STRAY_KEPT)
 

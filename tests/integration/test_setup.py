@@ -192,3 +192,14 @@ async def test_a_cell_that_mounts_drive_runs_though_the_set_up_fails_without_it(
     mounted = await agent.run("!touch ~/mounted\nif False: drive.mount('/content/drive')")
     assert (mounted["status"], "before the sync" in mounted["sync"]["note"]) == ("ok", True)
     assert (await agent.run("pass"))["setup"]["status"] == "ok"
+
+
+@pytest.mark.parametrize("between", ["; ", "\n"])
+async def test_any_step_that_fails_fails_it(agent, colab, here, between):
+    result = await link(agent, setup=f"(exit 3){between}{COUNTED}")
+    assert (result["status"], result["cause"], setups(colab)) == ("error", "setup", 0)
+
+
+@pytest.mark.parametrize("entry", ["PATH=$PATH:/opt/bin", "PYTHONPATH=src:${PYTHONPATH}"])
+async def test_a_variable_that_would_extend_itself_is_refused(agent, here, entry):
+    assert "not be expanded" in await agent.refused("sync_project", localPath="p", env=[entry])

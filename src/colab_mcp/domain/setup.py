@@ -30,6 +30,11 @@ def variables(env: Sequence[str]) -> dict[str, str]:
                 f"{name} looks like a key, and env is stored and sent as plain text. Ask the user "
                 f"to add it to Colab's Secrets, and pass secrets=[{json.dumps(name)}] to start_job."
             )
+        if re.search(rf"\$\{{?{name}\b", value):
+            raise BridgeError(
+                f"env takes values as written, so ${name} in {name} would not be expanded. Give "
+                "the whole value, or extend it in the job's command."
+            )
         found[name] = value
     return found
 

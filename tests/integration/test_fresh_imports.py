@@ -217,17 +217,23 @@ async def test_a_src_layout_can_be_imported_also_after_a_restart(
         await colab.kernel.restart()
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 15), reason="Colab's ipykernel can't start unpatched")
 async def test_another_kernel_on_the_machine_stays_where_it_was_started(agent, colab, workspace):
-    old = "get_ipython().profile_dir.startup_dir + '/colab-mcp-0123456789ab.py'"
-    await agent.run(f"open({old}, 'w').write('__import__(\"os\").chdir(\"/content\")')")
     script = b"""
 from jupyter_client.manager import start_new_kernel
 manager, client = start_new_kernel(cwd="docs")
 client.execute_interactive("import os; print(os.getcwd())")
 manager.shutdown_kernel(now=True)
 """
-    write(workspace / "p", {"other.py": script, "docs/a": b""})
+    # On import, Colab's ipykernel warms `strptime` up with a format that Python 3.15 refuses.
+    launcher = b"""
+import _strptime
+parse = _strptime._strptime
+_strptime._strptime = lambda *given: parse("2000", "%Y")
+from ipykernel.kernelapp import launch_new_instance
+_strptime._strptime = parse
+launch_new_instance()
+"""
+    write(workspace / "p", {"other.py": script, "docs/ipykernel_launcher.py": launcher})
     await agent.call("sync_project", localPath="p")
     result = await agent.call("start_job", command=f"{sys.executable} other.py")
     while result["status"] == "running":

@@ -269,7 +269,7 @@ async def test_names_whose_code_was_renamed_away_are_said_to_be_old(agent, here,
     write(here, {"m.py": b"N = 2\ndef renamed(): return 2"})
     assert "old code: Net, SIZE, g, n, net." in (await agent.run("g()"))["sync"]["note"]
     write(here, {"m.py": b"N = 3"})
-    assert "note" not in (await agent.run("N"))["sync"]
+    assert "old code" not in (await agent.run("N"))["sync"]["note"]
 
 
 @both_kernels

@@ -29,7 +29,7 @@ def start(agent):
 def values(agent):
     async def values(expressions):
         result = await agent.run(f"print({expressions})")
-        assert "note" not in result["sync"]
+        assert "old code" not in result["sync"].get("note", "")
         return printed(result).strip()
 
     return values

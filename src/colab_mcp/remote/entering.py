@@ -19,6 +19,7 @@ from colab_mcp.remote.reloading import Reloader
 
 Json = dict[str, Any]
 _INSTALLABLE = {"pyproject.toml", "setup.py", "setup.cfg"}
+_TAG_LENGTH = 12
 _STARTUP = """# Written by colab-mcp for a linked project. sync_project with unlink removes it.
 def enter(connection, root, first, last, variables):
     import os, sys
@@ -39,16 +40,17 @@ del enter
 class _Project:
     """What this kernel knows of a project."""
 
-    def __init__(self, root: str) -> None:
-        self.reloader = Reloader(root, sys.modules["IPython"].get_ipython())
+    def __init__(self, root: str, memory: Json) -> None:
+        self.reloader = Reloader(root, sys.modules["IPython"].get_ipython(), memory["journal"]._say)
         self.is_entered = False
 
 
 def before_changes(root: str, names: Collection[str], memory: Json) -> None:
     """Note which versions are loaded. `names` are the project's files, and those about to go."""
-    loaded = _project(root, memory).reloader.loaded
-    loaded.take_stock()
-    loaded.watch(names)
+    reloader = _project(root, memory).reloader
+    reloader.cells.take_stock()
+    reloader.loaded.take_stock()
+    reloader.loaded.watch(names)
 
 
 def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, shell: Any) -> Json:
@@ -63,9 +65,7 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
     sys.path[:] = [*_absent(first), *sys.path, *_absent(last)]
     _set_variables(options["env"], memory)
     with contextlib.suppress(OSError):
-        connection = sys.modules["IPython"].Application.instance().connection_file
-        arguments = connection, root, first, last, options["env"]
-        _startup_file(root, shell).write_text(_STARTUP % (arguments,))
+        _write_startup_file(root, (first, last, options["env"]), shell)
     hook(shell, memory, "pre_run_cell", project.reloader.before_cell)
     hook(shell, memory, "post_run_cell", project.reloader.after_cell)
     renamed = list(_uncover_modules(root, files))
@@ -77,7 +77,8 @@ def is_entered(root: str, memory: Json) -> bool:
 
 
 def leave(root: str, memory: Json, shell: Any) -> None:
-    _startup_file(root, shell).unlink(missing_ok=True)
+    for file in _startup_files(root, shell):
+        file.unlink(missing_ok=True)
     _project(root, memory).is_entered = False
     _set_variables({}, memory)
 
@@ -88,11 +89,11 @@ def has_own_working_folder(memory: Json, shell: Any) -> bool:
     except OSError:  # It is on a Drive that is no longer mounted.
         return False
     in_project = any(map(here.is_relative_to, memory.get("entered", ())))
-    return not (in_project or _startup_file(str(here), shell).exists())
+    return not (in_project or _startup_files(str(here), shell))
 
 
 def _project(root: str, memory: Json) -> _Project:
-    project: _Project = memory.setdefault("entered", {}).setdefault(root, _Project(root))
+    project: _Project = memory.setdefault("entered", {}).setdefault(root, _Project(root, memory))
     return project
 
 
@@ -141,9 +142,8 @@ def _absent(folders: list[str]) -> list[str]:
 
 def _enter(root: str, files: Collection[str], move_in: bool, shell: Any) -> None:
     os.makedirs(root, exist_ok=True)
-    startup = _startup_file(root, shell)
     # If the startup file has brought this kernel here, a `%cd` since then stands.
-    if move_in or not (root in sys.path and startup.exists()):
+    if move_in or not (root in sys.path and _startup_files(root, shell)):
         os.chdir(root)
         sys.path[:] = [entry for entry in sys.path if entry not in (root, f"{root}/src")]
     modules = [name.removesuffix(".py") for name in files if name.endswith(".py")]
@@ -152,14 +152,26 @@ def _enter(root: str, files: Collection[str], move_in: bool, shell: Any) -> None
         is_installed = "-packages/" in file or file.startswith(os.path.dirname(os.__file__))
         if name.partition(".")[0] in tops and not (is_installed or file.startswith(root + "/")):
             drop(name)  # It is another copy of the code, such as an earlier upload.
-    # Those of version 0.2.0 move every kernel on the machine.
-    for other in startup.parent.glob("colab-mcp-*.py"):
-        with contextlib.suppress(OSError):
-            if b"connection_file" not in other.read_bytes():
-                other.unlink()
 
 
-def _startup_file(root: str, shell: Any) -> Path:
-    """IPython runs it as a kernel starts, so the link survives a restart that nobody saw."""
-    name = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
-    return Path(shell.profile_dir.startup_dir, f"colab-mcp-{name}.py")
+def _write_startup_file(root: str, arguments: tuple[object, ...], shell: Any) -> None:
+    """IPython runs it as a kernel starts, so the link survives a restart that nobody saw.
+
+    It is `colab-mcp-KERNEL-PROJECT.py`, and replaces the kernel's earlier one, which would pull
+    it into another project. 0.2.0's are `colab-mcp-PROJECT.py`, and move every kernel.
+    """
+    folder = Path(shell.profile_dir.startup_dir)
+    connection = sys.modules["IPython"].Application.instance().connection_file
+    file = folder / f"colab-mcp-{_tag(connection)}-{_tag(root)}.py"
+    file.write_text(_STARTUP % ((connection, root, *arguments),))
+    for pattern in (f"{_tag(connection)}-*", "[0-9a-f]" * _TAG_LENGTH):
+        for other in set(folder.glob(f"colab-mcp-{pattern}.py")) - {file}:
+            other.unlink()
+
+
+def _startup_files(root: str, shell: Any) -> list[Path]:
+    return list(Path(shell.profile_dir.startup_dir).glob(f"colab-mcp*-{_tag(root)}.py"))
+
+
+def _tag(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:_TAG_LENGTH]

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from colab_mcp.remote.receiving import checksum_of
 
 _IMPORT_LINE = re.compile(r"(?m)^.*(?:\bimport\b|import_module|__import__)(?:.*\\\n)*.*")
 _COMPUTED_IMPORT = re.compile(r"\b(?:import_module|__import__|iter_modules|walk_packages)\(")
-_SETTINGS_FILE = re.compile(r"[\"'/]([\w.-]+\.(?:ya?ml|json|toml|ini|cfg|txt))[\"']")
+_FILE_NAME = re.compile(r"[\"'/]([\w.-]*\.\w+)[\"']")
 
 
 class _Source(NamedTuple):
@@ -26,12 +26,21 @@ class _Source(NamedTuple):
     text: str
 
 
+class _Input(NamedTuple):
+    """Another file that a module's import may depend on."""
+
+    module: str
+    path: str
+    read: Callable[[str], object]
+    """Gives as much of its state as matters."""
+
+
 class Loaded:
     def __init__(self, root: str) -> None:
         self.sources: dict[str, _Source] = {}
         self.root = root
-        self._inputs: dict[tuple[str, str], object] = {}
-        """For a module and another file that it may have read, that file's state before a sync."""
+        self._inputs: dict[_Input, object] = {}
+        """Each one's state before a sync."""
 
     def take_stock(self) -> None:
         """Note the version of each new module. Call it before its file can have changed."""
@@ -41,34 +50,38 @@ class Loaded:
                 spec = vars(sys.modules[name]).get("__spec__")
                 is_known = name in known and known[name].spec is spec
                 self.sources[name] = (
-                    known[name] if is_known else _Source(spec, file, checksum_of(file), _text(file))
+                    known[name]
+                    if is_known
+                    else _Source(spec, file, checksum_of(file), text_of(file))
                 )
         self._inputs = {
-            (name, path): state
-            for (name, path), state in self._inputs.items()
-            if self.sources.get(name, ()) is known.get(name)
+            each: state
+            for each, state in self._inputs.items()
+            if self.sources.get(each.module, ()) is known.get(each.module)
         }
 
     def watch(self, names: Collection[str]) -> None:
         """Note the state of those of the project's files that a module's import may depend on.
 
-        Those are a settings file that it names; and, if it finds modules by itself, which exist.
+        Those are any that it names; and, if it finds modules by itself, which of those exist.
         """
+        by_name: dict[str, list[str]] = {}
+        for name in names if self.sources else ():
+            by_name.setdefault(name.rpartition("/")[2], []).append(f"{self.root}/{name}")
+        python = [path for name, paths in by_name.items() if name.endswith(".py") for path in paths]
         for module, source in self.sources.items():
-            endings = tuple(f"/{name}" for name in _SETTINGS_FILE.findall(source.text))
+            named = _FILE_NAME.findall(source.text)
+            inputs = [_Input(module, p, checksum_of) for n in named for p in by_name.get(n, ())]
             if _COMPUTED_IMPORT.search(source.text):
-                endings += (".py",)
-            for name in names if endings else ():
-                path = f"{self.root}/{name}"
-                if path.endswith(endings) and (module, path) not in self._inputs:
-                    self._inputs[module, path] = _state(path)
+                inputs += [_Input(module, path, os.path.exists) for path in python]
+            self._inputs |= {each: each.read(each.path) for each in {*inputs} - self._inputs.keys()}
 
     def changed(self) -> list[str]:
         """The modules that a fresh Python would load differently. Call it when a sync ends."""
         # What no sync has changed is forgotten, so that a file that a run writes reloads nothing.
-        self._inputs = {key: was for key, was in self._inputs.items() if _state(key[1]) != was}
+        self._inputs = {i: was for i, was in self._inputs.items() if i.read(i.path) != was}
         edited = {n for n, each in self.sources.items() if checksum_of(each.file) != each.checksum}
-        return sorted(edited | {module for module, _ in self._inputs})
+        return sorted(edited | {each.module for each in self._inputs})
 
     def tied_to(self, changed: Collection[str]) -> list[str]:
         """These modules, and all that imports tie to them in either direction, or did before.
@@ -79,7 +92,7 @@ class Loaded:
         tops = {name.partition(".")[0] for name in self.sources}
         ties = []
         for name, source in self.sources.items():
-            text = source.text + (_text(source.file) if name in changed else "")
+            text = source.text + (text_of(source.file) if name in changed else "")
             words = set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(text))))
             imported = tops if _COMPUTED_IMPORT.search(text) else tops & words
             ties.append(imported | {name.partition(".")[0]})
@@ -103,11 +116,7 @@ def module_files() -> Iterator[tuple[str, str]]:
                 yield name, os.path.normpath(file) if "/." in file else file
 
 
-def _state(path: str) -> object:
-    return os.path.exists(path) if path.endswith(".py") else checksum_of(path)
-
-
-def _text(file: str) -> str:
+def text_of(file: str) -> str:
     with contextlib.suppress(OSError):
         return Path(file).read_text(errors="replace")
     return ""

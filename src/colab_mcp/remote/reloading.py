@@ -5,15 +5,18 @@ and the outcome is that of a fresh process.
 """
 
 import ast
-import contextlib
 import importlib
 import linecache
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from colab_mcp.remote.derived import Cells
 from colab_mcp.remote.dropping import Dropped
 from colab_mcp.remote.importers import ImportedNames, Imports
+from colab_mcp.remote.inspecting import is_a
 from colab_mcp.remote.loaded import Loaded
 from colab_mcp.remote.receiving import forget_compiled
 from colab_mcp.remote.upgrading import OldCode, module_of, reach
@@ -21,9 +24,23 @@ from colab_mcp.remote.upgrading import OldCode, module_of, reach
 SAID_BY = "colab-mcp: "
 FAILED = "The edit couldn't be reloaded"
 STAYS_OLD = "These names hold code that was renamed, deleted or changed in shape"
+COMPUTED = "These variables were made with the code from before the edit, and keep their values"
+UNDONE = "The reload undid what cells had put into"
 _OUR_CELL = "# colab-mcp"
 _NAMES_SHOWN = 20
 _MISSING = object()
+
+
+class _Left(NamedTuple):
+    """What a reload couldn't bring up to date."""
+
+    code: list[str]
+    values: dict[str, int]
+    """Variables that were computed with the old code, each with the id of its value."""
+    undone: list[str]
+
+
+_NOTHING = _Left([], {}, [])
 
 
 class Reloader:
@@ -32,14 +49,16 @@ class Reloader:
     What the agent must know is a last output of the cell, so no other cell has to ask.
     """
 
-    def __init__(self, root: str, shell: Any) -> None:
+    def __init__(self, root: str, shell: Any, say: Callable[[str], None]) -> None:
         self.loaded = Loaded(root)
+        self.cells = Cells(root, shell)
         self._shell = shell
+        self._say: Callable[[str], None] = lambda line: say(SAID_BY + line)
         self._dropped = Dropped()
         self._changed: list[str] = []
         self._is_due = False
         self._failure = ""
-        self._stays_old: list[str] = []
+        self._left = _NOTHING
         self._told: dict[str, int] = {}
         """The variables that have been said to be old, each with the id of its value."""
         self._imported = ImportedNames(shell.user_ns)
@@ -49,14 +68,14 @@ class Reloader:
         importlib.invalidate_caches()
         linecache.checkcache()
         self._changed = sorted({*self.loaded.changed(), *self._dropped.returned()})
-        self._is_due, self._failure = bool(self._changed), ""
+        self._is_due, self._failure = bool(self._changed) or self.cells.has_edited_script(), ""
         return self._changed
 
     def before_cell(self, info: Any) -> None:
         if not (self._is_due and _is_the_users(info)):
             return
         try:
-            self._stays_old = self.reload()
+            self._left = self.reload()
             self._is_due, self._failure = False, ""
         except BaseException as error:  # noqa: BLE001 - it is the user's code
             # A cell may install what is missing. Other failures would only take their time again.
@@ -71,20 +90,25 @@ class Reloader:
         transformers = self._shell.ast_transformers
         transformers[:] = [each for each in transformers if type(each) is not _Interrupt]
         self.loaded.take_stock()
-        names, self._stays_old = self._stays_old, []
+        self.cells.take_stock(last_failed=not (result and result.success))
+        left, self._left = self._left, _NOTHING
         if self._failure:
             self._say(
                 f"{FAILED} ({self._failure}), so cells still use the old code of "
                 f"{listed(self._changed)}. Fix it, or call restart_kernel."
             )
-        elif names:
+        if left.code:
             self._say(
-                f"{STAYS_OLD}, and still use the old code: {listed(names)}. "
+                f"{STAYS_OLD}, and still use the old code: {listed(left.code)}. "
                 "Import or make them again."
             )
+        if names := self._not_made_again(left.values):
+            self._say(f"{COMPUTED}: {listed(names)}.")
+        if left.undone:
+            self._say(f"{UNDONE} {listed(left.undone)}.")
 
-    def reload(self) -> list[str]:
-        """If it fails, every module is as before. Returns the variables that stay old."""
+    def reload(self) -> _Left:
+        """If it fails, every module is as before."""
         variables, imports = self._shell.user_ns, Imports(self._shell)
         self.loaded.take_stock()
         for name in self.loaded.sources.keys() & self._changed:
@@ -106,7 +130,21 @@ class Reloader:
         names = {*orphans, *old_code.upgrade(own)}
         variables.update(own)
         told, self._told = self._told, self._told | {name: id(variables[name]) for name in names}
-        return sorted(n for n in names if told.get(n) != self._told[n] and not n.startswith("_"))
+        code = [n for n in names if told.get(n) != self._told[n] and not n.startswith("_")]
+        flow = self.cells.follow(before)
+        # A second name for one of the modules' own classes or functions has its new code.
+        current = {id(v) for name in now for v in vars(sys.modules[name]).values() if callable(v)}
+        values = {
+            name: id(own[name])
+            for name in sorted(flow.values & own.keys() - names)
+            if not (name[0] == "_" or id(own[name]) in current or is_a(own[name], ModuleType))
+        }
+        return _Left(sorted(code), values, sorted(flow.undone))
+
+    def _not_made_again(self, values: dict[str, int]) -> list[str]:
+        """By the cell that has just ended. A value that is made again may be the same object."""
+        variables, bound = self._shell.user_ns, self.cells.bound_by_last() if values else ()
+        return [n for n, was in values.items() if n not in bound and id(variables.get(n)) == was]
 
     def _own_variables(self) -> dict[str, Any]:
         """Without IPython's, such as the history of outputs."""
@@ -120,17 +158,6 @@ class Reloader:
                 place = f", at {file[len(self.loaded.root) + 1 :]} line {traceback.tb_lineno}"
             traceback = traceback.tb_next
         return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")[:200] + place
-
-    def _say(self, line: str) -> None:
-        """In a record of its own, which is not cut with a long stream, nor captured."""
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        hook, content = (
-            self._shell.displayhook,
-            {"data": {"text/plain": SAID_BY + line}, "metadata": {}},
-        )
-        hook.session.send(hook.pub_socket, "display_data", content, hook.parent_header)
 
 
 class _Interrupt:

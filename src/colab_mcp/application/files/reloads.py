@@ -6,7 +6,7 @@ from colab_mcp.application.files.report import SyncReport
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.setup import variables
-from colab_mcp.remote.reloading import FAILED, SAID_BY, STAYS_OLD
+from colab_mcp.remote.reloading import COMPUTED, FAILED, SAID_BY, STAYS_OLD, UNDONE
 
 
 class Reloads:
@@ -37,5 +37,7 @@ def reload_line_in(record: Json) -> str | None:
     """What the kernel said of a reload in this output, if it is such a line."""
     data = record.get("data") if record.get("output_type") == "display_data" else None
     text = joined(data.get("text/plain")) if isinstance(data, dict) else ""
-    is_ours = text.startswith((SAID_BY + FAILED, SAID_BY + STAYS_OLD))
+    is_ours = text.startswith(
+        tuple(SAID_BY + each for each in (FAILED, STAYS_OLD, COMPUTED, UNDONE))
+    )
     return text.removeprefix(SAID_BY) if is_ours else None

@@ -7,6 +7,7 @@ import subprocess
 from tests.harness import contents, printed, write
 from tests.integration.test_project import here, job, there  # noqa: F401
 from tests.integration.test_project_faults import elsewhere  # noqa: F401
+from tests.standin import Notebook
 
 # ruff: noqa: F811 (The fixtures are imported.)
 
@@ -123,3 +124,61 @@ async def test_newer_edits_in_a_worktree_are_mentioned_once(agent, workspace, he
     write(here, {".claude/worktrees/fix/m.py": b"N = 2"})
     assert "worktrees/fix has newer edits" in (await agent.run("pass"))["notice"]
     assert "notice" not in await agent.run("pass")
+
+
+async def test_a_link_to_a_file_arrives_as_a_link_and_may_trade_places_with_one(agent, here, there):
+    write(here, {".ai/notes": b"1", "tools/run.py": b"import beside", "tools/beside.py": b""})
+    links = {"notes": ".ai/notes", ".rules": ".ai", "run.py": "tools/run.py", "next": "out/1"}
+    for name, target in links.items():
+        (here / name).symlink_to(target)
+    git(here, "init")
+    git(here, "add", ".")
+    assert (await job(agent, "python run.py"))["status"] == "ok"
+    assert {name: os.readlink(there / name) for name in links} == links
+    (here / ".ai/notes").replace(here / "notes")
+    (here / "run.py").unlink()
+    assert "conflicts" not in (await agent.run("pass"))["sync"]
+    assert ((there / "notes").is_symlink(), (there / "notes").read_bytes()) == (False, b"1")
+    assert not os.path.lexists(there / "run.py")
+    (here / "notes").unlink()
+    (here / "notes").symlink_to("m.py")
+    assert (await agent.run("pass"))["sync"] == {"sent": ["notes"]}
+    assert os.readlink(there / "notes") == "m.py"
+
+
+async def test_whatever_is_tracked_or_included_and_stays_home_is_named_with_its_reason(agent, here):
+    write(here, {".npmrc": b"", ".docker/a": b"", "out/v1/a": b"", "out/id_rsa": b"", "out/b": b""})
+    (here / "out/now").symlink_to("v1")
+    (here / "out/away").symlink_to("/")
+    (here / "short").symlink_to("out/b")
+    git(here, "init")
+    git(here, "add", ".")
+    sync = (await agent.call("sync_project", localPath="p"))["sync"]
+    assert ".docker, .npmrc (it looks like a key" in sync["note"]
+    assert "short" in sync["leftOut"]
+    sync = (await agent.call("sync_project", include=["out/"]))["sync"]
+    assert sync["sent"] == ["out/b", "out/now", "out/v1/a", "short"]
+    assert sync["leftOut"][:4] == ["out/away", ".docker", ".npmrc", "out/id_rsa"]
+
+
+async def test_tabs_that_share_a_kernel_link_one_project(agent, colab, workspace, there):
+    write(workspace / "q", {"m.py": b"N = 2"})
+    await agent.pair(Notebook(colab.kernel), "other")
+    assert "share a kernel" in await agent.refused("sync_project", localPath="q", notebook="other")
+    assert printed(await agent.run("import m; print(m.N)")) == "1\n"
+    await agent.call("sync_project", unlink=True)
+    await agent.call("sync_project", localPath="q", notebook="other")
+    assert printed(await agent.run("import m; print(m.N)", notebook="other")) == "2\n"
+
+
+async def test_a_restarted_kernel_starts_in_the_last_project_alone(
+    bridge, colab, workspace, tab, there
+):
+    await tab.close()
+    write(workspace / "q", {"a.py": b""})
+    async with bridge() as later:
+        await later.pair(colab)
+        await later.call("sync_project", localPath="q")
+        await colab.kernel.restart()
+        result = await later.run("import sys; print([p for p in sys.path if '/content/' in p])")
+    assert printed(result) == "['/content/q']\n"

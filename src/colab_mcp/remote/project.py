@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.entering import before_changes, finish, has_own_working_folder, is_entered
-from colab_mcp.remote.files import FOLDER, Piece, absolute
-from colab_mcp.remote.receiving import checksum_of, forget_compiled, state_of
+from colab_mcp.remote.files import FOLDER, Piece, absolute, describe
+from colab_mcp.remote.receiving import forget_compiled, state_of
+from colab_mcp.remote.selection import leads_inside
 from colab_mcp.remote.under_jobs import note_changes
 from colab_mcp.remote.uploads import look, store
 
@@ -68,6 +69,7 @@ def check(
         if len(differing) > _MOST_UNASKED:
             return reply
         asked += differing
+    asked = [_against_link(Path(root), piece) for piece in asked]
     rows = zip(asked, look(root, asked, home, quick=True)["states"], strict=True)
     reply["states"] = {piece.name: state for piece, state in rows if state[0] != "same"}
     reply["gone"] = {name: _checksum(Path(root), name) for name in gone}
@@ -118,13 +120,25 @@ def _checksum(root: Path, name: str) -> str | None:
     """None if its folder has become a link within the project, where the file is another one."""
     folder = (root / name).parent
     real = Path(os.path.realpath(folder))
-    return None if real != folder and real.is_relative_to(root) else checksum_of(str(root / name))
+    if real != folder and real.is_relative_to(root):
+        return None
+    return state_of(str(root / name), _against_link(root, Piece(name, 0)), True)[1]
+
+
+def _against_link(root: Path, piece: Piece) -> Piece:
+    """Have a link within the project compared as itself, and not as the file that it leads to."""
+    path = str(root / piece.name)
+    if os.path.islink(path) and leads_inside(path, str(root)):
+        return piece._replace(replaces=describe(piece.name, path, os.lstat(path), True).digest)
+    return piece
 
 
 def _make_room(root: Path, pieces: list[Piece]) -> dict[str, str]:
     """Rename each folder that is where a file goes, and the reverse. Returns the new names."""
     moved = {}
     for piece in pieces:
+        if piece.replaces and piece.replaces == _against_link(root, Piece(piece.name, 0)).replaces:
+            (root / piece.name).unlink()  # What it led to may be gone, and has no say in the mode.
         if state_of(str(root / piece.name), piece, True)[0] == "blocked":
             line = (Path(piece.name), *Path(piece.name).parents)
             name = next(each for each in line if os.path.lexists(root / each)).as_posix()

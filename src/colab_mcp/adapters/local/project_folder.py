@@ -13,6 +13,7 @@ from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Link, Reaso
 from colab_mcp.remote import sending
 from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.selection import Entry, Found, Patterns, leads_inside
+from colab_mcp.remote.uploads import _MEANS_DRIVE
 
 _CLUTTER = (".git", "__pycache__", ".DS_Store", "_cache", ".pyc", ".egg-info", "_checkpoints")
 _CHECKOUT_SECONDS = 2
@@ -20,12 +21,12 @@ _CHECKOUT_SECONDS = 2
 
 class _Reasons(UploadRules):
     def of(self, entry: Entry) -> Reason:
-        is_folder = entry.is_dir()
-        if entry.name.startswith("."):
+        is_folder = entry.is_dir(follow_symlinks=False)
+        is_tracked = self._index.has(entry.path, is_folder)
+        if entry.name.startswith(".") and not is_tracked:
             return "hidden"
         if (is_folder or entry.is_file()) and self.is_guarded(entry, is_folder):
-            return "clutter" if is_folder else "key"
-        is_tracked = self._index.has(entry.path, False)
+            return "clutter" if is_folder and not is_tracked else "key"
         is_ignored = self._ignores_untracked(entry.path, is_folder) and not is_tracked
         return "ignored" if is_ignored else "special"
 
@@ -33,20 +34,14 @@ class _Reasons(UploadRules):
 def scan(link: Link, workspace: Path, most_bytes: int) -> Json:
     top, options = link.local, link.options
     exclude = [*options.exclude, f"*{CONFLICT_MARK}*", f"*{INCOMPLETE_MARK}*"]
-    names: list[str] = []
-    filters = patterns.filters(exclude=exclude)
-    found = {entry[0]: entry for entry in walk_upload(top, filters, workspace, names)}
-    left_out = _reasons(top, names, Patterns(filters["exclude"]), workspace)
-    for name in [name for name, reason in left_out.items() if reason == "special"]:
-        path = os.path.join(top, name)
-        if os.path.islink(path) and os.path.isdir(path) and leads_inside(path, top):
-            found[name] = name, path, os.lstat(path)
-            found.pop(posixpath.dirname(name), None)  # That folder isn't empty after all.
-            del left_out[name]
+    found, left_out = _walk(top, patterns.filters(exclude=exclude), workspace)
+    _keep_links(link, found, left_out)
     left_out |= _hold_back(found, link)
     if options.include:
-        included = walk_upload(top, patterns.filters(options.include, exclude), workspace, [])
-        found |= {entry[0]: entry for entry in included}
+        included, refused = _walk(top, patterns.filters(options.include, exclude), workspace)
+        found |= included
+        left_out |= refused
+        _keep_links(link, found, left_out)
     # Whatever came home can go back up, so results don't count against the limit.
     own = (entry for name, entry in found.items() if name not in link.results)
     if largest := sending.within_limits(own, most_bytes)[1]:
@@ -85,13 +80,38 @@ def _is_newer(entry: Found, own: Path, made: float) -> bool:
     return checksum_of(path) != checksum_of(str(own))
 
 
-def _reasons(top: str, names: list[str], exclude: Patterns, workspace: Path) -> dict[str, Reason]:
+def _walk(top: str, filters: Json, workspace: Path) -> tuple[dict[str, Found], dict[str, Reason]]:
+    names: list[str] = []
+    found = {entry[0]: entry for entry in walk_upload(top, filters, workspace, names)}
+    return found, _reasons(top, names, filters, workspace)
+
+
+def _keep_links(link: Link, found: dict[str, Found], left_out: dict[str, Reason]) -> None:
+    """A link that stays inside the project goes as a link, unless it leads to a file left home.
+
+    Drive can't hold links, so there a link to a file still goes as a copy.
+    """
+    top = link.local
+    copies = [] if _MEANS_DRIVE.search(link.remote) else list(found)
+    for name in [*copies, *(name for name in left_out if left_out[name] == "special")]:
+        path = os.path.join(top, name)
+        if not (os.path.islink(path) and leads_inside(path, top)):
+            continue
+        target = Path(os.path.realpath(path))
+        if not target.is_file() or target.relative_to(top).as_posix() in found:
+            found[name] = name, path, os.lstat(path)
+            found.pop(posixpath.dirname(name), None)  # That folder isn't empty after all.
+            left_out.pop(name, None)
+
+
+def _reasons(top: str, names: list[str], filters: Json, workspace: Path) -> dict[str, Reason]:
+    exclude = Patterns(filters["exclude"])
     reasons: dict[str, Reason] = dict.fromkeys(names, "clutter")
     folders = {posixpath.dirname(name) for name in names if not name.endswith(_CLUTTER)}
     for folder in folders:
         path = os.path.normpath(os.path.join(top, folder))
         with suppress(OSError), os.scandir(path) as entries:
-            rules = _Reasons({}, workspace).inside("", path)
+            rules = _Reasons(filters, workspace).inside("", path)
             for entry in entries:
                 name = posixpath.join(folder, entry.name)
                 if name in reasons and not name.endswith(_CLUTTER):

@@ -6,6 +6,7 @@ from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
 from colab_mcp.application.files.pull import matcher
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link, Result
 from colab_mcp.domain.reconcile import Ends
@@ -34,6 +35,13 @@ async def choose_link(
     default = last.remote or f"./{files.workspace.name(local)}"
     reply = await visit.ask("project.locate", root=remote or default)
     new.remote = reply.value
+    for other in claim.others():
+        if other.machine == reply.machine and (other.local, other.remote) != (local, new.remote):
+            raise BridgeError(
+                f"Another tab has {other.local} linked on this machine. The tabs share a kernel, "
+                "which has one working folder and one set of modules, so one project's cells "
+                "would run in the other. First call sync_project with unlink for that notebook."
+            )
     link = next((k for k in known if (k.remote, k.machine) == (new.remote, reply.machine)), new)
     link.options = options
     if link is new and options.pull and not link.results:

@@ -46,6 +46,13 @@ windows *arguments:
 soak *arguments:
     uv run -m tests.simulation {{ arguments }}
 
+# Real trainers under faults, as in `just trainers 3 --only dcp`. pip's settings choose torch's build.
+trainers *arguments:
+    UV_PROJECT_ENVIRONMENT=.venv-trainers uv sync --quiet --inexact
+    .venv-trainers/bin/pip install --quiet -r tests/trainers/requirements.txt
+    test -d .venv-trainers/wheels || .venv-trainers/bin/pip wheel --quiet -w .venv-trainers/wheels hydra-core
+    .venv-trainers/bin/python -m tests.trainers {{ arguments }}
+
 # The suite on the lowest dependency versions and through the command, then on the newest supported Python.
 versions newest="3.15":
     UV_PROJECT_ENVIRONMENT=.venv-lowest uv run --python 3.11 --resolution lowest-direct pytest --through-stdio

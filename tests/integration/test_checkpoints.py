@@ -207,6 +207,22 @@ async def test_a_trainer_between_two_files_has_no_checkpoint_yet(agent, colab, t
     assert os.listdir(restored(colab)) == ["checkpoint-20"]
 
 
+async def test_a_first_checkpoint_comes_home_and_is_not_restored_until_its_job_has_gone_on(
+    agent, colab, here, there, running
+):
+    write(there, checkpoint(20, TRAINER[:1]))
+    assert "checkpoint" not in await agent.call("sync_project")
+    assert contents(here / "out") == contents(there / "out")
+    assert "notRestored" in await restore(agent, colab)
+    assert not restored(colab).exists()
+
+
+async def test_a_first_checkpoint_that_was_cut_off_is_not_restored(agent, colab, there):
+    await job(agent, "mkdir out; exec 3> out/last.pkl; echo 1 >&3; kill -9 $$")
+    assert "notRestored" in await restore(agent, colab)
+    assert not restored(colab).exists()
+
+
 async def test_a_checkpoint_that_is_saved_over_itself_changes_all_at_once(
     agent, here, there, running
 ):

@@ -11,12 +11,12 @@ def a_restore_gives_what_the_old_machine_had(world):
         for restored in map(json.loads, job.lines("restored")):
             found = restored["checkpoints"]
             for step, files in found.items():
-                # The bridge knows a part only by an earlier whole one, as docs/results.md says.
-                is_first = all(int(earlier) >= int(step) for earlier, _ in whole)
-                is_whole = is_first or [step, files] in whole
-                assert is_whole, f"a broken checkpoint was restored: {step} {files}"
+                assert [step, files] in whole, f"a broken checkpoint was restored: {step} {files}"
             newest = max(map(int, found), default=0)
-            assert newest >= job.resumes_from, f"a checkpoint wasn't restored: {job.resumes_from}"
+            # Nothing shows that a run's first is whole, until the run has gone on.
+            is_unproven = not found and job.resumes_from in _first_steps(world)
+            is_restored = newest >= job.resumes_from or is_unproven
+            assert is_restored, f"a checkpoint wasn't restored: {job.resumes_from}"
             assert restored["weights"] in {None, *_whole_weights(world)}, "a stump was restored"
             links = [None, *(f"checkpoint-{step}" for step in found)]
             assert restored["last"] in links, f"a restored link leads nowhere: {restored['last']}"
@@ -34,6 +34,10 @@ def the_only_whole_copy_is_never_destroyed(world):
 def _whole_checkpoints(world):
     written = (json.loads(line) for job in world.trainings() for line in job.lines("wrote"))
     return [[step, files] for step, files in written if len(files) == len(trainer.FILES)]
+
+
+def _first_steps(world):
+    return {int(line) for job in world.trainings() for line in job.lines("first")}
 
 
 def newest_written(job):

@@ -55,6 +55,7 @@ def main(marks):
         tell(marks, "restored", {"checkpoints": found, "last": link, "weights": weights})
         trained_here.touch()
     first = max(map(int, found), default=0) + 1
+    tell(marks, "first", first)
     for step in range(first, first + 3):
         rewrite(results / "weights.pt", marks)
         time.sleep(0.1)

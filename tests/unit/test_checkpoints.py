@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from colab_mcp.domain import reconcile
 from colab_mcp.domain.checkpoints import Listed, group
 from colab_mcp.domain.reconcile import Synced
-from colab_mcp.domain.wholeness import Span, judge
+from colab_mcp.domain.wholeness import Span, first_saves, judge
 
 VERSIONS = st.sampled_from([None, "a", "b", "c"])
 KEEPING = [reconcile.PUSH, reconcile.FIRST_PUSH, reconcile.PULL, reconcile.PULL_CODE]
@@ -68,3 +68,76 @@ def test_a_checkpoint_is_judged_by_the_one_before_and_by_how_its_job_ended(names
 def test_a_running_jobs_checkpoint_is_not_doubted_for_ever():
     groups = group(listing("step1/m step1/o step2/m"))
     assert judge(groups, {}, [Span(0, 10**12, "running")], {"step2"})[-1].state == "whole"
+
+
+SECOND = 10**9
+
+
+def states(files, how="running", ended=2**62, firsts=()):
+    verdicts = judge(group(files), {}, [Span(0, ended, how)], (), firsts)
+    return " ".join(verdict.state for verdict in verdicts)
+
+
+def saved(seconds, size=5000, has_end=False):
+    return Listed(f"{seconds} {size}", size, seconds * SECOND, has_end=has_end)
+
+
+@pytest.mark.parametrize(
+    ("names", "running", "cut"),
+    [
+        ("checkpoint-1/config.json", "doubted", "part"),
+        ("step1/m step1/o", "doubted", "part"),
+        ("model_1.pt", "doubted", "part"),
+        ("last/model.pt", "doubted", "part"),
+        ("last.pt", "whole", "part"),
+        ("checkpoint-1/training_args.bin checkpoint-1/trainer_state.json", "whole", "whole"),
+        ("metrics.csv", "whole", "whole"),
+    ],
+)
+def test_a_first_checkpoint_is_whole_only_with_evidence(names, running, cut):
+    files = listing(names)
+    assert (states(files), states(files, "badly", 25 * SECOND)) == (running, cut)
+    assert states(files, "badly", 99 * SECOND) == states(files, "well", 25 * SECOND) == "whole"
+
+
+def test_a_first_checkpoint_of_one_file_is_whole_if_its_format_says_so():
+    assert states({"last.pt": saved(1, has_end=True)}, "badly", 2 * SECOND) == "whole"
+
+
+@pytest.mark.parametrize(
+    ("second", "state"),
+    [
+        (saved(50), "whole"),
+        (saved(50, 4999), "part"),
+        (saved(50, 6000), "part"),
+        (saved(50, 4999, has_end=True), "whole"),
+        (saved(10, 4999), "whole"),
+    ],
+)
+def test_weights_that_a_failure_followed_need_their_end_or_their_usual_size(second, state):
+    files = {"step1.pkl": saved(1), "step2.pkl": second}
+    assert states(files, "badly", 51 * SECOND) == f"whole {state}"
+
+
+@pytest.mark.parametrize(
+    ("later", "state"),
+    [
+        ({"model.pt": 1, "optimizer.pt": 2, "scheduler.pt": 3}, "doubted"),
+        ({"model.pt": 11, "optimizer.pt": 2}, "doubted"),
+        ({"model.pt": 21, "optimizer.pt": 12}, "doubted"),
+        ({"model.pt": 21, "optimizer.pt": 22}, "whole"),
+    ],
+)
+def test_a_checkpoint_that_is_saved_over_itself_is_compared_with_its_first_save(later, state):
+    firsts = group({"model.pt": saved(1), "optimizer.pt": saved(2)})
+    assert states({name: saved(at) for name, at in later.items()}, firsts=firsts) == state
+
+
+def test_a_job_that_keeps_one_checkpoint_has_its_second_believed():
+    spans, firsts, found = [Span(0, 2**62, "running")], [], []
+    for at, names in enumerate(["step1/m", "step1/m step1/o", "step2/m", "step2/m step2/o"]):
+        groups = group({name: saved(at // 2) for name in names.split()})
+        verdicts = judge(groups, {}, spans, (), firsts)
+        firsts = first_saves(firsts, groups, verdicts, spans)
+        found.append(verdicts[0].state)
+    assert found == ["doubted", "doubted", "doubted", "whole"]

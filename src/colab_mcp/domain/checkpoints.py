@@ -33,6 +33,7 @@ class Listed(NamedTuple):
     flaw: str = ""
     """As in `colab_mcp.remote.files.Piece`."""
     is_log: bool = False
+    has_end: bool = False
 
     @property
     def is_folder(self) -> bool:
@@ -58,6 +59,11 @@ class Group:
     def shape(self) -> Counter[str]:
         """What a whole successor would hold too."""
         return Counter(map(pattern, self.files))
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is one file, whose name leaves room for no other, as `model.pt` does."""
+        return [*self.files] == [self.name] and not _ROLE.search(posixpath.basename(self.name))
 
 
 def pattern(name: str) -> str:

@@ -147,7 +147,8 @@ def _plan_file(
     if here(own) == "":  # A folder is in the way.
         plan.blocked.append(name)
         return []
-    is_replacing = here(own) is not None and not (result and result.state == "part")
+    # What is here may be a whole first checkpoint that counts as a part, so that is kept too.
+    is_replacing = here(own) is not None
     if verdict.state != "whole" and (is_replacing or is_pointer or name in verdict.stumps):
         if verdict.state != "part":
             plan.waiting.append(name)

@@ -1,7 +1,8 @@
 """Whether a checkpoint on the machine is whole.
 
 No trainer says so. The evidence is each file's format, the checkpoint before it, and how the job
-or cell that wrote it ended.
+or cell that wrote it ended. A run's first checkpoint has none before it, so it is whole only once
+its format or its writer's going on shows that.
 """
 
 import posixpath
@@ -18,6 +19,8 @@ from colab_mcp.domain.project import INCOMPLETE_MARK, Result
 _VARIES = re.compile(r"\.(json|txt|csv|tsv|md|ya?ml|html|svg|png|jpe?g|gif|pdf|wav|mp4|py)$")
 _TOGETHER = 2 * 10**9
 """Nanoseconds within which two checkpoints count as written at once, as by several workers."""
+_RIGHT_AFTER = 30 * 10**9
+"""A failure within so many nanoseconds of a checkpoint may have cut it off."""
 
 _Writer = Literal["running", "well", "badly", "went on", "unknown"]
 """How the job or cell that wrote something ended. One that went on has saved more since."""
@@ -43,10 +46,12 @@ def judge(
     results: Mapping[str, Result],
     spans: Sequence[Span],
     patience_over: Collection[str] = (),
+    firsts: Collection[Group] = (),
 ) -> list[Verdict]:
     """A verdict for each group, of which the oldest comes first.
 
     `patience_over` names those that have been doubted for so long that they must be finished.
+    `firsts` is what `first_saves` gave for an earlier listing.
     """
     at_home = _whole_at_home(results)
     before: dict[str, Group] = {}
@@ -61,15 +66,62 @@ def judge(
         place = bisect_right(home, each.modified, key=lambda old: old.modified)
         earlier = home[max(place - 1, 0) : place]
         earlier += [before[each.series]] if each.series in before else []
+        earlier += [first for first in firsts if not earlier and _succeeds(each, first, spans)]
         previous = max(earlier, key=lambda old: old.modified, default=None)
         has_successor = bool(each.series) and newest[each.series] is not each
         writer = _writer(each, spans, last_saves)
         if writer in ("running", "unknown") and (has_successor or each.name in patience_over):
             writer = "went on"
-        verdicts.append(_judge(each, previous, results, writer))
-        if each.series and verdicts[-1].state == "whole":
+        verdict = _judge(each, previous, results, writer)
+        if verdict.state == "whole" and _is_unproven(each, previous, writer, _span_of(each, spans)):
+            verdict = Verdict("doubted" if writer == "running" else "part")
+        if each.series and verdict.state == "whole":
             before[each.series] = each
+        verdicts.append(verdict)
     return verdicts
+
+
+def first_saves(
+    known: Collection[Group],
+    groups: Sequence[Group],
+    verdicts: Sequence[Verdict],
+    spans: Sequence[Span],
+) -> list[Group]:
+    """The doubted checkpoint that a job began each series with, as far as it was ever seen.
+
+    The job may delete it or save over it, and it is still what the next is compared with.
+    """
+    firsts = {first.series: first for first in known}
+    for each, verdict in zip(groups, verdicts, strict=True):
+        if each.series and verdict.state == "doubted":
+            first = firsts.get(each.series)
+            firsts[each.series] = first if first and _succeeds(each, first, spans) else each
+    return list(firsts.values())
+
+
+def _succeeds(group: Group, first: Group, spans: Sequence[Span]) -> bool:
+    """Whether it is a later save by the same job, and not the same save with more files."""
+    if group.series != first.series or group.modified <= first.modified:
+        return False
+    has_only_grown = first.files.items() <= group.files.items()
+    return not has_only_grown and _span_of(group, spans) == _span_of(first, spans)
+
+
+def _is_unproven(group: Group, previous: Group | None, writer: _Writer, span: Span | None) -> bool:
+    """Whether a checkpoint that shows no fault may still have been cut off."""
+    if not (group.series and span) or _has_its_last_file(group):
+        return False
+    if writer == "running":  # It has no file open, but may be between two.
+        return not (previous or group.stands_alone)
+    if writer != "badly" or span.ended - group.modified > _RIGHT_AFTER:
+        return False
+    if not previous:
+        return not (group.stands_alone and group.files[group.name].has_end)
+    sizes = {(pattern(name), file.size) for name, file in previous.files.items()}
+    return any(
+        WEIGHTS.search(name) and not file.has_end and (pattern(name), file.size) not in sizes
+        for name, file in group.files.items()
+    )
 
 
 def _judge(
@@ -89,7 +141,7 @@ def _judge(
         name: file for name, file in files.items() if not is_whole_here(file, results.get(name))
     }
     stumps = {name for name, file in news.items() if _is_stump(name, file, results)}
-    is_short = _lacks_its_last_file(group)
+    is_short = _has_its_last_file(group) is False
     if writer in ("running", "badly"):
         # Checkpoints of one run differ by a few bytes. A running job is doubted less.
         least = 0.99 if writer == "badly" else 0.75
@@ -97,7 +149,7 @@ def _judge(
             size = _earlier_size(name, previous, results.get(name))
             if file.size < size * least and not (file.size and _VARIES.search(name)):
                 stumps |= {name} if writer == "badly" or size > 1000 else set()
-        is_short |= _is_half_replaced(group, results)
+        is_short |= bool(previous and _is_half_replaced(group, previous))
     if previous and writer != "went on" and (news or writer == "badly"):
         is_short |= group.shape < previous.shape or bool(_weights(previous) - group.shape)
     if not (stumps or is_short):
@@ -150,23 +202,29 @@ def _weights(group: Group) -> Counter[str]:
     return Counter(pattern(name) for name in group.files if WEIGHTS.search(name))
 
 
-def _lacks_its_last_file(group: Group) -> bool:
-    """Two common formats end with a known file, so even a run's first checkpoint can be judged."""
+def _has_its_last_file(group: Group) -> bool | None:
+    """Two common formats end with a known file. None for any other."""
     names = {posixpath.basename(name) for name in group.files}
     if any(name.endswith(".distcp") for name in names):
-        return ".metadata" not in names
+        return ".metadata" in names
     is_trainers = "training_args.bin" in names and "checkpoint-#" in group.series
-    return is_trainers and "trainer_state.json" not in names
+    return "trainer_state.json" in names if is_trainers else None
 
 
-def _is_half_replaced(group: Group, results: Mapping[str, Result]) -> bool:
-    """Whether a checkpoint that is saved over itself has both new weights and old ones."""
-    ages = {
-        file.modified == results[name].modified
-        for name, file in group.files.items()
-        if WEIGHTS.search(name) and name in results and results[name].state == "whole"
-    }
-    return len(ages) == 2
+def _is_half_replaced(group: Group, previous: Group) -> bool:
+    """Whether a checkpoint that is saved over itself has the weights of two saves.
+
+    Either some are as they were; or, if a save came in between, the one that is written last is
+    older than the one that is written first.
+    """
+    times = sorted(
+        (old.modified, group.files[name].modified)
+        for name, old in previous.files.items()
+        if WEIGHTS.search(name) and name in group.files
+    )
+    if not (news := [now for then, now in times if now != then]):
+        return False
+    return len(news) < len(times) or news[-1] < news[0] - _TOGETHER
 
 
 def _whole_at_home(results: Mapping[str, Result]) -> dict[str, list[Group]]:

@@ -43,6 +43,8 @@ class Piece(NamedTuple):
     flaw: str = ""
     """Of a result: it is `open` for writing, `unread` so far, `cut` short by its format, too
     `large`, `unreadable`, `guarded`, or a link that leads `outside`."""
+    has_end: bool = False
+    """Of a result: whether its format shows that it was written to its end."""
 
 
 def describe(name: str, path: str, status: os.stat_result, quick: bool) -> Piece:

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.files import MOST_DOWN, SMALL, Piece, describe, digest
+from colab_mcp.remote.formats import has_its_end
 from colab_mcp.remote.pulled import is_on_drive, walk_results
 from colab_mcp.remote.sending import QUIET_SECONDS, is_log, open_for_writing
 from colab_mcp.remote.sending import pack as pack_from
-from colab_mcp.remote.writers import cell_spans, is_cut, job_spans
+from colab_mcp.remote.writers import cell_spans, job_spans
 
 Json = dict[str, Any]
 _STEP_SECONDS = 2.0
@@ -123,8 +124,9 @@ def _describe(
         return Piece(name, size, flaw="unread")
     piece = describe(name, path, status, True)._replace(growing=is_open)
     if told and told.digest == piece.digest:
-        return piece._replace(flaw=told.flaw)
-    return piece._replace(flaw="cut" if is_cut(path, size) else "")
+        return piece._replace(flaw=told.flaw, has_end=told.has_end)
+    has_end = has_its_end(path, size)
+    return piece._replace(flaw="cut" if has_end is False else "", has_end=bool(has_end))
 
 
 def _as_appended(root: str, piece: Piece, told: Piece | None) -> Piece:

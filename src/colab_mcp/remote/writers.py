@@ -1,7 +1,6 @@
-"""Evidence of whether a result is whole: its format, and how whatever wrote it ended."""
+"""Evidence of whether a result is whole: how whatever wrote it ended."""
 
 import contextlib
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -48,25 +47,3 @@ def cell_spans(memory: dict[str, Any], jobs: list[Span]) -> list[Span]:
         spans[began], end = known.get(began) or (start, end, how), start
     memory["cell spans"] = spans
     return list(spans.values())
-
-
-def is_cut(path: str, size: int) -> bool:
-    """Whether a file ends too early for its format. Most formats can't tell."""
-    with open(path, "rb") as file:
-        head = file.read(64)
-        if head.startswith(b"PK\3\4"):  # PyTorch, Keras and NumPy's `savez` write zip archives.
-            file.seek(max(size - 2**16 - 22, 0))
-            return b"PK\5\6" not in file.read()
-        if path.endswith(".safetensors") and head[8:9] == b"{":
-            start = 8 + int.from_bytes(head[:8], "little")
-            file.seek(8)
-            try:
-                tensors = json.loads(file.read(min(start - 8, 2**27))).values()
-                ends = [tensor["data_offsets"][1] for tensor in tensors if "dtype" in tensor]
-                return bool(size < start + max(ends, default=0))
-            except (ValueError, LookupError, TypeError):
-                return size < start
-        if path.endswith(".json") and head[:1] in (b"{", b"["):
-            file.seek(max(size - 4096, 0))
-            return not file.read().rstrip().endswith((b"}", b"]"))
-    return False

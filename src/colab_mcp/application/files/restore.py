@@ -39,10 +39,11 @@ class Restore:
             )
         if newest := newest_checkpoint(self._going):
             text += f" The newest whole checkpoint is {newest}."
+        # A job that is restarted twice has one report, which tells of the later restore.
+        report.replace("notRestored", by_folder(self._staying))
         if self._staying:
-            report.add("notRestored", by_folder(self._staying))
             text += (
-                " Those under notRestored are parts of a checkpoint, or were changed here since "
-                "they came home; upload_files sends them."
+                " Those under notRestored aren't known to make a whole checkpoint, or were changed "
+                "here since they came home; upload_files sends them."
             )
-        report.note(text)
+        report.note(text, "restored")

@@ -12,7 +12,7 @@ from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import Group, Listed, group
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
-from colab_mcp.domain.wholeness import Span, Verdict, judge
+from colab_mcp.domain.wholeness import Span, Verdict, first_saves, judge
 from colab_mcp.remote.files import LOG_NAME, MOST_UNPACKED, Piece
 
 _PATIENCE = 120.0
@@ -37,7 +37,9 @@ class Watch:
         self._token: str | None = None
         self._carried: dict[str, tuple[Piece, bytes]] = {}
         """The bytes that came with the listing, from each piece's offset on."""
+        self._listed_at = 0.0
         self._doubted_since: dict[str, float] = {}
+        self._firsts: list[Group] = []
 
     @property
     def is_busy(self) -> bool:
@@ -65,13 +67,14 @@ class Watch:
 
     def judged(self) -> tuple[list[Group], list[Verdict]]:
         listing = {
-            name: Listed(p.digest, p.size, p.modified, p.link, p.flaw, _is_log(p))
+            name: Listed(p.digest, p.size, p.modified, p.link, p.flaw, _is_log(p), p.has_end)
             for name, p in self.pieces.items()
             if p.flaw not in ("guarded", "outside") and not (p.link and p.flaw)
         }
-        groups, now, since = group(listing), anyio.current_time(), self._doubted_since
+        groups, now, since = group(listing), self._listed_at, self._doubted_since
         overdue = {name for name, began in since.items() if now - began > _PATIENCE}
-        verdicts = judge(groups, self.link.results, self._spans, overdue)
+        verdicts = judge(groups, self.link.results, self._spans, overdue, self._firsts)
+        self._firsts = first_saves(self._firsts, groups, verdicts, self._spans)
         self._doubted_since = {
             each.name: since.get(each.name, now)
             for each, verdict in zip(groups, verdicts, strict=True)
@@ -126,7 +129,7 @@ class Watch:
             if piece.offset + length == piece.size:
                 self._carried[name] = piece, content[start:end]
             start = end
-        self._token = reply["token"]
+        self._token, self._listed_at = reply["token"], anyio.current_time()
 
 
 def _is_log(piece: Piece) -> bool:

@@ -1,0 +1,63 @@
+"""Whether a result's format shows that it was written to its end."""
+
+import json
+import pickletools
+import zipfile
+from typing import BinaryIO
+
+_ADDED_ON_CLOSING = {"version", "byteorder", ".data/serialization_id"}
+_LARGEST_PICKLE = 2**21
+"""Reading one of more bytes would keep the kernel for seconds."""
+
+
+def has_its_end(path: str, size: int) -> bool | None:
+    """None for most formats, which can't tell."""
+    with open(path, "rb") as file:
+        head = file.read(64)
+        if head.startswith(b"PK\3\4"):  # PyTorch, Keras and NumPy's `savez` write zip archives.
+            file.seek(max(size - 2**16 - 22, 0))
+            return b"PK\5\6" in file.read() and _has_every_tensor(file)
+        if path.endswith(".safetensors") and head[8:9] == b"{":
+            start = 8 + int.from_bytes(head[:8], "little")
+            file.seek(8)
+            try:
+                tensors = json.loads(file.read(min(start - 8, 2**27))).values()
+                ends = [tensor["data_offsets"][1] for tensor in tensors if "dtype" in tensor]
+                return bool(size >= start + max(ends, default=0))
+            except (ValueError, LookupError, TypeError):
+                return False if size < start else None
+        if path.endswith(".json") and head[:1] in (b"{", b"["):
+            file.seek(max(size - 4096, 0))
+            return file.read().rstrip().endswith((b"}", b"]"))
+    return None
+
+
+def _has_every_tensor(file: BinaryIO) -> bool | None:
+    """An exception in mid-save still closes an archive. Only `torch.save` lists what is to come.
+
+    It writes a pickle first, and then a record for each storage that the pickle refers to.
+    """
+    try:
+        with zipfile.ZipFile(file) as archive:
+            records = {each.filename.partition("/")[2]: each for each in archive.infolist()}
+            if records.keys() == _ADDED_ON_CLOSING:
+                return False
+            pickle = records.get("data.pkl")
+            if not pickle or pickle.file_size > _LARGEST_PICKLE:
+                return None
+            return all(f"data/{key}" in records for key in _storage_keys(archive.read(pickle)))
+    except (zipfile.BadZipFile, ValueError, RuntimeError):
+        return None
+
+
+def _storage_keys(pickle: bytes) -> set[str]:
+    """Each is the one text of digits in a persistent id's tuple. Nothing is unpickled."""
+    keys, key = set(), ""
+    for operation, argument, _ in pickletools.genops(pickle):
+        if operation.name == "MARK":
+            key = ""
+        elif isinstance(argument, str) and argument.isdigit():
+            key = argument
+        elif operation.name == "BINPERSID" and key:
+            keys.add(key)
+    return keys

@@ -300,7 +300,8 @@ async def test_a_stop_does_not_wait_for_a_pull_that_is_under_way(agent, colab, h
     assert (stopped["status"], (await pulling)["status"]) == ("stopped", "stopped")
     assert not any(alive_at_end)
     await agent.call("stop_run", runId=run["runId"])
-    await agent.call("sync_project")
+    while not (here / "out/big").exists():  # A sync leaves a file to the pull that is carrying it.
+        await agent.call("sync_project")
     assert contents(here / "out") == {"big": BLOB * 4}
 
 

@@ -44,7 +44,7 @@ class Settings(BaseSettings):
     )
     background: bool = Field(True, description="off: one process that ends with its client")
     linger: float = Field(
-        1800.0, ge=0, description="seconds that a pairing is kept with no client and no job"
+        1800.0, ge=0, description="seconds that a pairing is kept with no client and no work"
     )
 
     @field_validator("notebook")

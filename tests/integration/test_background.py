@@ -15,7 +15,16 @@ import psutil
 import pytest
 
 import colab_mcp
-from tests.harness import Process, background_processes, is_alive, printed, typed, until
+from tests.harness import (
+    UNTIL_GO,
+    Process,
+    background_processes,
+    go,
+    is_alive,
+    printed,
+    typed,
+    until,
+)
 from tests.standin import Tab, read_link
 
 
@@ -112,6 +121,18 @@ async def test_a_job_outlasts_the_linger_and_its_results_come_home_with_no_clien
     assert (home / "workspace/out/model").read_text() == "done\n"
 
 
+async def test_a_cell_outlasts_the_linger_too_and_quit_is_refused_meanwhile(home, colab):
+    async with client(home, "--linger", "0") as agent:
+        await agent.pair(colab)
+        await agent.call("sync_project", pull=["out"])
+        await agent.run(f"{UNTIL_GO}\nopen('out', 'w').write('done')", waitSeconds=0)
+        process = agent.bridge
+    assert "--force" in (await typed(home, "quit")).stderr
+    go(colab)
+    await until(lambda: not is_alive(process), 60)
+    assert (home / "workspace/out").read_text() == "done"
+
+
 async def test_it_never_outlives_its_socket_and_spares_its_successors(home, canned):
     async with client(home) as first:
         await first.pair(canned)
@@ -147,6 +168,23 @@ async def test_if_it_dies_calls_get_an_error_and_the_next_starts_another(home, c
         assert printed(await agent.run("y")) == "y"
         await until(lambda: len(agent.notifications) == 2)
     assert canned.executed.count("x") == 1
+
+
+@pytest.mark.parametrize("sent", ["before its death", "after its death"])
+async def test_a_call_that_it_never_read_is_served_by_the_next_process(home, sent):
+    async with client(home) as agent:
+        await agent.call("get_status")
+        old, relay = agent.bridge, psutil.Process(agent.process.pid)
+        # Whichever is suspended can't read the call until the other has acted.
+        asleep = old if sent == "before its death" else relay
+        asleep.suspend()
+        await until(lambda: asleep.status() == psutil.STATUS_STOPPED)
+        _, reply = agent.begin("tools/call", {"name": "get_status", "arguments": {}})
+        old.kill()
+        await ended(old)
+        relay.resume()
+        assert (await reply)["result"]["structuredContent"]["sessions"] == 1
+        assert agent.bridge != old
 
 
 async def test_another_workspace_gets_nothing_of_it(home, canned):

@@ -26,6 +26,7 @@ from colab_mcp.proxy import ColabSessionProxy
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.5
+_LONGEST_MACHINE_SECONDS = 24 * 3600
 _KINDS: dict[Role, Kind] = {"agent": "agent", "run": "run"}
 _IN_A_JOB_OBJECT = (
     "This process couldn't leave its client's Windows job object, so it may end with that client, "
@@ -96,22 +97,27 @@ class Host:
 
     async def _quit(self, caller: Caller) -> None:
         """The caller is left connected, so that it sees the process end."""
-        if caller.hello.role == "quit" and self._tabs.is_looking_after_a_job:
+        if caller.hello.role == "quit" and self._has_work():
             raise SetupError(
-                "A job is running, and nothing would look after it. `colab-mcp stop` ends the job; "
-                "`colab-mcp quit --force` leaves it running on its machine."
+                "Something is running, as `colab-mcp status` shows, and its results wouldn't come "
+                "home. `colab-mcp stop` ends a job; `colab-mcp quit --force` leaves it running."
             )
         caller.answer({})
         self._stop.set()
         self._someone_left.give()
         await asyncio.Future()
 
+    def _has_work(self) -> bool:
+        """A job, a cell or a transfer. A page may never answer for a cell, hence the limit."""
+        runs = (run for tab in self._tabs.all() for run in tab.runs.known())
+        return self._tabs.is_looking_after_a_job or any(
+            not run.over and run.seconds < _LONGEST_MACHINE_SECONDS for run in runs
+        )
+
     def _reason_to_end(self) -> str | None:
         now = time.monotonic()
         # Looking doesn't count, or a status bar would keep a consent alive for ever.
-        if self._tabs.is_looking_after_a_job or any(
-            caller.hello.role != "look" for caller in self._callers
-        ):
+        if self._has_work() or any(caller.hello.role != "look" for caller in self._callers):
             self._last_needed = now
             return None
         if not any(tab.connection.current for tab in self._tabs.all()):

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 
@@ -16,17 +17,32 @@ class Channel:
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
         self._lines = connected.makefile("rb", buffering=2**16)
+        self._last_sent: list[bytes] = []
+        self._unsent: list[bytes] = []
+        self._was_left_unread = False
 
     def send(self, line: bytes) -> None:
         """A failure shows as the end of the input, so there is one place to deal with it."""
-        with suppress(OSError):
+        try:
             self._socket.sendall(line)
+            self._last_sent = [line]
+        except OSError:
+            self._unsent.append(line)
+
+    def unread(self) -> list[bytes]:
+        """Once the other end has gone, the lines that it surely never had whole."""
+        # What it left unread may be only the start of a line that then failed.
+        return self._unsent or (self._last_sent if self._was_left_unread else [])
 
     def receive(self) -> bytes:
         """A whole line, or nothing once the other end has gone."""
         try:
             line = self._lines.readline()
         except ConnectionError:
+            # Linux resets a Unix socket only if its peer went with bytes unread. Elsewhere a
+            # reset proves nothing: Windows sends one whenever a process is killed.
+            is_proof = sys.platform == "linux" and self._socket.family == socket.AF_UNIX
+            self._was_left_unread = is_proof
             return b""
         return line if line.endswith(b"\n") else b""
 

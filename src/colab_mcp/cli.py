@@ -1,15 +1,21 @@
 """The `colab-mcp` command. Each subcommand is imported only when it is the one that was typed."""
 
+import errno
 import gc
+import io
 import os
 import sys
 from importlib import import_module
 
 from colab_mcp import __version__
+from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError, SetupError
 
 _SUBCOMMANDS = {
     "run": "commands.run:run",
+    "wait": "commands.run:wait",
+    "connect": "commands.pairing:connect",
+    "sync": "commands.syncing:sync",
     "status": "commands.status:status",
     "logs": "commands.logs:logs",
     "stop": "commands.ending:stop",
@@ -23,21 +29,23 @@ _SUBCOMMANDS = {
 def main() -> None:
     # A `.env` in the client's folder is not ours to obey, and FastMCP would log to stderr.
     os.environ.update(FASTMCP_ENV_FILE=os.devnull, FASTMCP_LOG_ENABLED="false")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has few characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()
     except BridgeError as error:
-        from colab_mcp.commands.telling import Teller
-        from colab_mcp.commands.terminal import say
+        from colab_mcp.commands.telling import tell_failure
 
-        teller = Teller()
-        teller.conclude(teller.tell(error.facts))
-        say(str(error))
+        tell_failure(error)
         code = 2 if isinstance(error, SetupError) else 1
     except KeyboardInterrupt:
         code = 130
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python flushes stdout once more as it exits.
+    except OSError as error:
+        # A reader that has left, as `head` does, is no news. Windows calls that EINVAL.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
+            say(str(error))
+        # Python flushes stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 1
     sys.exit(code)

@@ -25,10 +25,13 @@ An MCP server, over stdio, for the Colab notebook open in your browser. Not Goog
 
 commands, each with its own --help:
   run -- COMMAND  run a command of this project on Colab, and bring its results home
+  wait [JOB]      come back to a job: its log, its results and its exit code
   status          the pairing, the linked project and the jobs
   logs [JOB]      a job's log; -f follows it
   stop [JOB]      stop a job
   release         give the Colab machine back, so that billing stops
+  connect         pair a tab, as `run` does first
+  sync            send the project and fetch its results, as `run` does next
   quit            end the pairing and the background process
   doctor          check this install, and print a config for each client
 

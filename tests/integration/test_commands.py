@@ -5,16 +5,21 @@ import contextlib
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from colab_mcp.adapters.local.job_records import JobFiles
+from colab_mcp.domain.job_record import JobRecord
 from tests.harness import (
     Process,
     background_processes,
     environment_in,
+    go,
     is_alive,
     typed,
     until,
@@ -39,13 +44,13 @@ async def statuses(home):
 
 
 @contextlib.asynccontextmanager
-async def running(home, *words, terminal=None):
+async def running(home, *words, terminal=None, stdout=subprocess.PIPE):
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "colab_mcp", *words),
         cwd=home / "workspace",
         env=environment_in(home) | {"TERM": "xterm"},
         stdin=terminal or subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
+        stdout=stdout,
         stderr=terminal or subprocess.PIPE,
     )
     try:
@@ -54,6 +59,21 @@ async def running(home, *words, terminal=None):
         if process.returncode is None:
             process.kill()
         await process.communicate()
+
+
+async def said(process, words):
+    """The next line on stderr that has these words."""
+    lines = []
+    async for line in process.stderr:
+        if words in line.decode():
+            return line.decode()
+        lines.append(line)
+    raise AssertionError(lines)
+
+
+async def pair_by_hand(process, notebook):
+    link = (await said(process, "Open this link")).split()[-1]
+    return await Tab.dial(notebook, *read_link(link))
 
 
 async def test_run_does_the_whole_job_with_no_agent(home, colab):
@@ -80,12 +100,13 @@ sys.exit(3)
     assert all(line.startswith("colab-mcp: ") for line in done.stderr.splitlines())
     assert "checkpoints/last.pt" in done.stderr
     assert "exit code 3" in done.stderr
+    assert done.stderr.endswith("billed. Release it with `colab-mcp release`.\n")
 
     again = await typed(home, "run", "--", "cat", "checkpoints/last.pt")
     assert (again.returncode, again.stdout) == (0, "weights")
     assert len((home / "links").read_text().split()) == 1
 
-    assert (await typed(home, "quit")).returncode == 0
+    assert "Manage sessions" in (await typed(home, "quit")).stderr
     cells = len(colab.executed)
     assert (await typed(home, "logs")).stdout == "weights"
     assert sorted(await statuses(home)) == ["error", "ok"]
@@ -94,8 +115,7 @@ sys.exit(3)
 
 async def test_with_no_browser_run_prints_the_link_and_waits(home, colab):
     async with running(home, "run", "--no-open-browser", "--", "echo", "hello") as process:
-        link = (await process.stderr.readline()).decode().split()[-1]
-        await Tab.dial(colab, *read_link(link))
+        await pair_by_hand(process, colab)
         assert (await process.stdout.read(), await process.wait()) == (b"hello\n", 0)
 
 
@@ -117,7 +137,7 @@ async def test_the_owner_sees_and_ends_what_an_agent_started(home, agent, colab)
         assert (await typed(home, "stop")).returncode == 0
         assert await following.wait() == 0
     assert (await agent.wait(job))["status"] == "stopped"
-    assert "No job is running" in (await typed(home, "stop")).stderr
+    assert "No job is known to be running" in (await typed(home, "stop")).stderr
 
     assert "Another" in (await typed(home, "release")).stderr
     assert (await typed(home, "release")).returncode == 0
@@ -132,9 +152,12 @@ async def test_detach_prints_the_id_and_a_forced_quit_leaves_the_job_unconfirmed
     refusal = (await typed(home, "stop")).stderr
     assert all(each.strip() in refusal for each in ids)
     assert await statuses(home) == ["running"] * 2
+    quick = await typed(home, "run", "--detach", "--", "echo", "its log")
+    assert re.fullmatch(r"job-\w+\n", quick.stdout)
+    await typed(home, "wait", quick.stdout.strip())
     assert (await typed(home, "quit", "--force")).returncode == 0
-    assert await statuses(home) == ["unconfirmed"] * 2
-    assert "unconfirmed" in (await typed(home, "logs", "-f")).stderr
+    assert await statuses(home) == ["ok", "unconfirmed", "unconfirmed"]
+    assert "unconfirmed" in (await typed(home, "logs", "-f", ids[0].strip())).stderr
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "closed pipe"])
@@ -146,12 +169,12 @@ async def test_with_no_terminal_the_job_is_left_running(home, agent, colab, how)
             process.send_signal(signal.SIGINT)
         else:
             process.stdout._transport.close()
-        said = (await process.stderr.read()).decode()
+        told = (await process.stderr.read()).decode()
         assert await process.wait() == (130 if how == "Ctrl-C" else 1)
     (job,) = (await agent.call("get_status"))["jobs"]
     assert job["status"] == "running"
-    assert f"colab-mcp logs -f {job['runId']}" in said
-    assert "Traceback" not in said
+    assert f"colab-mcp wait {job['runId']}" in told
+    assert "Traceback" not in told
 
 
 @pytest.mark.parametrize(("answer", "status"), [(b"y\n", "stopped"), (b"\n", "running")])
@@ -176,7 +199,7 @@ async def test_on_a_terminal_there_is_progress_and_ctrl_c_asks(home, agent, answ
 
 
 async def test_with_no_process_nothing_starts_one(home):
-    codes = {"status": 0, "logs": 1, "stop": 1, "release": 1, "quit": 0}
+    codes = {"status": 0, "logs": 1, "stop": 1, "wait": 1, "release": 1, "quit": 0}
     for command, code in codes.items():
         done = await typed(home, command)
         assert (done.returncode, done.stderr.count("\n")) == (code, int(command != "status"))
@@ -214,8 +237,9 @@ async def test_the_home_folder_is_no_project_and_the_error_names_the_flag(home, 
 
 async def test_help_lists_the_commands_with_an_example(home):
     shown = (await typed(home, "--help")).stdout
-    for command in ("run", "status", "logs", "stop", "release", "quit", "doctor"):
-        assert f"\n  {command} " in shown
+    commands = re.findall(r"(?m)^  ([a-z]+) .*  [a-z]", shown)
+    assert " ".join(commands) == "run wait status logs stop release connect sync quit doctor"
+    for command in commands:
         assert (await typed(home, command, "--help")).stdout.startswith(
             "usage: colab-mcp " + command
         )
@@ -232,3 +256,89 @@ async def test_run_sets_up_passes_variables_and_releases(home, agent, colab):
     assert (done.returncode, done.stdout) == (0, "../ready\n1 2 3\n")
     assert (home / "workspace/out").read_text() == "1 2 3\n"
     assert "release: requested" in done.stderr
+    assert "may still be up" not in done.stderr
+
+
+@pytest.mark.parametrize("mistake", [["--setup", "false"], ["--secrets", "ABSENT"]])
+async def test_a_job_that_never_starts_has_its_machine_released_too(home, colab, mistake):
+    words = ["run", "--no-open-browser", "--release-when-done", *mistake, "--", "true"]
+    async with running(home, *words) as process:
+        await pair_by_hand(process, colab)
+        told = (await process.stderr.read()).decode()
+        assert await process.wait() == 1
+    await until(lambda: colab.kernel.losses)
+    assert colab.kernel.losses == {1: "released"}
+    assert "the user" not in told
+
+
+async def test_run_waits_for_the_click_on_run_anyway(home, colab):
+    colab.switches.awaits_run_anyway = True
+    async with running(home, "run", "--no-open-browser", "--", "echo", "hello") as process:
+        await pair_by_hand(process, colab)
+        await said(process, '"Run anyway", click that')
+        colab.click_run_anyway()
+        assert (await process.stdout.read(), await process.wait()) == (b"hello\n", 0)
+
+
+async def test_after_the_tab_drops_wait_pairs_again_and_brings_the_results_home(home, colab):
+    job = ["--pull", "out", "--", "bash", "-c", f"{WAITS}; echo weights > out; exit 4"]
+    async with running(home, "run", "--no-open-browser", *job) as process:
+        tab = await pair_by_hand(process, colab)
+        assert await process.stdout.readline() == b"begun\n"
+        await tab.close()
+        await said(process, "`colab-mcp wait`")
+        assert await process.wait() == 1
+    await until(lambda: not any(map(is_alive, background_processes(home))))
+    go(colab)
+    async with running(home, "wait") as process:
+        await pair_by_hand(process, colab)
+        assert (await process.stdout.read(), await process.wait()) == (b"begun\nended\n", 4)
+    assert (home / "workspace/out").read_text() == "weights\n"
+
+    await typed(home, "quit")
+    cells, stored = len(colab.executed), await typed(home, "wait")
+    assert (stored.returncode, stored.stdout, len(colab.executed)) == (4, "begun\nended\n", cells)
+    assert not (home / "links").exists()
+
+
+async def test_the_same_command_again_starts_no_second_copy_unless_asked(home, agent):
+    first = await typed(home, "run", "--detach", "--", "sleep", "99")
+    again = await typed(home, "run", "--", "sleep", "99")
+    assert again.returncode == 1
+    assert f"`colab-mcp wait {first.stdout.strip()}`" in again.stderr
+    await typed(home, "run", "--detach", "--second-copy", "--", "sleep", "99")
+    assert await statuses(home) == ["running"] * 2
+
+
+async def test_connect_runs_no_cell_and_sync_moves_files_both_ways(home, colab):
+    write(home / "workspace", {"train.py": b"pass"})
+    async with running(home, "connect", "--no-open-browser") as process:
+        await pair_by_hand(process, colab)
+        assert (await process.wait(), colab.executed) == (0, [])
+    synced = await typed(home, "sync", "--pull", "out", "--setup", "cp train.py out")
+    assert synced.returncode == 0
+    assert (await typed(home, "sync")).returncode == 0
+    assert (home / "workspace/out").read_text() == "pass"
+    assert (await typed(home, "sync", "--unlink")).returncode == 0
+    assert "Project" not in (await typed(home, "status")).stdout
+
+
+async def test_a_link_that_nobody_opens_is_not_said_to_go_on_working(home):
+    done = await typed(home, "connect", "--connect-timeout", "0.2")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "The link ends with this command" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["doctor", "status", "logs"])
+async def test_a_closed_pipe_or_a_full_disk_gives_no_traceback(home, monkeypatch, words):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    records = JobFiles(home / "workspace")
+    records.save(JobRecord("job-00000001", "true", 0))
+    records.append_log("job-00000001", "a line\n")
+    gone, closed_pipe = os.pipe()
+    os.close(gone)
+    with open(closed_pipe, "wb") as closed, Path("/dev/full").open("wb") as full:  # noqa: ASYNC230
+        for stdout, lines in ((closed, 0), (full, 1)):
+            async with running(home, words, stdout=stdout) as process:
+                told = await process.stderr.read()
+                assert (await process.wait(), told.count(b"\n")) == (1, lines)

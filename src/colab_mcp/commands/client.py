@@ -8,6 +8,7 @@ from pathlib import Path
 from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.background.channel import Channel, dial
 from colab_mcp.adapters.background.hello import Hello, Role
+from colab_mcp.commands.wording import for_a_person
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 
@@ -46,7 +47,7 @@ class Client:
         result = self.request("tools/call", {"name": tool, "arguments": given}, on_progress)
         value: Json = result.get("structuredContent") or {"error": result["content"][0]["text"]}
         if result.get("isError"):
-            raise BridgeError(value.pop("error"), **value)
+            raise BridgeError(for_a_person(value.pop("error")), **value)
         return value
 
     def request(
@@ -67,7 +68,7 @@ class Client:
                     return dict(message["result"])
                 news = message.get("params", {})
                 if on_progress and news.get("progressToken") == call_id:
-                    on_progress(news.get("message", ""))
+                    on_progress(for_a_person(news.get("message", "")))
         except KeyboardInterrupt:
             self._send({"method": "notifications/cancelled", "params": {"requestId": call_id}})
             raise

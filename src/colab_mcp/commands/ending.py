@@ -6,7 +6,9 @@ from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.background.channel import dial
 from colab_mcp.adapters.background.hello import Hello
 from colab_mcp.commands.client import Client
+from colab_mcp.commands.machine import IN_COLAB, release_machine, reminding_of_the_machine
 from colab_mcp.commands.options import Parser, workspace_in_use
+from colab_mcp.commands.status import Observer, followed_jobs
 from colab_mcp.commands.telling import Teller, outcome
 from colab_mcp.commands.terminal import progress, say
 from colab_mcp.domain.errors import BridgeError
@@ -16,56 +18,59 @@ def stop(arguments: list[str]) -> int:
     parser = Parser("stop", "Stops a job, with all its processes.", with_tab=True)
     parser.add_argument("job", nargs="?", metavar="JOB", help="default: the only running one")
     options = parser.parse_args(arguments)
-    client, teller = _client(options, "stop the job"), Teller()
+    client, teller = _client(options), Teller()
     run_id = options.job or _only_running_job(client)
-    with progress(f"Stopping {run_id}"):
-        run = teller.tell(client.call("stop_run", {"runId": run_id}))
-    teller.conclude(run)
-    say(f"{run_id}: {outcome(run)}")
+    with reminding_of_the_machine(client, options):
+        with progress(f"Stopping {run_id}"):
+            run = teller.tell(client.call("stop_run", {"runId": run_id}))
+        teller.conclude(run)
+        say(f"{run_id}: {outcome(run)}")
     return 0 if run["status"] in ("stopped", "ok", "error") else 1
 
 
 def release(arguments: list[str]) -> int:
     about = "Pulls results, flushes Drive, and gives the Colab machine back with all its files."
     options = Parser("release", about, with_tab=True).parse_args(arguments)
-    client = _client(options, "disconnect the runtime")
-    teller = Teller()
-    with progress("Releasing the machine"):
-        result = client.call("release_runtime", {})
-    teller.conclude(teller.tell(result))
+    release_machine(_client(options))
     return 0
 
 
 def quit_process(arguments: list[str]) -> int:
     parser = Parser("quit", "Ends the pairing and the background process, but not the machine.")
-    parser.add_argument("--force", action="store_true", help="even while a job runs")
+    parser.add_argument("--force", action="store_true", help="even while something runs")
     options = parser.parse_args(arguments)
     workspace = workspace_in_use(options)
+    tabs = Observer(workspace).status().get("notebooks", ())
     hello = Hello("force-quit" if options.force else "quit", build="")
     if channel := dial(Rendezvous(workspace), hello):
         channel.receive()  # Nothing comes: the connection closes as the process ends.
         channel.close()
         say("The pairing and the background process have ended.")
+        if any(tab["state"] in ("connected", "disconnected") for tab in tabs):
+            say(f"If a Colab machine is up, it is billed until you release it {IN_COLAB}.")
     else:
         say(f"No background process is running for {workspace}.")
     return 0
 
 
-def _client(options: argparse.Namespace, by_hand: str) -> Client:
+def _client(options: argparse.Namespace) -> Client:
     workspace = workspace_in_use(options)
     if client := Client.if_running(workspace, "control", options.tab):
         return client
     raise BridgeError(
-        f"No background process is running for {workspace}, so no tab is paired. You can "
-        f"{by_hand} in Colab itself: Runtime, Manage sessions."
+        f"No background process is running for {workspace}, so no tab is paired. Pair the one that "
+        "is open with `colab-mcp connect --no-open-browser`, or end its machine, with any job and "
+        f"results there, {IN_COLAB}."
     )
 
 
 def _only_running_job(client: Client) -> str:
-    jobs = client.call("get_status", {}).get("jobs", ())
-    running = [str(job["runId"]) for job in jobs if job["status"] == "running"]
+    running = followed_jobs(client.call("get_status", {}))
     if len(running) == 1:
         return running[0]
     if running:
         raise BridgeError(f"Several jobs are running. Name one of {', '.join(running)}.")
-    raise BridgeError("No job is running.")
+    raise BridgeError(
+        "No job is known to be running. To stop one that is lost or unconfirmed, or what a "
+        "finished one left running, give its id."
+    )

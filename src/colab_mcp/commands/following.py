@@ -1,12 +1,14 @@
 """Waiting for runs in a terminal: their news, a job's log, and Ctrl-C."""
 
 import argparse
-import shlex
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
-from colab_mcp.commands.client import Client
+from colab_mcp.commands.client import Client, ProcessEnded
 from colab_mcp.commands.logs import StoredLog
+from colab_mcp.commands.options import to_type
+from colab_mcp.commands.status import followed_jobs
 from colab_mcp.commands.telling import Teller, activity, is_active, outcome
 from colab_mcp.commands.terminal import agrees, can_ask, progress, say
 from colab_mcp.domain.jsontext import Json
@@ -43,70 +45,87 @@ class Follower:
         self._options = options
         self._teller = Teller()
 
-    def start(self, job: Json) -> int:
-        """Start the job, follow it, and return the exit code."""
+    def start(self, job: Json) -> Json:
         try:
-            run = self._client.call("start_job", job | {"waitSeconds": 0})
+            return self._client.call("start_job", job | {"waitSeconds": 0})
         except KeyboardInterrupt:
-            say("The job may have started: `colab-mcp status` shows it.")
+            say(f"The job may have started: `{to_type(self._options, 'status')}` shows it.")
             raise
-        log = StoredLog(self._workspace, run["runId"])
+
+    def find(self, run_id: str) -> Json:
+        return _wait(self._client, run_id)
+
+    def follow(self, first: Json, *, detach: bool = False) -> int:
+        """Returns the exit code. With `detach`, stdout gets the job's id and never its log."""
+        run_id = first["runId"]
+        log = StoredLog(self._workspace, run_id)
         try:
-            run = self._until_started(self._teller.tell(run), log)
+            with progress("Starting the job") as show:
+                for run in self._results(first):
+                    if log.record():
+                        break
+                    show(activity(run))
             if run["status"] == "running":
-                say(f"{run['runId']} is running. Keep the Colab tab open and this computer on.")
-            if self._options.detach and is_active(run):
-                print(run["runId"])
-                self._say_how_to_return(run)
-                return 0
-            run = self._follow(run, log)
+                say(f"{run_id} is running. Keep the Colab tab open and this computer on.")
+            if detach:
+                print(run_id)
+                if run["status"] == "running":
+                    self._say_how_to_return(run_id)
+                    return 0
+            run = self._to_its_end(run, None if detach else log)
         except KeyboardInterrupt:
             if not (can_ask() and agrees("Stop the job? Otherwise it goes on.")):
-                self._say_how_to_return(run)
+                self._say_how_to_return(run_id)
                 return _INTERRUPTED
-            stopped = self._client.call("stop_run", {"runId": run["runId"]})
-            run = self._follow(self._teller.tell(stopped), log)
-        except BrokenPipeError:
-            self._say_how_to_return(run)
+            stopped = self._client.call("stop_run", {"runId": run_id})
+            run = self._to_its_end(stopped, None if detach else log)
+        except (OSError, ProcessEnded):  # Its log can't be written, or can't be had.
+            self._say_how_to_return(run_id)
             raise
-        if record := log.record():
-            run["note"] = record.note  # The result's own goes on to tell an agent what to call.
         self._teller.conclude(run)
-        say(f"{run['runId']}: {outcome(run)}")
-        return _exit_code(run)
+        say(f"{run_id}: {outcome(run)}")
+        return exit_code(run)
 
-    def _until_started(self, run: Json, log: StoredLog) -> Json:
-        def is_starting(run: Json) -> bool:
-            return is_active(run) and log.record() is None
-
-        return self._wait_while(is_starting, run, "Starting the job")
-
-    def _follow(self, run: Json, log: StoredLog) -> Json:
-        log.copy_news()
-        while run["status"] == "running":
-            run = _wait(self._client, run["runId"])
-            log.copy_news()
-            if self._teller.tell(run)["status"] == "running":
-                self._teller.say_once(run.get("note"))
-        return self._wait_while(is_active, run, "Finishing")
-
-    def _wait_while(self, condition: Callable[[Json], bool], run: Json, doing: str) -> Json:
-        with progress(doing) as show:
-            while condition(run):
-                show(activity(run))
-                run = self._teller.tell(_wait(self._client, run["runId"]))
+    def _to_its_end(self, first: Json, log: StoredLog | None) -> Json:
+        with ExitStack() as finishing:
+            show = None
+            for run in self._results(first):
+                # A job goes back to running if it is restarted, and its log needs the terminal.
+                if not run.get("finishing"):
+                    finishing.close()
+                    show = None
+                if log:
+                    log.copy_news()
+                if run.get("finishing"):
+                    show = show or finishing.enter_context(progress("Finishing"))
+                    show(activity(run))
+                elif run is not first and run["status"] in ("running", "unconfirmed"):
+                    self._teller.say_once(run.get("note"))
         return run
 
-    def _say_how_to_return(self, run: Json) -> None:
-        where = ["--workspace", str(self._workspace)] if self._options.workspace else []
-        job = shlex.join([*where, run["runId"]])
-        say(f"The job goes on. Follow it: colab-mcp logs -f {job}")
-        say(f"Stop it: colab-mcp stop {job}")
+    def _results(self, run: Json) -> Iterator[Json]:
+        """This result and the later ones, for as long as the bridge looks after the job."""
+        yield self._teller.tell(run)
+        while is_active(run) or run["status"] == "unconfirmed":
+            # Asked first, so that a job that ends in between is seen to end.
+            is_given_up = not (is_active(run) or run["runId"] in self._followed())
+            run = self.find(run["runId"])
+            yield self._teller.tell(run)
+            if is_given_up and run["status"] == "unconfirmed":
+                return
+
+    def _followed(self) -> list[str]:
+        return followed_jobs(self._client.call("get_status", {}))
+
+    def _say_how_to_return(self, run_id: str) -> None:
+        say(f"The job is left as it is. Follow it: {to_type(self._options, 'wait', run_id)}")
+        say(f"Stop it: {to_type(self._options, 'stop', run_id)}")
 
 
-def _exit_code(run: Json) -> int:
+def exit_code(run: Json) -> int:
     if run.get("cause") == "timeout":
         return _TIMED_OUT
     if run["status"] == "stopped":
         return _INTERRUPTED
-    return run.get("exitCode") or int(run["status"] != "ok")
+    # A job has `results` only while they aren't all home.
+    return run.get("exitCode") or int(run["status"] != "ok" or "results" in run)

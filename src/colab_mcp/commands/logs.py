@@ -6,7 +6,7 @@ from pathlib import Path
 
 from colab_mcp.adapters.local.job_records import JobFiles
 from colab_mcp.commands.options import Parser, workspace_in_use
-from colab_mcp.commands.status import Observer
+from colab_mcp.commands.status import Observer, followed_jobs
 from colab_mcp.commands.telling import outcome
 from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError
@@ -39,26 +39,31 @@ def logs(arguments: list[str]) -> int:
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     options = parser.parse_args(arguments)
     workspace = workspace_in_use(options)
-    observer, records = Observer(workspace), JobFiles(workspace)
-    jobs = observer.jobs()
-    running = [job["runId"] for job in jobs if job["status"] == "running"]
-    run_id = options.job or (running[0] if len(running) == 1 else _latest(records, workspace))
-    if run_id not in running and records.get(run_id) is None:
-        raise BridgeError(f"{workspace} has no job {run_id!r}. `colab-mcp status` lists them.")
+    observer = Observer(workspace)
+    run_id = chosen_job(options.job, workspace, observer)
     log = StoredLog(workspace, run_id)
     while True:
         # Asked first, so that the log that is copied next has all that came before the end.
-        job = next((job for job in observer.jobs() if job["runId"] == run_id), None)
+        status = observer.status()
+        job = next((job for job in status.get("jobs", ()) if job["runId"] == run_id), None)
         log.copy_news()
         if not (options.follow and job):
             return 0
-        if job["status"] != "running":
+        if run_id not in followed_jobs(status):
             say(f"{run_id}: {outcome(job)}")
             return 0
         time.sleep(_LOOK_EVERY)
 
 
-def _latest(records: JobFiles, workspace: Path) -> str:
+def chosen_job(named: str | None, workspace: Path, observer: Observer) -> str:
+    """The id of the job that was named; or else of the only running one, or else the latest."""
+    records, running = JobFiles(workspace), followed_jobs(observer.status())
+    if named:
+        if named not in running and records.get(named) is None:
+            raise BridgeError(f"{workspace} has no job {named!r}. `colab-mcp status` lists them.")
+        return named
+    if len(running) == 1:
+        return running[0]
     if not (recent := records.recent()):
         raise BridgeError(f"No job has run from {workspace}.")
     return recent[0].run_id

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 from pathlib import Path
 from typing import NoReturn
 
@@ -47,6 +48,23 @@ def variable(setting: str) -> str | None:
 def workspace_of(options: argparse.Namespace) -> Path:
     chosen = options.workspace
     return choose_workspace(Path(os.path.expanduser(chosen)) if chosen else None)
+
+
+def project_of(options: argparse.Namespace) -> Path:
+    """As `workspace_of`, for a command that would send that folder or start its process."""
+    workspace = workspace_of(options)
+    if not options.workspace and workspace != Path.cwd().resolve():
+        raise SetupError("this folder can't be a project: go to one, or name it with --workspace")
+    if not workspace.is_dir():
+        raise SetupError(f"--workspace: there is no folder {str(workspace)!r}")
+    return workspace
+
+
+def to_type(options: argparse.Namespace, command: str, *words: str) -> str:
+    """Another command, for the same workspace and tab as this one."""
+    chosen = ["--workspace", str(workspace_of(options))] if options.workspace else []
+    chosen += ["--tab", options.tab] if options.tab else []
+    return shlex.join(["colab-mcp", command, *chosen, *words])
 
 
 def workspace_in_use(options: argparse.Namespace) -> Path:

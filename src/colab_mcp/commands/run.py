@@ -1,20 +1,21 @@
-"""`colab-mcp run`: pair, link, start a job and follow it, each by the tool that an agent calls."""
+"""`colab-mcp run` and `wait`: start a job or find it again, and follow it to its end."""
 
 import argparse
-import os
 import shlex
-import time
 from pathlib import Path
 
-from colab_mcp.adapters.background.address import Rendezvous
-from colab_mcp.adapters.background.hello import Hello
-from colab_mcp.adapters.background.starting import dial_or_start
-from colab_mcp.commands.client import Client
-from colab_mcp.commands.following import Follower, finished
-from colab_mcp.commands.options import Parser, workspace_of
-from colab_mcp.commands.telling import outcome
-from colab_mcp.commands.terminal import progress, say
-from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError, SetupError
+from colab_mcp.adapters.local.job_records import JobFiles
+from colab_mcp.commands.client import Client, ProcessEnded
+from colab_mcp.commands.following import Follower
+from colab_mcp.commands.logs import chosen_job
+from colab_mcp.commands.machine import release_machine, reminding_of_the_machine
+from colab_mcp.commands.options import Parser, project_of, to_type, workspace_in_use
+from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
+from colab_mcp.commands.status import Observer
+from colab_mcp.commands.syncing import add_project_options, sync_project
+from colab_mcp.commands.telling import outcome, tell_failure
+from colab_mcp.commands.terminal import say
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 
 _ABOUT = """\
@@ -25,101 +26,94 @@ example:
   colab-mcp run --gpu T4 --pull checkpoints/ -- python train.py
 
 The server's flags, such as --account and --notify, work here too."""
-# For a user who has to carry the link to a browser, perhaps on another machine.
-_BY_HAND_SECONDS = 600
+_ABOUT_WAIT = """\
+Follows a job as `run` does, until its results are home, and exits with its code. If its tab has
+gone, this prints a code to pair it again: another notebook would have another machine."""
 
 
 def run(arguments: list[str]) -> int:
     options, flags, command = _parse(arguments)
-    workspace = workspace_of(options)
-    if not options.workspace and workspace != Path.cwd().resolve():
-        raise SetupError("this folder can't be a project: go to one, or name it with --workspace")
-    if not workspace.is_dir():
-        raise SetupError(f"--workspace: there is no folder {str(workspace)!r}")
-    client = Client(dial_or_start(Rendezvous(workspace), Hello("run", flags)), options.tab)
-    _pair(client, options)
-    link = {
-        "localPath": options.local_path and os.path.abspath(options.local_path),
-        "remotePath": options.remote_path,
-        "pull": _listed(options.pull),
-        "include": _listed(options.include),
-        "exclude": _listed(options.exclude),
-        "setup": options.setup,
-        "env": _listed(options.env),
-        "prune": options.prune,
-    }
-    synced = finished(client, "sync_project", link, "Syncing the project")
-    if synced["status"] != "ok":
-        raise BridgeError(f"Nothing was started: the sync ended as {outcome(synced)}.")
-    job = {
-        "command": shlex.join(command),
+    workspace = project_of(options)
+    client = start_client(workspace, options, flags)
+    pair(client, options)
+    if not options.second_copy:
+        _refuse_a_second_copy(client, workspace, command, options)
+    follower, synced = Follower(client, workspace, options), None
+    with reminding_of_the_machine(client, options):
+        try:
+            synced = sync_project(client, options)
+            if synced["status"] != "ok":
+                raise BridgeError(f"Nothing was started: the sync ended as {outcome(synced)}.")
+            started = follower.start(_job(command, options))
+            return follower.follow(started, detach=options.detach)
+        except ProcessEnded:
+            raise
+        except BridgeError as error:
+            tell_failure(error)
+            # A sync that was refused outright has no id, and has started no machine.
+            if options.release_when_done and (synced or "runId" in error.facts):
+                release_machine(client)  # There is no job to do it. If there is, this is refused.
+            return 1
+
+
+def wait(arguments: list[str]) -> int:
+    parser = Parser("wait", _ABOUT_WAIT, with_tab=True)
+    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the running or latest one")
+    add_pairing_options(parser, opens_browser=False)
+    options, flags = parser.parse_known_args(arguments)
+    workspace = workspace_in_use(options)
+    run_id = chosen_job(options.job, workspace, Observer(workspace))
+    client = start_client(workspace, options, flags)
+    follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
+    if record and record.ended and not client.call("get_status", {})["connected"]:
+        say("No tab is paired, so this is what was stored, and no result is fetched.")
+        return follower.follow(follower.find(run_id))
+    pair(client, options)
+    with reminding_of_the_machine(client, options):
+        return follower.follow(follower.find(run_id))
+
+
+def _refuse_a_second_copy(
+    client: Client, workspace: Path, command: str, options: argparse.Namespace
+) -> None:
+    """Typing it again is how many come back to a job, and two would write the same checkpoints."""
+    for active in client.call("get_status", {})["activeRuns"]:
+        record = JobFiles(workspace).get(active["runId"])
+        if record and record.command == command and not record.ended:
+            raise BridgeError(
+                "Nothing was started: the same command is still running. Follow it with "
+                f"`{to_type(options, 'wait', record.run_id)}`, or add --second-copy."
+            )
+
+
+def _job(command: str, options: argparse.Namespace) -> Json:
+    return {
+        "command": command,
         "secrets": options.secrets,
         "timeoutSeconds": options.timeout_seconds,
         "restarts": options.restarts,
         "releaseWhenDone": options.release_when_done,
         "holdKernel": options.hold_kernel,
     }
-    return Follower(client, workspace, options).start(job)
 
 
-def _pair(client: Client, options: argparse.Namespace) -> None:
-    wish = {
-        "notebookUrl": options.notebook,
-        "gpu": options.gpu,
-        "openBrowser": options.open_browser,
-    }
-    with progress("Pairing with Colab") as show:
-        answer = client.call(CONNECT_TOOL, wish, show)
-    if note := answer.get("note"):
-        say(note)
-    if answer["result"]:
-        return
-    if "link" not in answer:
-        raise BridgeError(f"No tab was paired ({answer['reason']}). {answer['advice']}")
-    say(f"Open this link in Chrome or Edge, and click Connect: {answer['link']}")
-    say(f"In a notebook that is open already, the pairing code is {answer['pairingCode']}")
-    give_up = time.monotonic() + _BY_HAND_SECONDS
-    with progress("Waiting for the tab"):
-        while not (status := client.call("get_status", {}))["connected"]:
-            if time.monotonic() > give_up:
-                raise BridgeError(f"No tab was paired. {status.get('advice', '')}")
-            time.sleep(0.25)
-
-
-def _listed(values: list[str] | None) -> list[str] | None:
-    """An empty value turns off what the link remembers."""
-    return values and [value for value in values if value]
-
-
-def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], list[str]]:
-    """Our options, the server's flags, and the command."""
+def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], str]:
+    """Our options, the server's flags, and the command as bash is to read it."""
     parser = Parser("run", _ABOUT, with_tab=True)
     parser.usage = "colab-mcp run [OPTIONS] -- COMMAND..."
-    add = parser.add_argument
     switch: Json = {"action": "store_true", "default": None}
-    add("--detach", **switch, help="print the job's id once it runs, and leave")
-    add = parser.add_argument_group("pairing").add_argument
-    add("--gpu", metavar="KIND", help="T4, L4, A100, H100, G4, TPU or any")
-    add("--notebook", metavar="LINK", help="the notebook to open")
-    add("--no-open-browser", dest="open_browser", action="store_false", help="print the link")
-    about = "The link remembers these, and '' turns one off. Repeat one for several values."
-    add = parser.add_argument_group("the project", about).add_argument
-    add("--pull", action="append", metavar="PATTERN", help="results to bring home")
-    add("--include", action="append", metavar="PATTERN", help="send this too")
-    add("--exclude", action="append", metavar="PATTERN", help="don't send this")
-    add("--setup", metavar="BASH", help="prepares each machine once")
-    add("--env", action="append", metavar="NAME=VALUE", help="a variable; not for keys")
-    add("--prune", action=argparse.BooleanOptionalAction, help="delete results that were rotated")
-    add("--local-path", metavar="DIR", help="the folder to send; default: as before, or this")
-    add("--remote-path", metavar="DIR", help="where it goes on the machine")
+    parser.add_argument("--detach", **switch, help="print the job's id once it runs, and leave")
+    add_pairing_options(parser)
+    add_project_options(parser)
     add = parser.add_argument_group("the job").add_argument
     add("--secrets", action="append", metavar="NAME", help="from Colab's Secrets panel; repeatable")
     add("--timeout-seconds", type=float, metavar="N", help="stop it after this long")
     add("--restarts", type=int, metavar="N", help="how often to resume on a new machine")
     add("--release-when-done", **switch, help="release the machine once results are home")
     add("--hold-kernel", **switch, help="follow it with one unbroken cell")
+    add("--second-copy", **switch, help="start it though the same command is running")
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options, flags = parser.parse_known_args(arguments[:end])
     if not (command := arguments[end + 1 :]):
         parser.error("give the command after --, as in `colab-mcp run -- python train.py`")
-    return options, flags, command
+    return options, flags, shlex.join(command)

@@ -9,6 +9,7 @@ from colab_mcp.commands.client import Client, ProcessEnded
 from colab_mcp.commands.options import Parser, workspace_in_use
 from colab_mcp.commands.telling import outcome
 from colab_mcp.commands.terminal import plain
+from colab_mcp.commands.wording import for_a_person
 from colab_mcp.domain.job_record import listing
 from colab_mcp.domain.jsontext import Json
 
@@ -37,8 +38,12 @@ class Observer:
             "background": "No background process is running.",
         }
 
-    def jobs(self) -> list[Json]:
-        return list(self.status().get("jobs", ()))
+
+def followed_jobs(status: Json) -> list[str]:
+    """The ids of the jobs that run, and of those whose machine the bridge is trying to hear."""
+    doubted = {r["runId"] for r in status.get("activeRuns", ()) if r["status"] == "unconfirmed"}
+    jobs = status.get("jobs", ())
+    return [job["runId"] for job in jobs if job["status"] == "running" or job["runId"] in doubted]
 
 
 def status(arguments: list[str]) -> int:
@@ -61,9 +66,10 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
     yield "Clients", found["sessions"]
     for tab in found.get("notebooks", ()):
         yield "Tab", ": ".join(filter(None, (tab["name"], tab["state"])))
-    for heading, key in (("Notebook", "notebook"), ("Advice", "advice")):
-        if found.get(key):
-            yield heading, found[key]
+    if found.get("notebook"):
+        yield "Notebook", found["notebook"]
+    if found.get("advice"):
+        yield "Advice", for_a_person(found["advice"])
     if project := found.get("project"):
         yield "Project", f"{project['localPath']} -> {project['remotePath']}"
         if project.get("pull"):
@@ -74,3 +80,6 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
             yield "Run", f"{run['runId']}  {outcome(run)}"
     for run_id, job in jobs.items():
         yield "Job", f"{run_id}  {outcome(job)}  {job['command']}"
+        for key in ("results", "release"):
+            if key in job:
+                yield "", for_a_person(f"{key}: {job[key]}")

@@ -1,12 +1,26 @@
 """A tool's result, in words for a terminal."""
 
 from colab_mcp.commands.terminal import say
+from colab_mcp.commands.wording import for_a_person
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 
 _NAMES_SHOWN = 8
 # These are told in words of their own, or are only for an agent.
 _NOT_LISTED = {"runId", "status", "cause", "exitCode", "elapsedSeconds", "outputs", "finishing"}
-_NOT_LISTED |= {"note", "notice", "error", "sync", "setup", "sent", "otherSessions"}
+_NOT_LISTED |= {"note", "notice", "error", "sync", "setup", "sent", "otherSessions", "busyWith"}
+_NOT_LISTED |= {"lastLines"}
+
+
+def advise(text: str | None) -> None:
+    if text := for_a_person(text or ""):
+        say(text)
+
+
+def tell_failure(error: BridgeError) -> None:
+    teller = Teller()
+    teller.conclude(teller.tell(error.facts))
+    say(str(error))
 
 
 def is_active(run: Json) -> bool:
@@ -26,7 +40,7 @@ def activity(run: Json) -> str:
         parts += ["set-up:", *setup.get("log", "").splitlines()[-1:]]
     elif sync := run.get("sync"):
         parts.append(_words(sync))
-    return " ".join([*parts, run.get("note", "")]).strip()
+    return " ".join([*parts, for_a_person(run.get("note", ""))]).strip()
 
 
 class Teller:
@@ -50,7 +64,9 @@ class Teller:
         sync = result.get("sync", {})
         moved = {heading: _latest(list(names)) for heading, names in self._moved.items()}
         for key, value in (result | sync | moved).items():
-            if key not in _NOT_LISTED:
+            if key in ("release", "results"):
+                advise(f"{key}: {value}")
+            elif key not in _NOT_LISTED:
                 say(f"{key}: {_words(value)}")
         if (setup := result.get("setup", {})).get("status") == "error":
             for line in setup.get("log", "").splitlines():
@@ -61,7 +77,7 @@ class Teller:
     def say_once(self, text: str | None) -> None:
         if text and text not in self._said:
             self._said.add(text)
-            say(text)
+            advise(text)
 
 
 def _latest(names: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ def plain(text: str) -> str:
 
 
 def say(text: str) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         print(f"colab-mcp: {plain(text)}", file=sys.stderr, flush=True)
 
 

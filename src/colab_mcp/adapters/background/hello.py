@@ -12,7 +12,7 @@ from typing import Literal
 import colab_mcp
 
 Role = Literal["agent", "run", "control", "look", "quit", "force-quit"]
-"""An MCP client; `run`; `stop` or `release`; `status` or `logs`; and the two kinds of `quit`."""
+"""An MCP client; a command that pairs; `stop` or `release`; `status` or `logs`; and `quit`."""
 
 
 def this_build() -> str:

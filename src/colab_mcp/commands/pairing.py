@@ -1,0 +1,94 @@
+"""`colab-mcp connect`, and the first half of every command that needs a paired tab."""
+
+import argparse
+import time
+from pathlib import Path
+
+from colab_mcp.adapters.background.address import Rendezvous
+from colab_mcp.adapters.background.hello import Hello
+from colab_mcp.adapters.background.starting import dial_or_start
+from colab_mcp.commands.client import Client
+from colab_mcp.commands.options import Parser, project_of, variable
+from colab_mcp.commands.telling import advise
+from colab_mcp.commands.terminal import progress, say
+from colab_mcp.commands.wording import for_a_person
+from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
+
+# A person may have to sign in first, or carry the link to a browser on another machine.
+_PATIENCE_SECONDS = 600
+_LOOK_EVERY = 0.25
+
+
+def connect(arguments: list[str]) -> int:
+    parser = Parser("connect", "Pairs a Colab tab. It runs no cell.", with_tab=True)
+    add_pairing_options(parser)
+    options, flags = parser.parse_known_args(arguments)
+    pair(start_client(project_of(options), options, flags), options)
+    say("A tab is paired.")
+    return 0
+
+
+def add_pairing_options(parser: Parser, *, opens_browser: bool = True) -> None:
+    add = parser.add_argument_group("pairing").add_argument
+    add("--gpu", metavar="KIND", help="T4, L4, A100, H100, G4, TPU or any")
+    add("--notebook", metavar="LINK", help="the notebook to open")
+    add(
+        "--open-browser",
+        action=argparse.BooleanOptionalAction,
+        default=opens_browser,
+        help="open the link, or print it with a code for a tab that is open already",
+    )
+    add(
+        "--connect-timeout",
+        type=float,
+        metavar="N",
+        default=variable("connect_timeout"),
+        help=f"seconds to wait for your click; default: {_PATIENCE_SECONDS}",
+    )
+
+
+def start_client(workspace: Path, options: argparse.Namespace, flags: list[str]) -> Client:
+    """`flags` are the server's. This starts the background process if there is none."""
+    if options.connect_timeout is not None:
+        flags = [*flags, f"--connect-timeout={options.connect_timeout}"]
+    return Client(dial_or_start(Rendezvous(workspace), Hello("run", flags)), options.tab)
+
+
+def deadline_for_a_click(options: argparse.Namespace) -> float:
+    return time.monotonic() + float(options.connect_timeout or _PATIENCE_SECONDS)
+
+
+def pair(client: Client, options: argparse.Namespace) -> None:
+    give_up = deadline_for_a_click(options)
+    wish = {
+        "notebookUrl": options.notebook,
+        "gpu": options.gpu,
+        "openBrowser": options.open_browser,
+    }
+    with progress("Pairing with Colab") as show:
+        answer = client.call(CONNECT_TOOL, wish, show)
+    advise(answer.get("note"))
+    if answer["result"]:
+        return
+    if "link" in answer:
+        say(f"Open this link in Chrome or Edge, and click Connect: {answer['link']}")
+        say(
+            "Or in a notebook that is open already, press Ctrl+Shift+P, choose "
+            f'"Connect to a local Colab MCP server", and paste {answer["pairingCode"]}'
+        )
+    elif answer["reason"] == "no_contact" and time.monotonic() < give_up:
+        advise(answer["advice"])
+    else:
+        raise _not_paired(answer["reason"], answer["advice"])
+    # The link works only while the process lives, and with no tab that is only while we stay.
+    with progress("Waiting for the tab"):
+        while not (status := client.call("get_status", {}))["connected"]:
+            if time.monotonic() > give_up:
+                raise _not_paired(status["reason"], status["advice"])
+            time.sleep(_LOOK_EVERY)
+
+
+def _not_paired(reason: str, advice: str) -> BridgeError:
+    if reason in ("no_contact", "no_browser", "manual"):  # Their advice is to use the link.
+        advice = "The link ends with this command: try again for a new one."
+    return BridgeError(f"No tab was paired ({reason}). {for_a_person(advice)}")

@@ -16,6 +16,13 @@ async def home():
 
 
 @pytest.fixture
+def marks(tmp_path):
+    """A folder that outlasts the machines."""
+    (tmp_path / "marks").mkdir()
+    return tmp_path / "marks"
+
+
+@pytest.fixture
 async def process(tmp_path):
     async with Process.start(tmp_path) as agent:
         yield agent

@@ -33,8 +33,8 @@ def go(colab):
     (colab.kernel.content / "go").touch()
 
 
-async def interrupt_a_turn(colab, showing):
-    """In its midst: a kernel ignores an interrupt that comes as a cell ends."""
+async def in_a_turn(colab, showing):
+    """Returns in its midst."""
 
     def turn():
         is_shown = showing in board(colab) and "<" not in board(colab)
@@ -45,6 +45,11 @@ async def interrupt_a_turn(colab, showing):
         await asyncio.sleep(0.5)
         if turn() == seen:
             break
+
+
+async def interrupt_a_turn(colab, showing):
+    """A kernel ignores an interrupt that comes as a cell ends."""
+    await in_a_turn(colab, showing)
     await colab.kernel.interrupt()
 
 

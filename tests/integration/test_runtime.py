@@ -96,7 +96,7 @@ async def test_a_job_that_was_killed_from_outside_is_dead(agent, kill):
 async def test_a_job_outlasts_a_dropped_tab_and_a_restart_but_not_its_machine(agent, colab, tab):
     job = await start(agent, f"echo a; {UNTIL_GO}; echo b; sleep 99")
     await tab.close()
-    assert (await agent.wait(job))["status"] == "lost"
+    assert (await agent.wait(job))["status"] == "unconfirmed"
     await agent.pair(colab)
     await colab.kernel.restart()
     (colab.kernel.content / "go").touch()
@@ -149,7 +149,7 @@ async def test_a_stranded_cell_is_harmless_and_the_next_visit_removes_it(agent, 
     colab.before_call = strand
     job = await agent.call("start_job", command="echo ran >> marks")
     await asyncio.sleep(1.1)  # For the ticket to lapse.
-    assert (job["status"], len(colab.cells)) == ("lost", 2)
+    assert (job["status"], len(colab.cells)) == ("unconfirmed", 2)
     await colab.run_all()
     await colab.kernel.restart()
     await colab.run_all()

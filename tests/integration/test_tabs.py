@@ -128,7 +128,7 @@ async def test_a_job_of_a_dropped_tab_is_not_looked_for_in_another(unpaired, col
     tab = await unpaired.pair(colab, "train")
     job = await unpaired.call("start_job", command="sleep 99", notebook="train", waitSeconds=0.1)
     await tab.close()
-    assert (outcome(await unpaired.wait(job)), second.kernel.machines) == ("lost", 0)
+    assert (outcome(await unpaired.wait(job)), second.kernel.machines) == ("unconfirmed", 0)
 
 
 async def test_a_call_for_an_unnamed_tab_that_has_yet_to_pair_goes_to_no_other(unpaired, canned):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.fakes import FakeNotifier, FakeWakefulness
 from tests.harness import contents, outcome, printed, until, write
-from tests.integration.test_following import UNTIL_GO, board, go, start
+from tests.integration.test_following import UNTIL_GO, board, go, in_a_turn, start
 
 GPU = {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
 # Each machine does one epoch and waits, but for the one that does the last.
@@ -85,7 +85,7 @@ async def test_after_a_drop_it_is_followed_again_and_a_repeat_is_refused_once(ag
     command = f"echo ran >> marks; {UNTIL_GO}"
     job = await start(agent, command)
     await tab.close()
-    assert outcome(await agent.wait(job)) == "lost"
+    assert outcome(await agent.wait(job)) == "unconfirmed"
     await agent.pair(colab)
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "running")
     assert job["runId"] in await agent.refused("start_job", command=command)
@@ -179,9 +179,10 @@ async def test_it_is_not_restarted_on_a_machine_that_lacks_the_gpu(agent, colab,
     assert (colab.kernel.machines, colab.kernel.has_machine) == (2, False)
 
 
-@pytest.mark.timings(step=1, first_step=2)
+@pytest.mark.timings(step=1, first_step=2, attention=0)
 async def test_it_is_not_restarted_if_colab_wanted_a_click(agent, colab):
     job = await start(agent, restarts=2)
+    await in_a_turn(colab, "before you disconnect")
     colab.switches.awaits_run_anyway = True
     await colab.kernel.replace_machine()
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "unconfirmed")

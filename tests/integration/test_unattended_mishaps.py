@@ -11,13 +11,6 @@ from tests.standin import Notebook
 pytestmark = pytest.mark.timings(pull=0.2, attention=1)
 
 
-@pytest.fixture
-def marks(tmp_path):
-    """A folder that outlasts the machines."""
-    (tmp_path / "marks").mkdir()
-    return tmp_path / "marks"
-
-
 def count(file):
     return len(file.read_text().split()) if file.exists() else 0
 
@@ -102,7 +95,7 @@ async def test_the_agents_repeat_does_not_double_a_job_that_restarted_unseen(
     await link(agent, workspace)
     job = await start(agent, counted(marks / "0"), restarts=1)
     await tab.close()
-    assert outcome(await agent.wait(job)) == "lost"
+    assert outcome(await agent.wait(job)) == "unconfirmed"
     await colab.kernel.replace_machine()
     await agent.pair(colab)
     await until(lambda: count(marks / "0") == 2)
@@ -242,3 +235,89 @@ async def test_a_later_process_releases_after_a_job_that_it_took_up(bridge, cola
         (marks / "go").touch()
         await until(lambda: colab.kernel.losses == {1: "released"})
         assert outcome(await later.wait(job)) == "ok 0"
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+async def test_a_later_process_that_finds_it_ended_releases_only_an_unused_machine(
+    bridge, colab, marks, is_used
+):
+    async with bridge() as first:
+        await first.pair(colab)
+        job = await start(first, UNTIL_GO.replace("/content", str(marks)), releaseWhenDone=True)
+    (marks / "go").touch()
+    await until(lambda: list(colab.kernel.home.glob(".colab-mcp/jobs/*/exit")))
+    async with bridge() as later:
+        await later.pair(colab)
+        await (later.run("theirs = 1") if is_used else later.wait(job))
+        status = await later.status_until(lambda status: not status["activeRuns"])
+    says = "used since" if is_used else "requested"
+    assert (says in status["jobs"][0]["release"], colab.kernel.has_machine) == (True, is_used)
+
+
+@pytest.mark.timings(attention=60)
+async def test_a_later_process_tells_of_a_release_that_was_still_to_come(bridge, colab):
+    async with bridge() as first:
+        await first.pair(colab)
+        job = await waiting_for_its_release(first)
+    async with bridge() as later:
+        assert "may still be billed" in (await later.wait(job))["release"]
+        await later.pair(colab)
+        await later.run("theirs = 1")
+        await later.status_until(lambda status: "used since" in status["jobs"][0]["release"])
+
+
+async def test_a_later_process_that_reads_a_log_does_not_call_its_job_lost(bridge, colab):
+    async with bridge() as first:
+        await first.pair(colab)
+        job = await start(first)
+    async with bridge() as later:
+        await later.read_all(job["runId"], "outputs")
+        assert (await later.call("get_status"))["jobs"][0]["status"] == "unconfirmed"
+
+
+@pytest.mark.timings(attention=60)
+async def test_a_stop_after_a_drop_calls_the_release_off(agent, tab, colab):
+    job = await waiting_for_its_release(agent)
+    await tab.close()
+    await agent.status_until(lambda status: not status["activeRuns"])
+    assert "called that off" in (await agent.call("stop_run", runId=job["runId"]))["release"]
+
+
+async def test_a_release_that_drops_the_tab_is_a_release(agent, colab):
+    colab.switches.socket_survives_machine = False
+    await agent.call("start_job", command="true", releaseWhenDone=True)
+    status = await agent.status_until(lambda status: not status["activeRuns"])
+    assert (status["jobs"][0]["release"], colab.kernel.has_machine) == ("requested", False)
+
+
+@pytest.mark.timings(pull=2, attention=0)
+async def test_a_release_waits_for_a_helper_that_outlives_the_job(agent, colab, marks):
+    helper = UNTIL_GO.replace("/content", str(marks))
+    job = await agent.call("start_job", command=f"({helper}) &", releaseWhenDone=True)
+    assert (outcome(job), colab.kernel.has_machine) == ("ok 0", True)
+    (marks / "go").touch()
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+@pytest.mark.timings(flush=0.05, attention=0)
+async def test_no_release_goes_before_a_slow_drive_is_flushed(agent, colab):
+    colab.kernel.set_drive(seconds=99)
+    await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
+    await until(lambda: colab.kernel.drive_flushes == ["started"])
+    await agent.call("get_runtime_info")  # The flush gives way to it.
+    steps = len(colab.executed)
+    await until(lambda: len(colab.executed) > steps + 8 or not colab.kernel.has_machine)
+    assert colab.kernel.has_machine
+    colab.kernel.set_drive(seconds=0)
+    await until(lambda: colab.kernel.losses == {1: "released"})
+    assert colab.kernel.drive_flushes == ["flushed"]
+
+
+@pytest.mark.timings(step=1.5, hold=99)
+async def test_a_held_job_is_unconfirmed_once_its_cell_stops_changing(agent, colab):
+    colab.switches.when_kernel_dies = "silence"
+    job = await start(agent, holdKernel=True)
+    await until(lambda: "begun" in board(colab))
+    await colab.kernel.replace_machine()
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "unconfirmed")
+    assert "nothing new" in (await agent.wait(job, waitSeconds=0))["note"]

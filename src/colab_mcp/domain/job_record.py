@@ -7,6 +7,8 @@ from colab_mcp.domain.jsontext import Json
 
 _ENDED_SHOWN = 5
 _COMMAND_SHOWN = 120
+_NOT_HOME = "Its last pull is unfinished, so they may not all be home."
+_NOT_RELEASED = "Not released so far, so the machine may still be billed."
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,25 @@ class JobRecord:
     """How many bytes of its log on that machine are home."""
     request: Json = field(default_factory=dict)
     """The options that it was started with."""
+    owed: tuple[str, ...] = ()
+    """What is still to be done after its end: its last `pull`, its `release`, or both."""
+    release: str | None = None
+    """`requested`, or what held the release back."""
+
+
+def facts_of(record: JobRecord) -> Json:
+    """What a result must tell beside the outcome. A value is None if there is nothing to tell."""
+    return {
+        "restarts": record.restarts or None,
+        "results": _NOT_HOME if "pull" in record.owed else None,
+        "release": _NOT_RELEASED if "release" in record.owed else record.release,
+    }
 
 
 def summary_of(record: JobRecord) -> Json:
     summary = {"runId": record.run_id, "command": record.command, "status": record.status}
     more = {"cause": record.cause, "exitCode": record.exit_code, "commit": record.commit}
-    more["restarts"] = record.restarts or None
+    more |= facts_of(record)
     return summary | {key: value for key, value in more.items() if value is not None}
 
 

@@ -78,6 +78,12 @@ def answers(records: Sequence[Json], nonce: str) -> bool:
     )
 
 
+def was_cut_off(records: Sequence[Json]) -> bool:
+    """Whether the records show a step that began, and no reply."""
+    text = printed(records)
+    return bool(text) and not re.search(r":[0-9a-f]{12}>", text)
+
+
 def read_reply(records: Sequence[Json], nonce: str) -> Reply | None:
     """The reply that carries `nonce`, which proves that this very request ran; or None if the
     kernel lacked the code to run it.

@@ -31,9 +31,9 @@ class Timings:
     idle: float = 20 * 60.0
     """Colab takes back an idle machine after about 90 minutes, and sometimes sooner."""
     flush: float = 12.0
-    quick_turn: float = 1.7
+    quick_turn: float = 1.4
     """The longest turn of the cell that follows jobs, while the kernel is in use."""
-    turn: float = 14.0
+    turn: float = 13.5
     """And otherwise."""
     pull: float = 5.0
     """The least time between two looks for a running job's results, unless a call wants one."""
@@ -41,6 +41,8 @@ class Timings:
     """For which a cell that holds the kernel may show nothing new."""
     second_stop: float = 6.0
     """From the second interrupt to the stop. A kernel that is being restarted is gone by then."""
+    own_release: float = 60.0
+    """For which a release that a job asks for waits for the bridge to take it over."""
     idle_gpu: float = 600.0
 
 

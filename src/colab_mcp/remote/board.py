@@ -5,6 +5,7 @@ Colab counts a machine as idle unless a cell is running, whatever its other proc
 
 import collections
 import contextlib
+import os
 import re
 import signal
 import threading
@@ -21,6 +22,10 @@ _LINES, _WIDTH = 5, 160
 _SECOND_INTERRUPT_WITHIN = 60.0
 _SAMPLE_EVERY = _REDRAW_EVERY = 5.0
 _HOW_TO_STOP = "To stop, interrupt this cell twice. Deleting it stops nothing."
+_HOW_TO_STOP_FOR_GOOD = (
+    "To stop, interrupt this cell twice. Do that before you disconnect, or a job that has restarts "
+    "left goes on, on a new machine that is billed. Deleting the cell stops nothing."
+)
 _ONCE_MORE = "Interrupted. Do that again within a minute to stop the jobs above."
 _STOPPING = "Stopping the jobs above."
 
@@ -30,16 +35,21 @@ class _Board:
         self.jobs: list[str] = []
         self.delay = 0.0
         """From the second interrupt to the stop."""
-        self._shell = shell
+        self.may_restart = False
+        self._kernel = shell.kernel
         self._home = home
         self._shown_at = self._interrupted_at = self._sampled_at = -_SECOND_INTERRUPT_WITHIN
         self._stopping: threading.Timer | None = None
         self._samples: collections.deque[list[int]] = collections.deque(maxlen=6)
 
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self._stopping and self._stopping.is_alive())
+
     def draw(self) -> None:
         parts = [_summary(self._home / "jobs" / job) for job in self.jobs]
         self._shown_at = time.monotonic()
-        self._send("clear_output", {"wait": True})
+        self._kernel.send_response(self._kernel.iopub_socket, "clear_output", {"wait": True})
         self._print("\n".join([*filter(None, parts), self._footer()]))
 
     @contextlib.contextmanager
@@ -69,10 +79,12 @@ class _Board:
             self._stopping.daemon = True
             self._stopping.start()
 
-    def gpu(self) -> Json | None:
+    def sample_gpu(self) -> None:
         if time.monotonic() > self._sampled_at + _SAMPLE_EVERY:
             self._sampled_at = time.monotonic()
             self._samples.extend(filter(None, [use()]))
+
+    def gpu(self) -> Json | None:
         if not self._samples:
             return None
         loads, (_, used, total) = [sample[0] for sample in self._samples], self._samples[-1]
@@ -83,17 +95,16 @@ class _Board:
             stop(self._home, job)
 
     def _footer(self) -> str:
-        if self._stopping and self._stopping.is_alive():
+        if self.is_stopping:
             return _STOPPING
-        is_warned = time.monotonic() < self._interrupted_at + _SECOND_INTERRUPT_WITHIN
-        return _ONCE_MORE if is_warned else _HOW_TO_STOP
+        if time.monotonic() < self._interrupted_at + _SECOND_INTERRUPT_WITHIN:
+            return _ONCE_MORE
+        return _HOW_TO_STOP_FOR_GOOD if self.may_restart else _HOW_TO_STOP
 
     def _print(self, text: str) -> None:
-        self._send("stream", {"name": "stdout", "text": f"{text}\n"})
-
-    def _send(self, kind: str, content: Json) -> None:
-        out = self._shell.displayhook
-        out.session.send(out.pub_socket, kind, content, out.parent_header)
+        """`sys.stdout` may lead to the user's own log."""
+        content = {"name": "stdout", "text": f"{text}\n"}
+        self._kernel.send_response(self._kernel.iopub_socket, "stream", content)
 
 
 def turn(
@@ -106,39 +117,45 @@ def turn(
     quick: float,
     delay: float,
     held: list[str],
+    may_restart: bool,
 ) -> tuple[Json, bytes]:
     """Show the jobs until one ends or `seconds` are up, and then poll them.
 
     It ends after `quick` seconds if a cell of the user's has just run. While a job in `held` runs,
-    it doesn't end at all.
+    it ends only to tell the bridge of a second interrupt.
     """
-    board: _Board = memory.setdefault("board", _Board(shell, home))
-    board.jobs, board.delay = list(offsets), delay
+    began = checked = time.monotonic()
+    if not isinstance(board := memory.get("board"), _Board):  # It may be another version's.
+        board = memory["board"] = _Board(shell, home)
+    board.jobs, board.delay, board.may_restart = list(offsets), delay, may_restart
     if time.time() < last_use(memory) + 60:
         seconds = min(seconds, quick)
     folders = {job: home / "jobs" / job for job in offsets}
-    began = checked = time.monotonic()
     with _interrupts(board) as interrupts:
         board.draw()
+        board.sample_gpu()  # It can be slow, and at the turn's end would lengthen the turn.
         running = _running(folders)
-        while set(held) & running or (running == set(offsets) and not interrupts):
-            now = time.monotonic()
-            if not set(held) & running and now >= began + seconds:
+        while True:
+            now, is_held = time.monotonic(), not running.isdisjoint(held)
+            if interrupts:
+                _take(interrupts, board)
+                board.draw()
+                if board.is_stopping or not is_held:
+                    break
+            if not is_held and (running != set(offsets) or now >= began + seconds):
                 break
             time.sleep(0.05)
             # Looking for a job's processes is slow, and is needed only if one was killed.
             is_due = now > checked + _REDRAW_EVERY
-            if is_due or any((folders[job] / "exit").exists() for job in running):
+            if is_due or any(_may_have_ended(folders[job]) for job in running):
                 running, checked = _running(folders), now
-                board.gpu()
-            if is_due or (held and interrupts):
-                _take(interrupts, board)
+            if is_due:
                 board.draw()
-        if interrupts:
-            _take(interrupts, board)
-            board.draw()
+                board.sample_gpu()
         states, data = poll(home, offsets, room)
         board.jobs = [job for job in offsets if states[job]["state"] == "running"]
+        for job in board.jobs if board.is_stopping else ():
+            states[job]["stopped"] = True
         return {"jobs": states, "gpu": board.gpu() if board.jobs else None}, data
 
 
@@ -176,13 +193,13 @@ def _take(interrupts: list[int], board: _Board) -> None:
 
 
 def _running(folders: dict[str, Path]) -> set[str]:
-    return {job for job, folder in folders.items() if state_of(folder)["state"] == "running"}
+    """Without a job that has asked for a release, since the bridge must hear of that at once."""
+    going = [job for job, folder in folders.items() if not (folder / "releases").exists()]
+    return {job for job in going if state_of(folders[job])["state"] == "running"}
 
 
-def _size(folder: Path) -> int:
-    with contextlib.suppress(OSError):
-        return (folder / "log").stat().st_size
-    return 0
+def _may_have_ended(folder: Path) -> bool:
+    return (folder / "exit").exists() or (folder / "releases").exists()
 
 
 def _summary(folder: Path) -> str:
@@ -190,7 +207,7 @@ def _summary(folder: Path) -> str:
         command = " ".join((folder / "command.sh").read_text("utf-8").split())
         minutes, seconds = divmod(int(time.time() - (folder / "command.sh").stat().st_mtime), 60)
         with (folder / "log").open("rb") as log:
-            log.seek(max(_size(folder) - 8192, 0))
+            log.seek(max(log.seek(0, os.SEEK_END) - 8192, 0))
             tail = log.read().decode(errors="replace")
     except OSError:
         return ""

@@ -17,6 +17,8 @@ from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processe
 from colab_mcp.remote.under_jobs import changes_under
 
 Json = dict[str, Any]
+_MARKS = ("stopped", "releases")
+"""Files in a job's folder that say that it has been told to stop, or has asked for a release."""
 _SECRET_ADVICE = {
     "SecretNotFoundError": "There is no secret {0}. Ask the user to open Secrets (the key icon in "
     "the tab's left bar), click Add new secret, name it {0} and switch on Notebook access.",
@@ -37,6 +39,7 @@ def start(
     linger: float,
     room: int,
     beside: list[str] | None = None,
+    release_delay: float = 0,
 ) -> tuple[Json, bytes]:
     """Start the job, in the folder of a linked `project` if there is one, and poll it once.
 
@@ -52,9 +55,10 @@ def start(
     folder.mkdir(parents=True)
     (folder / "command.sh").write_text(command, encoding="utf-8")
     (folder / "supervisor.py").write_text(own_source(), encoding="utf-8")
+    arguments = [str(limit or 0), str(release_delay), *secrets]
     with (folder / "log").open("ab") as log:
         supervisor = subprocess.Popen(
-            [sys.executable, "-I", "-S", folder / "supervisor.py", str(limit or 0), *secrets],
+            [sys.executable, "-I", "-S", folder / "supervisor.py", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
@@ -87,6 +91,7 @@ def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
                 chunks.append(log.read(max(min(room, size - start), 0)))
             state |= {"size": size, "log": str(path), "read": len(chunks[-1])}
             state["changed"] = changes_under(path.parent)
+            state |= {mark: True for mark in _MARKS if path.with_name(mark).exists()}
             room -= len(chunks[-1])
     return states, zlib.compress(b"".join(chunks), 1)
 
@@ -133,9 +138,13 @@ def state_of(folder: Path) -> Json:
     code = exit_file.read_text().strip() if exit_file.exists() else ""
     if stopped.exists() and not alive:
         state = "timed out" if stopped.stat().st_size else "stopped"
-        return {"state": state, "elapsed": stopped.stat().st_mtime - started}
+        return {"state": state, **_times(started, stopped.stat().st_mtime)}
     if code and not stopped.exists():
-        elapsed = exit_file.stat().st_mtime - started
+        times = _times(started, exit_file.stat().st_mtime)
         left = len(processes(folder.name) - {record.get("supervisor")}) if alive else 0
-        return {"state": "exited", "code": int(code), "elapsed": elapsed, "left": left}
+        return {"state": "exited", "code": int(code), "left": left, **times}
     return {"state": "running" if alive else "dead", "elapsed": time.time() - started}
+
+
+def _times(started: float, ended: float) -> Json:
+    return {"elapsed": ended - started, "ago": time.time() - ended}

@@ -1,7 +1,8 @@
 """The process above a job's command: it records the exit code, keeps the time, and masks secrets.
 
 It runs as a script from the job's folder, so none of that needs the kernel, the tab or the bridge.
-Its arguments are the time limit (0 for none) and the names of the secrets in its environment.
+Its arguments are the time limit (0 for none), how long a release that the job asks for is put off,
+and the names of the secrets in its environment.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import os
 import re
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -19,6 +21,8 @@ from pathlib import Path
 TAG = "COLAB_MCP_JOB"
 _MASK = b"***"
 _SHORTEST_LINE = 16
+_SERVICE = "TBE_RUNTIME_ADDR"
+"""It holds the address to which Colab's `runtime.unassign()` posts, from any process."""
 
 
 def own_source() -> str:
@@ -102,7 +106,39 @@ def _as_printed(value: bytes) -> list[bytes]:
     return [value, *map(os.fsencode, escaped)]
 
 
-def _supervise(folder: Path, limit: float, secrets: list[str]) -> None:
+def _put_off_releases(folder: Path, service: str, seconds: float) -> str:
+    """Returns an address that leads to the machine's service, and holds a release for a while.
+
+    A machine that just went would take the last results with it, and look like one that Colab took
+    back. So the request is noted for the bridge, which stops the job and this process, and releases
+    once the results are home. If no bridge does that in time, the request goes through.
+    """
+    listener = socket.create_server(("127.0.0.1", 0))
+    address, (host, _, port) = f"127.0.0.1:{listener.getsockname()[1]}", service.rpartition(":")
+
+    def relay(caller: socket.socket) -> None:
+        with caller, contextlib.suppress(OSError):
+            if (request := caller.recv(2**16)).startswith(b"POST /unassign "):
+                with contextlib.suppress(OSError):
+                    (folder / "releases").touch()
+                time.sleep(seconds)
+            with socket.create_connection((host, int(port))) as server:
+                server.sendall(request.replace(address.encode(), service.encode()))
+                other = {caller: server, server: caller}
+                while data := (source := select.select([*other], [], [])[0][0]).recv(2**16):
+                    other[source].sendall(data)
+
+    def serve() -> None:
+        while True:
+            threading.Thread(target=relay, args=(listener.accept()[0],), daemon=True).start()
+
+    threading.Thread(target=serve, daemon=True).start()
+    return address
+
+
+def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[str]) -> None:
+    if service := os.environ.get(_SERVICE):
+        os.environ[_SERVICE] = _put_off_releases(folder, service, release_delay)
     deadline = time.monotonic() + (limit or float("inf"))
     masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
     # Given the log file itself, a command would wipe it with `> /dev/stderr`.
@@ -127,10 +163,8 @@ def _supervise(folder: Path, limit: float, secrets: list[str]) -> None:
     code = command.returncode if command.returncode >= 0 else 128 - command.returncode
     with contextlib.suppress(OSError):
         (folder / "exit").write_text(str(code))
-    # What the command left running goes on writing to the log, and the limit holds for it too.
-    while (is_open := _copy(pipe, masker, 0.2)) or (
-        limit and processes(folder.name) - {os.getpid()}
-    ):
+    # What the command left running still has the log, the limit and the way to the service.
+    while (is_open := _copy(pipe, masker, 0.2)) or processes(folder.name) - {os.getpid()}:
         time.sleep(0 if is_open else 0.5)
         if time.monotonic() > deadline:
             _end_while_copying(folder.name, pipe, masker)
@@ -170,4 +204,4 @@ def _log(data: bytes) -> None:
 
 
 if __name__ == "__main__":
-    _supervise(Path(__file__).parent, float(sys.argv[1]), sys.argv[2:])
+    _supervise(Path(__file__).parent, float(sys.argv[1]), float(sys.argv[2]), sys.argv[3:])

@@ -13,13 +13,26 @@ from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.runs.run import Run
 from colab_mcp.domain.cells import stream
+from colab_mcp.domain.errors import TabLost
 from colab_mcp.domain.gpu import Gpu
-from colab_mcp.domain.job_record import JobRecord, summary_of
+from colab_mcp.domain.job_record import JobRecord, facts_of, summary_of
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import JobRecords
-from colab_mcp.domain.run import Event, Judged, Phase, Started, Vanished, WrappedUp
+from colab_mcp.domain.run import (
+    Doubted,
+    Event,
+    Inconclusive,
+    Judged,
+    Phase,
+    Started,
+    State,
+    Vanished,
+    WrappedUp,
+    step,
+)
 
 MOST_RESTARTS = 5
+UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
 _IF_LOST = (
     "The job may still be running, and is followed again once the tab is re-paired. Don't start "
     "it again: wait_for_run picks it up."
@@ -66,10 +79,14 @@ class Job(Run):
         """Processes that it left running when it exited."""
         self.missing_in: object = None
         """The connection whose machine doesn't have it: asking there again would be for nothing."""
-        self.launched_at = time.monotonic() - (time.time() - record.started)
-        """When its start on its present machine was over, by `time.monotonic`."""
-        self.is_owed_wrap_up = False
-        """Whether the tab went between its end and its last pull or release."""
+        self.launched_at: float | None = time.monotonic()
+        """When its start on its present machine was over. None if only another process saw it."""
+        self.is_cut_off = False
+        """Whether a dropped tab ended the work on it, so that a new pairing is to take it up."""
+        self.marks: Json = {}
+        """Whether its machine last said that it is being `stopped`, or that it `releases`."""
+        self.set_aside: Judged | None = None
+        """How it ended, while it waits for a restart because its results went with its machine."""
         self.told_as: object = None
         """What the user was last notified of."""
         self._store = store
@@ -95,10 +112,9 @@ class Job(Run):
             job.apply(Judged(record.note or "", exit_code=record.exit_code, **how))
             job.apply(WrappedUp())
         else:
-            job.apply(Vanished(record.note or ""))
-        job.record = record
-        if record.restarts:
-            job.facts["restarts"] = record.restarts
+            job.apply((Vanished if record.status == "lost" else Inconclusive)(record.note or ""))
+        job.record, job.launched_at = record, None
+        job._show_record()
         return job
 
     @property
@@ -118,7 +134,19 @@ class Job(Run):
 
     @property
     def may_restart(self) -> bool:
-        return self.record.restarts < self.request.restarts and not self.is_stopping
+        has_failed = self.state.outcome and self.state.outcome.status != "ok"
+        is_given_up = has_failed or self.is_stopping or self.marks or self.time_left == 0
+        return self.record.restarts < self.request.restarts and not is_given_up
+
+    @property
+    def lacks_results(self) -> bool:
+        return "pull" in self.record.owed
+
+    @property
+    def time_left(self) -> float | None:
+        """A limit counts from the first start."""
+        limit = self.request.limit
+        return limit and max(limit - (time.time() - self.record.started), 0)
 
     async def catch_up(self) -> None:
         if not self.is_code:  # Nothing can be learned of a job that holds the kernel.
@@ -145,23 +173,46 @@ class Job(Run):
         note = state.note if state.is_over or outcome else None
         self.note_down(status=status, cause=cause, exit_code=code, note=note or None, ended=ended)
 
+    def reopen(self) -> None:
+        """For a new owner: to find out how it stands, or to do what it is owed since its end."""
+        self.is_cut_off = False
+        if outcome := self.state.outcome:
+            self._state = step(State(), outcome)
+        else:
+            self.apply(Doubted(UNCHECKED))
+
+    def await_restart(self, note: str) -> None:
+        self.set_aside, self._state = self.state.outcome or self.set_aside, State()
+        self.record = replace(self.record, ended=None, owed=())
+        self.finish_with("")
+        self.apply(Started(note))
+
+    def owe(self, work: str, is_owed: bool) -> None:
+        owed = {*self.record.owed, work} if is_owed else {*self.record.owed} - {work}
+        self.note_down(owed=tuple(sorted(owed)))
+
+    def note_release(self, what_came_of_it: str) -> None:
+        self.note_down(release=what_came_of_it)
+        self.owe("release", False)
+
     def note_down(self, **changes: Any) -> None:
         before = self.record
         self.record = replace(before, request=_options(self.request), **changes)
         if self.record.machine and self.record != before:
             self._store.save(self.record)
+        self._show_record()
 
     def is_as_stored(self) -> bool:
         stored = self._store.get(self.id)
         return stored is None or stored.restarts == self.record.restarts
 
-    def place_here(self) -> None:
-        self.machine, self.is_placed = self.door.machine, True
+    def place_on(self, machine: Machine) -> None:
+        self.machine, self.is_placed = machine, True
         self.note_down(machine=self.machine.id or "unknown")
 
-    def begin_again(self) -> None:
-        """On a new machine, with one log for all."""
-        count = self.facts["restarts"] = self.record.restarts + 1
+    def count_restart(self) -> None:
+        """One log serves all of its machines."""
+        count = self.record.restarts + 1
         self._news.append(
             f"\n[colab-mcp: restart {count} of {self.request.restarts}, on a new machine]\n"
         )
@@ -181,8 +232,15 @@ class Job(Run):
 
     def take(self, state: Json) -> None:
         """Take in a state from the machine, once the log has been read as far as it went then."""
-        self.place_here()
-        self.spare = None
+        self.place_on(self.door.machine)
+        self.spare = self.set_aside = None
+        self.marks = {mark: True for mark in ("stopped", "releases") if state.get(mark)}
+        if "releases" in self.marks:
+            self.request = replace(self.request, release_when_done=True)
+        if "ago" in state:
+            self.record = replace(self.record, ended=time.time() - state["ago"])
+        elif self.launched_at is None:
+            self.launched_at = time.monotonic() - state["elapsed"]
         self._keep_news(_gap(state))
         self.looked_at, self.leftovers = time.monotonic(), state.get("left", 0)
         if changed := state.get("changed"):
@@ -194,6 +252,22 @@ class Job(Run):
         """For lists, and for `--notify`."""
         return summary_of(replace(self.record, status=self.status))
 
+    def _event_for(self, error: Exception) -> Event:
+        """Only its machine can say how a job ended. Whatever else goes wrong leaves that open."""
+        event, state = super()._event_for(error), self.state
+        self.is_cut_off = isinstance(error, TabLost) and self.is_placed
+        if state.outcome:  # Its record says what it is still owed.
+            return WrappedUp() if self.is_cut_off else event
+        may_run = state.has_begun and (self.is_placed or isinstance(error, TabLost))
+        return Inconclusive(event.note) if may_run else event
+
+    def _show_record(self) -> None:
+        for key, value in facts_of(self.record).items():
+            if value is None:
+                self.facts.pop(key, None)
+            else:
+                self.facts[key] = value
+
     def _keep_news(self, gap: str) -> None:
         news, self._news, kept = "".join(self._news), [], self._kept_log
         if not news and self.records:
@@ -204,7 +278,7 @@ class Job(Run):
         self.records = [stream(self._log)]
         # Another process may follow the same job, and must not double its log.
         stored = self._store.get(self.id)
-        if not stored or stored.log_offset == self.record.log_offset:
+        if not stored or stored.log_offset <= self.record.log_offset:
             self._store.append_log(self.id, news)
             self.note_down(log_offset=self.offset)
 

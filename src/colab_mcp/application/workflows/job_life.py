@@ -1,12 +1,15 @@
 """A job from its start to its end: started, followed, started again, brought home, let go."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.runs.job import Job
+from colab_mcp.application.notebook.notebook import Notebook
+from colab_mcp.application.runs.job import UNCHECKED, Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
 from colab_mcp.application.runs.run import PULLING, QUEUED
 from colab_mcp.application.workflows.releasing import give_back_spare, release_when_done
@@ -22,6 +25,7 @@ from colab_mcp.domain.errors import (
     SetupFailed,
     TabLost,
 )
+from colab_mcp.domain.evidence import lines_in, release_in
 from colab_mcp.domain.gpu import has_accelerator, has_wanted, what_came
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.run import (
@@ -33,11 +37,13 @@ from colab_mcp.domain.run import (
     Started,
     Stopped,
     Vanished,
+    noted,
     sentences,
 )
 from colab_mcp.domain.verdict import job_verdict
 
-UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
+_MOST_FAILED_TRIES = 5
+_RELEASES = "It called runtime.unassign(), so it was ended there, as with releaseWhenDone."
 _GONE = "The Colab machine that ran this job is gone, and its files with it."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
@@ -61,6 +67,14 @@ class Twin(BridgeError):
         self.job_id = job_id
 
 
+class _Refused(BridgeError):
+    """A restart must not happen."""
+
+
+_FINAL = _Refused | SetupFailed | Interrupted | Released | TabLost
+"""Failures of a start that another try wouldn't mend."""
+
+
 class JobLife:
     """It runs in the task that owns the job. A method returns the job's last event, if any."""
 
@@ -72,57 +86,79 @@ class JobLife:
         self._target = target
         self._door = target.door
         self._supervisor = supervisor
+        self._tried_on: Machine | None = None
+        """Where the last try at a restart failed."""
+        self._failed_tries = 0
 
     async def start(self, visit: Visit, linger: float) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn."""
         job = self._job
+        visit.wants_new_machine = job.may_restart
         async with visit:
             if self._door.blocker() != (self._door, job):
                 job.apply(Admitted(QUEUED))
             try:
                 with visit.until(job.stop_asked):
-                    await visit.wait_for_turn()
-                    await self._refuse_a_machine_with_no_accelerator(visit)
-                    await self._prepare(visit)
+                    await self._prepare_start(visit)
             except SetupFailed as error:  # It ends like any other failure, with a release if asked.
-                job.place_here()
-                job.apply(Judged(str(error), status="error", cause="setup"))
+                job.place_on(self._door.machine)
+                await self._end(Judged(str(error), status="error", cause="setup"))
+            except MachineReplaced:
+                # It is lost like any other job, and the new machine is only what a look started.
+                self._door.machine.used_at = -math.inf
+                job.place_on(job.machine)
+                job.apply(Doubted("Its machine went before it could start."))
+                await self._note_project()
             else:
                 if job.is_stopping:
                     return Stopped("It was not run.")
-                job.request = replace(job.request, project=self._target.project.folder)
-                job.note_down(commit=await self._target.commit())
-                await self._launch(
-                    visit, linger, [j.id for j in self._known() if j.is_known_to_run]
-                )
-                job.launched_at = time.monotonic()
+                await self._note_project()
+                beside = [other.id for other in self._known() if other.is_known_to_run]
+                await self._launch(visit, job.request.limit, linger, beside)
                 job.is_known_to_run = job.state.phase is not Phase.CHECKING
                 self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
         return await self.follow()
 
     async def follow(self) -> Event | None:
+        job, event = self._job, None
         try:
-            while not self._job.state.outcome:
-                if not await self._until_it_ends() and (event := await self._when_missing()):
-                    return event
-            await self.wrap_up()
+            while not (event or (await self._until_it_ends() and await self._bring_home())):
+                event = await self._when_missing()
+            if "release" in job.record.owed:
+                await release_when_done(self._target, job, self._supervisor)
         finally:
             await self._supervisor.tidy()
-        return None
+        return event
 
-    async def wrap_up(self) -> None:
-        """It writes no state, so that it can be done again after a dropped tab."""
-        job, project = self._job, self._target.project
+    async def _bring_home(self) -> bool:
+        """False if its machine went before its results were home."""
+        job = self._job
+        if job.lacks_results:
+            job.finish_with(PULLING)
+            self._supervisor.let_go(job)
+            with suppress(Interrupted, Released, MachineReplaced):
+                job.owe("pull", not await self._supervisor.bring_home(job))
+        return job.machine is self._door.machine or not job.lacks_results
+
+    async def _end(self, outcome: Judged) -> None:
+        job = self._job
+        job.owe("pull", await self._target.project.may_have_results())
+        job.owe("release", job.request.release_when_done)
+        job.apply(noted(outcome, _RELEASES if "releases" in job.marks else None))
+
+    async def _note_project(self) -> None:
+        self._job.request = replace(self._job.request, project=self._target.project.folder)
+        self._job.note_down(commit=await self._target.commit())
+
+    async def _prepare_start(self, visit: Visit) -> None:
+        await visit.wait_for_turn()
+        await self._refuse_a_machine_with_no_accelerator(visit)
         try:
-            if await project.may_have_results():
-                job.finish_with(PULLING)
-                self._supervisor.let_go(job)
-                with suppress(Interrupted, Released, MachineReplaced):  # The release says which.
-                    await self._supervisor.bring_home(job)
-            if job.request.release_when_done:
-                await release_when_done(self._target, job, self._supervisor)
-        except TabLost:
-            job.is_owed_wrap_up = True
+            await self._prepare(visit)
+        except BridgeError as error:
+            if visit.ticket and not isinstance(error, _FINAL | MachineReplaced):
+                with suppress(PageError):  # It raises if the cause is that the machine went.
+                    await visit.hello()
             raise
 
     async def _prepare(self, visit: Visit) -> None:
@@ -141,11 +177,10 @@ class JobLife:
                 "tool with this notebook's notebookUrl and no gpu."
             )
 
-    async def _launch(self, visit: Visit, linger: float, beside: list[str] | None) -> None:
+    async def _launch(
+        self, visit: Visit, limit: float | None, linger: float, beside: list[str] | None
+    ) -> None:
         job, request = self._job, self._job.request
-        limit = request.limit
-        if limit and job.record.restarts:
-            limit = max(limit - (time.time() - job.record.started), 0.1)
         job.apply(Started())
         try:
             reply = await visit.do(
@@ -158,27 +193,28 @@ class JobLife:
                 linger=linger,
                 room=FIRST_CHUNK,
                 beside=beside,
+                release_delay=job.timings.own_release,
             )
         except (PageError, TabLost) as error:
             if visit.may_have_run:
-                job.place_here()
+                job.place_on(self._door.machine)
             if isinstance(error, TabLost) or not visit.may_have_run:
                 raise
             job.apply(Doubted(f"{error} wait_for_run shows whether the job started."))
-            return
-        if "twin" in reply.value:
-            raise Twin(reply.value["twin"])
-        job.place_here()
-        try:
-            self._take((await read_logs(visit, [job], reply.value, reply.data))[job])
-        except (PageError, RemoteError):  # The first turn reads on.
+        else:
+            if "twin" in reply.value:
+                raise Twin(reply.value["twin"])
+            job.place_on(self._door.machine)
+            with suppress(PageError, RemoteError, MachineReplaced):  # The first turn reads on.
+                await self._take((await read_logs(visit, [job], reply.value, reply.data))[job])
             job.has_looked()
+        job.launched_at = time.monotonic()
 
     async def _until_it_ends(self) -> bool:
         """False if the machine that answers doesn't have it."""
         job = self._job
-        if job.machine.released:
-            return False
+        if job.state.outcome or job.machine.released:
+            return bool(job.state.outcome)
         with self._supervisor.following(job) as reports:
             while not job.state.outcome:
                 report = await reports.get()
@@ -194,12 +230,15 @@ class JobLife:
                 elif report["state"] == "missing":
                     return False
                 else:
-                    self._take(report)
+                    await self._take(report)
         return True
 
-    def _take(self, state: Json) -> None:
+    async def _take(self, state: Json) -> None:
         self._job.take(state)
-        self._job.apply(job_verdict(state) or Started())
+        if outcome := job_verdict(state):
+            await self._end(outcome)
+        else:
+            self._job.apply(Started())
         self._job.has_looked()
 
     async def _when_missing(self) -> Event | None:
@@ -211,6 +250,9 @@ class JobLife:
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
         if door.machine.is_stray:
             job.spare = door.machine
+        if self._tried_on not in (None, door.machine):  # Each new machine uses up a restart.
+            job.count_restart()
+        self._tried_on = None
         # A job that this process never saw may have been given up long ago.
         is_due = job.is_placed and job.may_restart and not (old.released or door.machine.released)
         is_due &= is_elsewhere or job.spare is door.machine
@@ -219,54 +261,71 @@ class JobLife:
                 try:
                     if is_due:
                         await self._restart(visit, is_sure=is_gone)
+                        job.missing_in = None
                         return None
                 except TabLost:
                     raise
                 except BridgeError as error:
                     note = f"{note} It was not restarted. {error}"
                 visit.wants_new_machine = False
-                await give_back_spare(visit, job)
-        if stop.done() and is_due:
+                if job.spare:
+                    await give_back_spare(visit, job, job.spare)
+        if job.set_aside:
+            await self._end(job.set_aside)
+        if stop.done() and is_due and not job.state.outcome:
             return Judged("It was stopped after its machine had gone.", status="stopped")
         if is_gone:
-            job.note_down(ended=time.time())
+            job.note_down(ended=job.record.ended or time.time())
         return Vanished(note)
 
     async def _restart(self, visit: Visit, *, is_sure: bool) -> None:
-        job, restarts = self._job, self._job.record.restarts
-        if self._supervisor.unanswered_for > job.timings.first_step:
-            raise BridgeError("Colab ran no cell for minutes, as when it waits for a click.")
+        """One try. After one that may work next time, the job is simply looked for again."""
+        job, door = self._job, self._door
+        if self._supervisor.no_machine_for > job.timings.first_step:
+            raise _Refused("Colab ran no cell for minutes, as when it waits for a click.")
         if not job.is_as_stored():
-            raise BridgeError("Another process has restarted it.")
-        job.apply(Started("Its machine is gone, and it is being started again on a new one."))
-        visit.wants_new_machine = True
+            raise _Refused("Another process has restarted it.")
+        job.await_restart("Its machine is gone, and it is being started again on a new one.")
+        self._tried_on, visit.wants_new_machine = door.machine, True
         try:
             with visit.until(job.stop_asked):
                 await self._prepare_restart(visit, is_sure=is_sure)
-            job.missing_in = None
-            job.begin_again()
-            await self._launch(visit, 0, None)
-            job.launched_at = self._door.machine.used_at = time.monotonic()
-        except (MachineReplaced, PageError):  # Another try is worth one of its restarts.
-            if restarts + 1 >= job.request.restarts:
+        except BridgeError as error:
+            self._failed_tries += 1
+            if isinstance(error, _FINAL) or self._failed_tries == _MOST_FAILED_TRIES:
                 raise
-            if job.record.restarts == restarts:
-                job.begin_again()
+            return
+        self._tried_on, self._failed_tries = None, 0
+        job.count_restart()
+        limit = job.request.limit and (job.time_left or 0.1)
+        with suppress(MachineReplaced, PageError):
+            await self._launch(visit, limit, 0, None)
+            door.machine.used_at = job.launched_at or 0
 
     async def _prepare_restart(self, visit: Visit, *, is_sure: bool) -> None:
         job, request, door = self._job, self._job.request, self._door
+        if await _was_released_in_the_tab(visit.notebook, job.machine):
+            raise _Refused("A cell in the tab released its machine.")
         found = await self._target.meet(visit)
         if door.machine.is_stray:
             job.spare = door.machine
         wish = request.gpu or ("any" if "gpu" in job.facts else None)
         if wish and not has_wanted(wish, found):
-            raise BridgeError(what_came(wish, found))
+            raise _Refused(what_came(wish, found))
         for other in self._known():
             is_new = other.is_placed and other.machine is door.machine and not other.record.restarts
             if is_new and other is not job and other.request.command == request.command:
-                raise BridgeError(f"The same command has been started anew, as {other.id}.")
+                raise _Refused(f"The same command has been started anew, as {other.id}.")
         await self._prepare(visit)
         await visit.wait_for_turn()
         # A link follows its tab to another machine only if that is the same notebook's.
         if self._target.project.folder != request.project or not (is_sure or request.project):
-            raise BridgeError("This may be another notebook, or the project's link has changed.")
+            raise _Refused("This may be another notebook, or the project's link has changed.")
+
+
+async def _was_released_in_the_tab(notebook: Notebook, machine: Machine) -> bool:
+    """The bridge doesn't read the cells that the user runs, but the hooks leave a line in them."""
+    async with notebook.turn():
+        outputs = [cell.outputs async for _, cell in notebook.scan(0, None, outputs=True)]
+    released = (shown for shown in outputs if release_in(shown) == "releasing")
+    return any(str(machine.id) in line.detail for shown in released for line in lines_in(shown))

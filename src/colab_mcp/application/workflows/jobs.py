@@ -13,7 +13,8 @@ from colab_mcp.application.runs.job import Job, JobRequest
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.runs.wait import wait
-from colab_mcp.application.workflows.job_life import UNCHECKED, JobLife, Twin
+from colab_mcp.application.workflows.job_life import JobLife, Twin
+from colab_mcp.application.workflows.releasing import CALLED_OFF
 from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
@@ -21,7 +22,7 @@ from colab_mcp.domain.errors import BridgeError, MachineReplaced, Released
 from colab_mcp.domain.job_record import JobRecord, listing
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import JobRecords, Notifier, Wakefulness
-from colab_mcp.domain.run import Doubted, Event
+from colab_mcp.domain.run import Event
 from colab_mcp.domain.timings import Bounds
 
 
@@ -100,15 +101,13 @@ class Jobs:
     def resume(self, door: Door) -> None:
         """Once a tab is paired again, go on with what its drop cut off."""
         for job in self._known():
-            if job.door is door and job.is_placed and not job.machine.released:
-                if job.state.is_open and not job.is_settled:
-                    self._take_up(job, door)
-                elif job.is_owed_wrap_up:
-                    job.is_owed_wrap_up = False
-                    self._runs.tasks.start_soon(self._wrap_up_late, job)
+            if job.door is door and job.is_cut_off:
+                self._take_up(job, door)
 
     async def stop(self, job: Job) -> None:
         job.request = replace(job.request, restarts=0)
+        if job.over and "release" in job.record.owed:
+            job.note_release(CALLED_OFF)
         if job.is_in_queue and job.is_code:
             raise BridgeError(
                 "It holds the kernel, so only the user can stop it: by interrupting its cell twice "
@@ -136,63 +135,46 @@ class Jobs:
     def _take_up(self, job: Job, door: Door) -> None:
         if job.missing_in is None or job.missing_in is not door.connection.current:
             job.door = door
-            job.apply(Doubted(UNCHECKED))
+            job.reopen()
             self._launch(job, JobLife.follow)
 
     def _take_up_stored(self, door: Door) -> None:
         """A machine that this process meets may have jobs that an earlier one left unfinished."""
         for record in self._store.recent():
-            is_left = record.machine == door.machine.id and record.ended is None
-            if is_left and (job := self.get(door, record.run_id)) and job.state.is_open:
+            is_left = record.machine == door.machine.id and (record.ended is None or record.owed)
+            job = self.get(door, record.run_id) if is_left else None
+            if job and job.over and (job.state.is_open or job.record.owed):
                 job.machine, job.is_placed = door.machine, True
                 self._take_up(job, door)
 
-    def _life(self, job: Job) -> JobLife:
-        return JobLife(job, self._targets[job.door], self._supervisors[job.door], self._known)
-
     def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:
-        pairings = job.door.connection.pairings
+        door, pairings = job.door, job.door.connection.pairings
+        life = JobLife(job, self._targets[door], self._supervisors[door], self._known)
 
         async def task() -> Event | None:
             async with self._wakefulness.held():
-                return await work(self._life(job))
+                return await work(life)
 
-        async def tell_of_its_end() -> None:
+        async def after_its_owner() -> None:
             await job.ended()
             try:
-                self._resume_if_re_paired(job.door, pairings)
-                if (
-                    job.is_placed
-                    and job.over
-                    and job.state.has_begun
-                    and job.told_as != (job.status, job.is_settled)
-                ):
-                    job.told_as = job.status, job.is_settled
-                    note = {"note": job.state.note} if job.state.note else {}
-                    await self._notifier.tell(job.facts | job.summary() | note)
+                # A tab can be back before the work that its drop cut off has noticed.
+                if door.connection.current and door.connection.pairings != pairings:
+                    self.resume(door)
+                await self._notify(job)
             finally:
                 self._tasks_going -= 1
 
         self._tasks_going += 1
         self._runs.launch(job, task)
-        self._runs.tasks.start_soon(tell_of_its_end)
+        self._runs.tasks.start_soon(after_its_owner)
 
-    def _resume_if_re_paired(self, door: Door, pairings: int) -> None:
-        """A tab can be back before the work that its drop cut off has noticed."""
-        if door.connection.current and door.connection.pairings != pairings:
-            self.resume(door)
-
-    async def _wrap_up_late(self, job: Job) -> None:
-        pairings = job.door.connection.pairings
-        self._tasks_going += 1
-        try:
-            with suppress(BridgeError):
-                async with self._wakefulness.held():
-                    await self._life(job).wrap_up()
-        finally:
-            self._tasks_going -= 1
-            job.finish_with("")
-        self._resume_if_re_paired(job.door, pairings)
+    async def _notify(self, job: Job) -> None:
+        news = job.status, job.is_settled, job.record.owed
+        if job.is_placed and job.over and job.told_as != news:
+            job.told_as = news
+            note = {"note": job.state.note} if job.state.note else {}
+            await self._notifier.tell(job.facts | job.summary() | note)
 
 
 def _door_to_follow(job: Job, asked: Door, is_named: bool) -> Door:

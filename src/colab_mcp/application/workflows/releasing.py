@@ -2,8 +2,10 @@
 
 import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
 from colab_mcp.application.waiting import first_of
@@ -17,15 +19,30 @@ _CHECK_IN_TAB = (
     "The bridge can't check without starting a new machine; the user can, under Runtime > Manage "
     "sessions. Running any cell starts a new one."
 )
-_WAITS_FOR_QUIET = 10
+CALLED_OFF = "Not released: stop_run called that off."
+_IN_USE = "Not released: the kernel is in use for other work."
+_USED_SINCE = (
+    "Not released: no server saw the job end, and the kernel has been used since. Call "
+    "release_runtime when that work is done."
+)
+_MOST_TRIES = 10
+
+
+class _NotYet(BridgeError):
+    """What holds the release back may pass, so it is worth another try in `seconds`."""
+
+    def __init__(self, why: str, seconds: float) -> None:
+        super().__init__(why)
+        self.seconds = seconds
 
 
 async def release(target: Target) -> Json:
     if not target.door.machine.released:
         with suppress(Released):  # Another release may have been ahead in the queue.
             async with quick_visit(target.door) as visit:
-                ended = await _refuse_while_jobs_run(visit)
-                if ended and _is_followed(visit):
+                jobs = (await visit.ask("jobs.overview")).value
+                _refuse_while_any_runs(jobs)
+                if jobs and _is_followed(visit):
                     raise BridgeError(
                         "Not released yet: a job has just ended, and its log isn't home. Call "
                         "wait_for_run on it first."
@@ -47,11 +64,11 @@ async def release(target: Target) -> Json:
 async def release_when_done(target: Target, job: Job, supervisor: Supervisor) -> None:
     """What came of it is the job's `release`: `requested`, or why it was held back."""
     job.finish_with("The machine is yet to be released: wait_for_run waits for that.")
-    why = "Not released: the kernel is in use for other work."
+    why = _IN_USE
     try:
-        await _release_after(target, job, supervisor)
+        with _tab_may_go_with(job.machine):
+            await _release_after(target, job, supervisor)
     except TabLost:
-        job.facts["release"] = "Not released: the tab went. It is tried again once re-paired."
         raise
     except BridgeError as error:
         job.facts |= error.facts
@@ -59,18 +76,18 @@ async def release_when_done(target: Target, job: Job, supervisor: Supervisor) ->
     if job.machine.released:  # Perhaps after another job that ended with it.
         why = "requested"
     elif job.is_stopping:
-        why = "Not released: stop_run called that off."
+        why = CALLED_OFF
     elif job.machine is not target.door.machine:
         why = "Not released: the job's machine is gone, or is no longer this tab's."
-    job.facts["release"] = why
+    job.note_release(why)
 
 
-async def give_back_spare(visit: Visit, job: Job) -> None:
+async def give_back_spare(visit: Visit, job: Job, machine: Machine) -> None:
     """Release the machine that a look for the job started, if nothing else has used it."""
-    door, machine = visit.door, job.spare
-    if door.blocker() != (door, job):  # The run ahead uses the machine, or gives it back itself.
+    door = visit.door
+    if door.blocker() not in (None, (door, job)):  # That run uses the machine, or gives it back.
         return
-    with suppress(PageError, Released, MachineReplaced):
+    with suppress(PageError, Released, MachineReplaced), _tab_may_go_with(machine):
         await visit.wait_for_turn()
         if machine is not door.machine or machine.used_at > -math.inf:
             return
@@ -79,36 +96,55 @@ async def give_back_spare(visit: Visit, job: Job) -> None:
             await visit.release_if_unwanted()
 
 
+@contextmanager
+def _tab_may_go_with(machine: Machine) -> Iterator[None]:
+    """A release may drop the tab, which is then no reason to try again."""
+    try:
+        yield
+    except TabLost:
+        if not machine.released:
+            raise
+
+
 async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> None:
     door = target.door
-    for _ in range(_WAITS_FOR_QUIET):
+    for tries_left in reversed(range(_MOST_TRIES)):
         if job.machine.released or job.machine is not door.machine or job.is_stopping:
             return
         try:
             async with door.visit(door.connection.now(), asked=False) as visit:
                 with visit.until(job.stop_asked):
-                    pause = await _release_if_quiet(target, visit, job)
+                    await _release_if_quiet(target, visit, job)
         except PageError:
             await supervisor.until_kernel_answers(job)
-        else:
-            await first_of(job.stop_asked, seconds=pause)
+        except _NotYet as not_yet:
+            if not tries_left:
+                raise
+            await first_of(job.stop_asked, seconds=not_yet.seconds)
 
 
-async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> float:
-    """Returns the seconds until it is worth trying again."""
-    await _refuse_while_jobs_run(visit)
+async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
+    jobs: list[Json] = (await visit.ask("jobs.overview")).value
     if visit.door.machine is not job.machine:
-        return 0
-    if (pause := await _until_quiet(visit, job)) > 0:
-        return pause
-    job.facts |= await target.project.before_release_unattended(visit)
+        return
+    _refuse_while_any_runs([each for each in jobs if each["state"] == "running"])
+    job.leftovers = sum(each.get("left", 0) for each in jobs if each["id"] == job.id)
+    try:
+        _refuse_while_any_runs(jobs)
+    except (
+        BridgeError
+    ) as error:  # A trainer's helpers, such as a logger, often outlive it a little.
+        raise _NotYet(str(error), job.timings.pull) from None
+    await _refuse_unless_quiet(visit, job)
+    # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
+    if target.project.has_results or "releases" not in job.marks:
+        job.facts |= await target.project.before_release_unattended(visit)
+    job.owe("pull", False)
     while not await _flush_drive(visit):
         if visit.behind:
-            return 0
-    if (pause := await _until_quiet(visit, job)) > 0:
-        return pause
+            raise _NotYet(_IN_USE, 0)
+    await _refuse_unless_quiet(visit, job)
     await _let_go(visit)
-    return 0
 
 
 def _is_followed(visit: Visit) -> bool:
@@ -116,27 +152,28 @@ def _is_followed(visit: Visit) -> bool:
     return any(door.keeps_cell for door in visit.door.machine.doors)
 
 
-async def _until_quiet(visit: Visit, job: Job) -> float:
-    """Seconds until nobody has used the kernel for a while, unless that was before the job."""
+async def _refuse_unless_quiet(visit: Visit, job: Job) -> None:
+    """Nobody must have used the kernel for a while, unless that was before the job."""
     since_cell = (await visit.ask("board.seconds_unused")).value
     attention, now = job.timings.attention, time.monotonic()
-    used_at = max(now - since_cell, visit.door.machine.used_at)
+    unused_for = min(since_cell, now - visit.door.machine.used_at)
+    # Whoever has come back to the machine since can't know that a release is still due.
+    if job.launched_at is None and time.time() - unused_for > (job.record.ended or 0):
+        raise BridgeError(_USED_SINCE)
     if any(other.is_asked for other in visit.behind):
-        return attention
+        raise _NotYet(_IN_USE, attention)
     if _is_followed(visit) or any(other.holder for other in visit.behind):
-        return job.timings.pull
-    return used_at + attention - now if used_at > job.launched_at else 0
+        raise _NotYet(_IN_USE, job.timings.pull)
+    if unused_for < attention and now - unused_for > (job.launched_at or -math.inf):
+        raise _NotYet(_IN_USE, attention - unused_for)
 
 
-async def _refuse_while_jobs_run(visit: Visit) -> list[Json]:
-    """Returns the machine's jobs, which have then all ended."""
-    jobs: list[Json] = (await visit.ask("jobs.overview")).value
+def _refuse_while_any_runs(jobs: list[Json]) -> None:
     if busy := [job["id"] for job in jobs if has_processes(job)]:
         raise BridgeError(
             f"Not released: it would end running jobs, or what a finished job left running "
             f"({', '.join(busy)}). Call wait_for_run or stop_run first."
         )
-    return jobs
 
 
 async def _flush_drive(visit: Visit) -> bool:

@@ -5,17 +5,18 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
-from colab_mcp.application.waiting import Signal, first_of
+from colab_mcp.application.waiting import Signal, abandon, first_of
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import BridgeError, ForeignKernel, PageError, RemoteError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.remote_cell import was_cut_off
 from colab_mcp.domain.run import Doubted, Phase, Started
 
 log = logging.getLogger(__name__)
@@ -33,14 +34,18 @@ _HELD = (
     "One unbroken cell holds the kernel until {} ends. Until then no log or result comes home, "
     "other calls can't use the machine, and only the user can stop a job, in the tab."
 )
+_SILENT = "The cell that holds the kernel has shown nothing new for a while: it may have died."
 
 
 class Supervisor:
     """Its loop runs while any job is followed. It only reports, to the jobs' owners."""
 
     def __init__(self, target: Target) -> None:
-        self.unanswered_for = 0.0
-        """For how long turns came to nothing before the last one, as while Colab wants a click."""
+        self.no_machine_for = 0.0
+        """For how long no turn ran after one was cut off, as when Colab waits for a click.
+
+        A cell of the user's keeps turns out too, but it starts only after a turn that is whole.
+        """
         self._target = target
         self._door = target.door
         self._timings = target.door.timings
@@ -49,6 +54,9 @@ class Supervisor:
         self._is_looping = False
         self._answered_at = self._gpu_busy_at = self._pulled_at = time.monotonic()
         self._failures = 0
+        self._cut_off_at: float | None = None
+        self._ended: set[Job] = set()
+        """Those whose last pull is under way."""
         self._one_pull = asyncio.Lock()
         self._pull_ended: asyncio.Future[None] | None = None
 
@@ -65,16 +73,30 @@ class Supervisor:
         finally:
             self.let_go(job)
 
-    async def bring_home(self, job: Job) -> None:
-        """Pull an ended job's results. It gives way to turns and calls between its chunks."""
-        for attempt in range(_LAST_PULLS):
-            if attempt:  # The kernel may be restarting, or have gone on to a cell of the user's.
-                await self.until_kernel_answers(job)
-            async with self._one_pull, self._visit(job) as visit:
-                with visit.until(job.stop_asked), suppress(PageError):
-                    if await self._target.project.pull(visit, job):
-                        break
-        self._pulled_at = time.monotonic()
+    async def bring_home(self, job: Job) -> bool:
+        """Pull an ended job's results, and return whether all are home.
+
+        It gives way to turns and calls between its chunks.
+        """
+
+        def has_machine() -> bool:
+            return job.machine is self._door.machine and not job.machine.released
+
+        self._ended.add(job)
+        try:
+            for attempt in range(_LAST_PULLS):
+                if attempt and has_machine():  # The kernel may be restarting, or be the user's.
+                    await self.until_kernel_answers(job)
+                if not has_machine():
+                    break
+                async with self._one_pull, self._visit(job) as visit:
+                    with visit.until(job.stop_asked), suppress(PageError):
+                        if await self._target.project.pull(visit, job):
+                            return has_machine()
+            return False
+        finally:
+            self._ended.remove(job)
+            self._pulled_at = time.monotonic()
 
     async def until_kernel_answers(self, job: Job) -> None:
         """A stop of the job ends this with `Interrupted`."""
@@ -101,12 +123,12 @@ class Supervisor:
     def _visit(self, holder: Job | None = None) -> Visit:
         """A job that may restart wants the machine that a look for its own has started."""
         visit = self._door.visit(self._door.connection.now(), holder, asked=False)
-        visit.wants_new_machine = any(job.may_restart for job in self._inboxes)
+        visit.wants_new_machine = any(job.may_restart for job in (*self._inboxes, *self._ended))
         return visit
 
     async def _loop(self) -> None:
         self._answered_at = self._gpu_busy_at = time.monotonic()
-        self._failures = 0
+        self._failures, self._cut_off_at = 0, None
         while self._inboxes:
             await self._attempt_turn()
         self._is_looping = False
@@ -119,6 +141,8 @@ class Supervisor:
             is_recent = time.monotonic() < self._answered_at + self._timings.step
             self._remark(note, is_running=is_recent)
             self._failures += 1
+            if self._cut_off_at is None and was_cut_off(await self._shown()):
+                self._cut_off_at = time.monotonic()
             await self._sleep(seconds=_doubled(_FIRST_PAUSE, self._failures - 1, _LONGEST_PAUSE))
             return
         except Exception as error:  # noqa: BLE001 - each job reports it
@@ -126,8 +150,8 @@ class Supervisor:
                 self._post_last(job, error)
             return
         now = time.monotonic()
-        self.unanswered_for = now - self._answered_at if self._failures else 0
-        self._answered_at, self._failures = now, 0
+        self.no_machine_for = now - (self._cut_off_at or now)
+        self._answered_at, self._failures, self._cut_off_at = now, 0, None
         for job in [job for job in states if states[job]["state"] != "running"]:
             self._post_last(job, states.pop(job))
         machine = self._door.machine
@@ -152,18 +176,43 @@ class Supervisor:
                 "quick": self._timings.quick_turn,
                 "delay": self._timings.second_stop,
                 "held": [job.id for job in held],
+                "may_restart": any(job.may_restart for job in jobs),
             }
             if held:
                 visit.holder = held[0]
-                self._remark(_HELD.format(held[0].id), is_running=True)
-                reply = await visit.hold("board.turn", **plan)
+                watching = asyncio.ensure_future(self._watch(_HELD.format(held[0].id), jobs))
+                try:
+                    reply = await visit.hold("board.turn", **plan)
+                finally:
+                    abandon(watching)
             else:
                 # Behind a long cell of the user's, each turn that is given up runs afterwards.
                 patience = _doubled(self._timings.restart, self._failures, self._timings.hold)
                 reply = await visit.probe("board.turn", patience, **plan)
             states = await read_logs(visit, jobs, reply.value["jobs"], reply.data)
             self._note_gpu(jobs, reply.value["gpu"])
+            for job, state in states.items():
+                # The stop takes the release over from the job: see `remote.supervisor`.
+                if state.get("releases") and state["state"] == "running":
+                    await visit.do("jobs.stop", job=job.id)
         return states
+
+    async def _watch(self, note: str, jobs: list[Job]) -> None:
+        """The page may never answer for a kernel that died, but its cell then stops changing."""
+        self._remark(note, is_running=True)
+        shown, changed_at = await self._shown(), time.monotonic()
+        while True:
+            await asyncio.sleep(self._timings.step / 3)
+            if (latest := await self._shown()) and latest != shown:
+                shown, changed_at = latest, time.monotonic()
+            is_alive = time.monotonic() < changed_at + self._timings.step
+            for job in self._inboxes.keys() & jobs:
+                self._inboxes[job].put_nowait(Started(note) if is_alive else Doubted(_SILENT))
+
+    async def _shown(self) -> Sequence[Json]:
+        with suppress(BridgeError):
+            return (await self._door.connection.now().read_own()).outputs
+        return ()
 
     async def _wait_for_kernel(self, visit: Visit) -> None:
         while not visit.turn.done() and self._inboxes:

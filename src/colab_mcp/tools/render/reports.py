@@ -189,7 +189,8 @@ def _parts(run: Run) -> Sequence[Run]:
 
 def _is_final(run: Run) -> bool:
     """Whether its output will not change any more."""
-    return not (run.needs_kernel or run.state.is_open)
+    may_go_on = isinstance(run, Job) and run.may_restart and run.lacks_results
+    return not (run.needs_kernel or run.state.is_open or may_go_on)
 
 
 def _has_broken(run: Run) -> bool:

@@ -1,0 +1,185 @@
+"""What a lost machine is taken for: Colab's doing, or the wish of the job or its owner."""
+
+import asyncio
+
+import pytest
+
+from tests.harness import outcome, printed, until
+from tests.integration.test_following import UNTIL_GO, go, in_a_turn, interrupt_a_turn, start
+from tests.integration.test_unattended_mishaps import (
+    count,
+    counted,
+    into_a_restarts_set_up,
+    link,
+)
+
+UNASSIGN = "from google.colab import runtime; runtime.unassign()"
+pytestmark = pytest.mark.timings(pull=0.2, attention=1)
+
+
+async def ended(agent, job):
+    await agent.status_until(lambda status: not status["activeRuns"])
+    return await agent.wait(job)
+
+
+@pytest.mark.parametrize("hold", [False, True])
+async def test_a_jobs_own_release_comes_after_its_results(agent, colab, workspace, hold):
+    await link(agent, workspace)
+    command = f"{UNTIL_GO}; mkdir out; touch out/model; echo saved; python -c '{UNASSIGN}'; echo on"
+    job = await start(agent, command, restarts=2, holdKernel=hold)
+    go(colab)
+    await until(lambda: colab.kernel.losses, 40)
+    end = await ended(agent, job)
+    assert (outcome(end), printed(end), end["release"]) == ("stopped", "saved\n", "requested")
+    assert ("unassign()" in end["note"], (workspace / "out/model").exists()) == (True, True)
+    assert (colab.kernel.losses, colab.kernel.machines) == ({1: "released"}, 1)
+
+
+async def test_it_is_not_held_back_by_files_that_nobody_asked_for(agent, colab):
+    await agent.call("start_job", command=f"touch dataset; python -c '{UNASSIGN}'")
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+@pytest.mark.timings(own_release=0.1)
+@pytest.mark.parametrize("how", ["{}", "({}) >/dev/null 2>&1 &"], ids=["itself", "left running"])
+async def test_it_goes_through_if_no_bridge_takes_it_over(agent, tab, colab, how):
+    await agent.run("pass")
+    command = how.format(f"touch begun; {UNTIL_GO}; python -c '{UNASSIGN}'")
+    await agent.call("start_job", command=command, waitSeconds=0)
+    await until((colab.kernel.content / "begun").exists)
+    await tab.close()
+    go(colab)
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_an_earlier_machines_release_prevents_no_restart(agent, colab, marks):
+    await agent.run(UNASSIGN)
+    await start(agent, counted(marks / "0"), restarts=1)
+    await until(lambda: count(marks / "0"))
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "0") == 2)
+
+
+@pytest.mark.timings(second_stop=99, attention=0)
+@pytest.mark.parametrize("hold", [False, True])
+async def test_the_user_may_disconnect_straight_after_the_second_interrupt(agent, colab, hold):
+    job = await start(agent, restarts=2, holdKernel=hold)
+    await interrupt_a_turn(colab, "before you disconnect")
+    await interrupt_a_turn(colab, "again within a minute")
+    await in_a_turn(colab, "Stopping")
+    await colab.kernel.replace_machine()
+    assert (outcome(await ended(agent, job)), colab.kernel.has_machine) == ("lost", False)
+
+
+async def test_a_job_whose_time_is_up_gets_no_new_machine(agent, tab, colab, workspace):
+    await link(agent, workspace)
+    job = await start(agent, restarts=2, timeoutSeconds=4)
+    await tab.close()
+    await colab.kernel.replace_machine()
+    await asyncio.sleep(4)
+    await agent.pair(colab)
+    end = await ended(agent, job)
+    assert ("restarts" in end, colab.kernel.has_machine) == (False, False)
+
+
+@pytest.mark.timings(step=1, restart=1, first_step=2, take_turns=0.1)
+@pytest.mark.parametrize("when_busy", ["block", "empty"])
+async def test_a_loss_under_the_users_long_cell_is_no_wait_for_a_click(
+    agent, colab, marks, when_busy
+):
+    await start(agent, counted(marks / "0"), restarts=1)
+    colab.switches.when_busy = when_busy
+    colab.spawn(colab.execute(colab.append("import time; time.sleep(99)")))
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "unconfirmed")
+    await asyncio.sleep(2)
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "0") == 2, 40)
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+async def test_a_machine_that_goes_under_the_first_set_up(agent, colab, workspace, marks, restarts):
+    (marks / "go").touch()
+    await link(agent, workspace, setup=f"echo x >> {marks}/setups; {until_there(marks / 'go')}")
+    (marks / "go").unlink()
+    await colab.kernel.replace_machine()
+    job = await agent.call("start_job", command="true", restarts=restarts, waitSeconds=0)
+    await until(lambda: count(marks / "setups") == 2)
+    await colab.kernel.replace_machine()
+    (marks / "go").touch()
+    expected = ("ok 0", True) if restarts else ("lost", False)
+    assert (outcome(await ended(agent, job)), colab.kernel.has_machine) == expected
+
+
+def until_there(file):
+    return UNTIL_GO.replace("/content/go", str(file))
+
+
+@pytest.mark.timings(take_turns=0.1, pull=0.2)
+async def test_a_kernel_that_dies_in_a_restart_uses_none_up(agent, colab, workspace, marks):
+    (job,) = await into_a_restarts_set_up(agent, colab, workspace, marks)
+    colab.switches.when_busy, colab.kernel.restart_delay = "empty", 2
+    await colab.kernel.crash()
+    (marks / "code").write_text("0")
+    await until(lambda: count(marks / "0") == 2, 40)
+    assert (await agent.wait(job, waitSeconds=0))["restarts"] == 1
+
+
+async def into_the_last_pull(agent, colab, workspace, marks, **options):
+    await link(agent, workspace)
+    saves = "mkdir -p out; head -c 3000000 /dev/urandom > out/model"
+    command = f"echo x >> {marks}/0; {until_there(marks / 'go')}; {saves}"
+    job = await start(agent, command, releaseWhenDone=True, **options)
+    colab.switches.bytes_per_second = 200_000
+    (marks / "go").touch()
+    status = await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+    assert "may not all be home" in status["jobs"][0]["results"]
+    return job
+
+
+@pytest.mark.timings(pull=99, attention=0)
+@pytest.mark.parametrize(
+    ("mishap", "restarts", "runs"), [("machine", 1, 2), ("kernel", 1, 1), ("tab", 0, 1)]
+)
+async def test_the_last_results_come_home_though_that_pull_loses_its(
+    agent, tab, colab, workspace, marks, mishap, restarts, runs
+):
+    job = await into_the_last_pull(agent, colab, workspace, marks, restarts=restarts)
+    kernel = colab.kernel
+    await {"machine": kernel.replace_machine, "kernel": kernel.crash, "tab": tab.close}[mishap]()
+    colab.switches.bytes_per_second = None
+    if mishap == "tab":
+        cut_off = await ended(agent, job)
+        assert (outcome(cut_off), "results" in cut_off) == ("ok 0", True)
+        await agent.pair(colab)
+    await until(lambda: kernel.losses.get(runs) == "released", 40)
+    end = await ended(agent, job)
+    assert (outcome(end), end["release"], "be home" in str(end)) == ("ok 0", "requested", False)
+    assert ((workspace / "out/model").stat().st_size, count(marks / "0")) == (3_000_000, runs)
+
+
+@pytest.mark.timings(pull=99, attention=0)
+async def test_with_no_restart_any_later_process_says_that_they_are_missing(
+    bridge, colab, workspace, marks
+):
+    async with bridge() as agent:
+        await agent.pair(colab)
+        job = await into_the_last_pull(agent, colab, workspace, marks)
+        await colab.kernel.replace_machine()
+        colab.switches.bytes_per_second = None
+        await ended(agent, job)
+    async with bridge() as later:
+        end = await later.wait(job)
+    assert (outcome(end), "results" in end, "is gone" in end["note"]) == ("ok 0", True, True)
+    assert not colab.kernel.has_machine
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+async def test_a_tab_that_goes_with_each_machine_looks_only_once(agent, colab, marks, restarts):
+    colab.switches.socket_survives_machine = False
+    await start(agent, counted(marks / "0"), restarts=restarts)
+    await colab.kernel.replace_machine()
+    await agent.pair(colab)
+    await until(lambda: colab.kernel.losses.get(2) == "released")
+    await agent.status_until(lambda status: status["jobs"][0]["status"] == "lost")
+    await agent.pair(colab)
+    assert ((await agent.call("get_status"))["activeRuns"], colab.kernel.machines) == ([], 2)

@@ -168,6 +168,15 @@ async def test_a_release_is_refused_once_for_what_a_job_wrote_outside_the_pull(a
     await agent.call("release_runtime")
 
 
+@pytest.mark.parametrize("weights", ["model.pt", "/content/model.pt", "/vm/tmp/model.pt"])
+async def test_a_machine_that_has_a_jobs_only_weights_is_not_let_go(agent, colab, there, weights):
+    command = f"mkdir out; touch out/train.log ../data.csv {weights}"
+    run = await job(agent, command, releaseWhenDone=True)
+    while "release" not in run:
+        run = await agent.wait(run)
+    assert (run["notHome"], colab.kernel.has_machine) == ([weights], True)
+
+
 async def test_a_release_is_refused_once_after_a_cell_on_a_machine_without_the_project(
     agent, colab, there
 ):
@@ -431,8 +440,8 @@ async def test_a_cell_and_its_result_do_not_wait_for_a_jobs_large_pull(
 
 
 @pytest.mark.in_process
-async def test_a_computer_that_cannot_make_links_still_gets_the_checkpoint(
-    agent, here, there, monkeypatch
+async def test_a_computer_that_cannot_make_links_still_gets_the_checkpoint_and_restores_them(
+    agent, colab, here, there, monkeypatch
 ):
     def refuse(*arguments):
         raise PermissionError
@@ -440,7 +449,12 @@ async def test_a_computer_that_cannot_make_links_still_gets_the_checkpoint(
     write(there, checkpoint(20))
     for name, target in {"last": "checkpoint-20", "checkpoint-20/m": "model.safetensors"}.items():
         (there / "out" / name).symlink_to(target)
-    monkeypatch.setattr(type(here), "symlink_to", refuse)
-    assert (await agent.call("sync_project"))["checkpoint"] == "out/checkpoint-20"
-    assert "lets these go" in await agent.refused("release_runtime")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(here), "symlink_to", refuse)
+        assert (await agent.call("sync_project"))["checkpoint"] == "out/checkpoint-20"
+    had = state(there / "out")
     await agent.call("release_runtime")
+    await job(agent, "true")
+    assert state(restored(colab)) == had
+    shutil.rmtree(here / "out")
+    assert "No result" in await restore(agent, colab)

@@ -30,6 +30,8 @@ class Result(NamedTuple):
     machine has deleted the other two kinds, a rotated one in favour of a later checkpoint."""
     checkpoint: str = ""
     series: str = ""
+    link: str = ""
+    """Where it leads, if it is a link that this computer can't make. It then has no `home`."""
 
     @property
     def is_current(self) -> bool:

@@ -4,6 +4,7 @@ Two rules hold. A restore gives what the old machine had, as far as it came home
 checkpoint. And the only copy of a whole result is replaced by nothing but its whole successor.
 """
 
+import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -244,16 +245,22 @@ def retire(
 def restorable(results: Mapping[str, Result], here: Mapping[str, Version]) -> dict[str, Result]:
     """What a new machine gets, the oldest first. `here` has the version at each one's home."""
     whole = {name: result for name, result in results.items() if result.state == "whole"}
-    lost = {name for name, result in whole.items() if here.get(result.home) != result.digest}
+    lost = {n for n, r in whole.items() if here.get(r.home) != r.digest and not r.link}
     broken = {whole[name].checkpoint for name in lost if whole[name].series}
     names = [name for name in whole.keys() - lost if whole[name].checkpoint not in broken]
     names.sort(key=lambda name: (whole[name].modified, numbers(name), name))
-    return {name: whole[name] for name in names}
+    return {n: whole[n] for n in names if not whole[n].link or _leads_to(n, whole[n].link, names)}
+
+
+def _leads_to(link: str, target: str, names: Collection[str]) -> bool:
+    """Nobody can delete a link that isn't here, so it goes with what it leads to."""
+    path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
+    return any(f"{name}/".startswith(f"{path}/") for name in names)
 
 
 def newest_checkpoint(results: Mapping[str, Result]) -> str | None:
     """Of those that `restorable` gave, by its name here."""
     for name, result in reversed(list(results.items())):
         if result.series:
-            return result.home if result.checkpoint == name else result.checkpoint
+            return (result.home or name) if result.checkpoint == name else result.checkpoint
     return None

@@ -4,6 +4,8 @@ import contextlib
 import os
 import re
 import stat
+import tempfile
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES, describe
 from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
-from colab_mcp.remote.writers import job_spans
+from colab_mcp.remote.writers import Span, job_spans
 
 Json = dict[str, Any]
 _MOST_NAMED = 200
@@ -88,28 +90,55 @@ def walk_results(root: str, filters: Json, left_out: list[str]) -> list[Found]:
     return [entry for entry in found if entry[0]]
 
 
-def uncovered(root: str, filters: Json, home: Path, memory: Json) -> list[tuple[str, str]]:
-    """What jobs wrote in the project and no pull brings, with the checksums of the smaller ones."""
-    if is_on_drive(root) or not os.path.isdir(root):
+def uncovered(
+    root: str, filters: Json, weights: str, home: Path, memory: Json, shell: Any
+) -> list[tuple[str, str]]:
+    """What jobs wrote and no pull brings, with the checksums of the smaller ones in the project.
+
+    Outside the project, only names that match `weights` count: the rest is taken for downloads.
+    """
+    if not (spans := job_spans(home, memory)):
         return []
-    spans, sent = job_spans(home, memory), memory.get("listings", {}).get(root, {})
-    covered = (
-        {name for name, _, _ in walk_results(root, filters, [])} if filters["include"] else set()
-    )
-    found = []
-    for name, path, status in walk(root, _Uncovered({}), []):
-        is_jobs = any(began < status.st_mtime_ns <= ended for began, ended, _ in spans)
-        if is_jobs and name not in covered and not stat.S_ISDIR(status.st_mode):
+    project = os.path.realpath(root)
+    # Examples often pass `--output_dir /tmp/run`.
+    tops = {os.path.realpath(top) for top in (shell.starting_dir, tempfile.gettempdir())}
+    outside = {
+        (path, "")
+        for top in tops
+        for name, path, status in islice(_written(top), MOST_ENTRIES)
+        if re.search(weights, name) and _is_jobs(status, spans)
+        if not Path(path).is_relative_to(project)
+    }
+    sent = memory.get("listings", {}).get(root, {})
+    inside = islice(_uncovered_inside(root, filters, spans, sent), _MOST_NAMED)
+    return [*inside, *sorted(outside)[:_MOST_NAMED]]
+
+
+def _uncovered_inside(
+    root: str, filters: Json, spans: list[Span], sent: Json
+) -> Iterator[tuple[str, str]]:
+    has_pull = filters["include"] and not is_on_drive(root)
+    covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else set()
+    for name, path, status in _written(root):
+        if _is_jobs(status, spans) and name not in covered:
             checksum = ""
             with contextlib.suppress(OSError):
                 checksum = (
                     describe(name, path, status, True).digest if status.st_size < 2**25 else ""
                 )
             if not (name in sent and sent[name].digest == checksum):
-                found.append((name, checksum))
-        if len(found) == _MOST_NAMED:
-            break
-    return found
+                yield name, checksum
+
+
+def _written(top: str) -> Iterator[Found]:
+    """What is on Drive outlasts the machine."""
+    if os.path.isdir(top) and not is_on_drive(top):
+        yield from walk(top, _Uncovered({}), [])
+
+
+def _is_jobs(status: os.stat_result, spans: list[Span]) -> bool:
+    is_then = any(began < status.st_mtime_ns <= ended for began, ended, _ in spans)
+    return is_then and not stat.S_ISDIR(status.st_mode)
 
 
 def strays(root: str, filters: Json, shell: Any) -> list[str]:

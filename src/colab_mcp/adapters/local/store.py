@@ -98,12 +98,17 @@ class SqliteStore:
             for number, (row, at, record) in enumerate(
                 db.execute(query, [self._workspace]).fetchall()
             ):
-                if number >= _KEPT_LINKS or time.time() - at > _LINK_SECONDS:
+                is_old = number >= _KEPT_LINKS or time.time() - at > _LINK_SECONDS
+                link = None
+                with suppress(*_DAMAGE):
+                    link = _read(record)
+                # A folder's latest link says which results are whole, however long ago that was.
+                if is_old and not (link and all(link.local != later.local for later in links)):
                     db.execute("DELETE FROM links WHERE rowid = ?", [row])
-                    continue
-                try:
-                    links.append(_read(record))
-                except _DAMAGE:
+                elif link:
+                    link.is_ended |= is_old
+                    links.append(link)
+                else:
                     unreadable.append(str(self._file))
 
         if os.path.exists(self._file) or os.path.exists(self._link_files):  # noqa: ASYNC240

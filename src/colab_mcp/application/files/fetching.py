@@ -94,7 +94,7 @@ class Fetching:
         has_beginning = piece.offset and result and result.digest == fetch.replaces
         offset = staged or (min(result.size, piece.offset) if result and has_beginning else 0)
         takes_a_place = fetch.replaces is not None or fetch.name in batch.group.pointers
-        waits = takes_a_place and len(batch.fetches) > 1
+        waits = bool(piece.link) or (takes_a_place and len(batch.fetches) > 1)
         return piece._replace(offset=offset, replaces=fetch.replaces, waits=waits)
 
     async def _compare(self, pieces: list[Piece]) -> list[tuple[str, int, str | None]]:
@@ -116,8 +116,8 @@ class Fetching:
         whole = [piece._replace(offset=max(piece.size, 0), waits=False) for piece in pieces]
         stored = await self._unpack(whole, [0] * len(whole), zlib.compress(b""))
         outcomes = list(zip(whole, stored["outcomes"], strict=False))
-        self._give_up([piece.name for piece, outcome in outcomes if outcome == "no links"])
-        await self._record([piece for piece, outcome in outcomes if outcome == "stored"])
+        unmade = [piece for piece, outcome in outcomes if outcome == "no links"]
+        await self._record([piece for piece, outcome in outcomes if outcome == "stored"], unmade)
         if stored["errors"]:
             raise BridgeError(stored["errors"][0])
 
@@ -128,14 +128,21 @@ class Fetching:
     def _at_home(self, pieces: list[Piece]) -> list[Piece]:
         return [piece._replace(name=self._fetches[piece.name].home) for piece in pieces]
 
-    async def _record(self, pieces: list[Piece]) -> None:
+    async def _record(self, pieces: list[Piece], unmade: Sequence[Piece] = ()) -> None:
+        """`unmade` are links that this computer can't make. A trainer may resume by one."""
         link = self._link
         files = [(self._fetches[p.name], p) for p in pieces if p.size != FOLDER]
         self._report.pulled([fetch.home for fetch, _ in files if not self._tell_if_aside(fetch)])
         synced = {f.name: Synced(p.digest, "down") for f, p in files if f.home == f.name}
         for piece in pieces:
             adopt(link, self._fetches[piece.name], piece)
-        if pieces:
+        for p in unmade:
+            link.results[p.name] = Result(
+                p.digest, 0, p.modified, "", link.machine or "", "part", link=p.link
+            )
+            self._report.add("leftOut", [p.name])
+            self._report.note("This computer can't make links. A new machine still gets them back.")
+        if pieces or unmade:
             groups, verdicts = [b.group for b in self._batches], [b.verdict for b in self._batches]
             link.results |= review(groups, verdicts, link.results, link.files)
             await self._files.store.save(link)

@@ -17,7 +17,7 @@ _WHY: dict[Reason, str] = {
     "once ignored": "git ignored it earlier: git add it, or name it in include",
     "ignored": "git ignores it: name it in include if runs need it",
     "special": "unreadable, or a link out of what is sent: copy it in, or use upload_files",
-    "key": "it looks like a key: use secrets",
+    "key": "it looks like a key: use secrets, or name it in include if it isn't one",
 }
 
 

@@ -12,7 +12,7 @@ from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
-from colab_mcp.application.files.release import UNCOVERED, would_be_lost
+from colab_mcp.application.files.release import UNCOVERED, has_missed, would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
@@ -204,14 +204,14 @@ class Project:
         facts: Json = {}
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
         lost = await would_be_lost(self._files, self._claim, visit, by_any_job=True)
-        results = self._claim.linked.link.results.values() if self._claim.linked else ()
-        has_matched = any(result.machine == self._door.machine.id for result in results)
+        results = self._claim.linked.link.results if self._claim.linked else {}
+        home = [name for name, each in results.items() if each.machine == self._door.machine.id]
         if lost:
             facts["notHome"] = by_folder(list(lost))
         if not is_all or set(lost.values()) - {UNCOVERED}:
             raise BridgeError("Not released: some results couldn't be brought home.", **facts)
-        if lost and not has_matched:
-            why = "Not released: the job wrote files, and no pull of a linked project matches any."
+        if has_missed(lost, home):
+            why = "Not released: no pull of a linked project matches the job's results."
             raise BridgeError(why, **facts)
         return facts
 

@@ -20,11 +20,13 @@ class Restore:
         ]
         self._has_pull = bool(link.options.pull)
         self.pieces: list[Piece] = [
-            scan.results[result.home]._replace(name=name, modified=result.modified)
+            Piece(name, 0, result.digest, modified=result.modified, link=result.link)
+            if result.link
+            else scan.results[result.home]._replace(name=name, modified=result.modified)
             for name, result in self._going.items()
         ]
         """The oldest first, so that a disk which keeps no times still has them in order."""
-        self.homes = {name: result.home for name, result in self._going.items()}
+        self.homes = {name: result.home or name for name, result in self._going.items()}
 
     def tell(self, report: SyncReport, remote: str) -> None:
         count = sum(piece.size != FOLDER for piece in self.pieces)

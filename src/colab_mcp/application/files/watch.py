@@ -116,7 +116,7 @@ class Watch:
 
     def _take(self, reply: Json, data: bytes) -> None:
         if reply["is_fresh"]:
-            self.pieces = {}
+            self.pieces, self._doubted_since = {}, {}
         self.pieces |= {piece.name: piece for piece in map(Piece._make, reply["pieces"])}
         for name in reply["gone"]:
             self.pieces.pop(name, None)

@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
-import time
+import signal
 
 import psutil
 
-from tests.harness import is_alive
-from tests.standin import TMP
-
 _LARGE_REPLY = 100_000
-_SECONDS_TO_CATCH_A_SAVE = 15
+_NOT_RUNNING = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
 @contextlib.asynccontextmanager
@@ -24,15 +22,20 @@ async def mid_step(trial, dice):
 @contextlib.asynccontextmanager
 async def mid_save(trial, dice):
     """The trainer is held there, as by a slow disk, so that the bridge may see it half done."""
-    files_let_by, seconds = dice.choice([0, 0, 1, 2]), dice.choice([0, 3, 8, 16])
-    await trial.until(lambda: trial.last_step() or trial.has_exited)
-    # Lightning writes a temporary file, and moves it.
-    places = f"/content/{trial.workspace.name}/{trial.trainer.checkpoints}/", f"{TMP}/tmp"
-    process = trial.trainer_process()
-    is_caught = process and await asyncio.to_thread(_suspend_saving, process, places, files_let_by)
-    await asyncio.sleep(seconds if is_caught else 0)
-    yield bool(is_caught)
-    if is_caught:
+    writes, seconds = dice.randint(1, 8), dice.choice([0, 3, 8, 16])
+    step = trial.last_step() + dice.choice([1, 1, 40, 80])
+    await trial.until(lambda: trial.last_step() >= step or trial.has_exited)
+    process, is_held = trial.trainer_process(), False
+    with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+        for _ in range(writes if process and not trial.has_exited else 0):
+            is_held = False
+            with _stopped_by_a_write(process, _folders_of_a_save(trial)):
+                process.resume()
+                await trial.until(lambda: process.status() in _NOT_RUNNING)
+            is_held = process.status() == psutil.STATUS_STOPPED
+    await asyncio.sleep(seconds if is_held else 0)
+    yield is_held
+    if is_held:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.resume()
 
@@ -70,26 +73,21 @@ async def _until_a_chunk_is_on_its_way(trial, dice):
     return False
 
 
-def _suspend_saving(process, places, files_let_by):
-    """A save takes milliseconds, so this may miss one, and then waits for the next."""
-    seen, deadline = set(), time.monotonic() + _SECONDS_TO_CATCH_A_SAVE
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while time.monotonic() < deadline:
-            seen |= (files := _open_files(process, places))
-            if files and len(seen) > files_let_by:
-                process.suspend()
-                while process.status() != psutil.STATUS_STOPPED and is_alive(process):
-                    time.sleep(0.001)
-                if _open_files(process, places):
-                    return True
-                process.resume()
-            time.sleep(0.001)
-    return False
+def _folders_of_a_save(trial):
+    """Lightning writes a temporary file, and moves it."""
+    top = trial.kernel.content / trial.workspace.name / trial.trainer.checkpoints
+    return [trial.kernel.tmp, *([folder for folder, _, _ in os.walk(top)] or [top.parent])]
 
 
-def _open_files(process, places):
-    """psutil leaves out the files whose paths exist only on the machine."""
-    paths = set()
-    with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
-        paths.update(os.readlink(each) for each in descriptors)
-    return {path for path in paths if path.startswith(places)}
+@contextlib.contextmanager
+def _stopped_by_a_write(process, folders):
+    """A save is over too soon to be polled for, so Linux is asked to send SIGSTOP at a write."""
+    with contextlib.ExitStack() as watches:
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError):  # It has been rotated away.
+                watch = os.open(folder, os.O_RDONLY)
+                watches.callback(os.close, watch)
+                fcntl.fcntl(watch, fcntl.F_SETOWN, process.pid)
+                fcntl.fcntl(watch, fcntl.F_SETSIG, signal.SIGSTOP)
+                fcntl.fcntl(watch, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_MODIFY)
+        yield

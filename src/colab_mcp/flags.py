@@ -74,7 +74,7 @@ class DoctorFlags(ServerFlags):
 
     model_config = SettingsConfigDict(cli_prog_name="colab-mcp doctor")
 
-    live: bool = Field(False, description="also try a real Colab tab; this starts a runtime")
+    live: bool = Field(False, description="also try a real Colab tab; this uses a machine")
     as_json: bool = Field(False, alias="json", description="print JSON, for a bug report")
 
 

@@ -10,7 +10,8 @@ import pytest
 from colab_mcp import Settings
 from colab_mcp.doctor import examine
 from colab_mcp.doctor.live import check_live
-from tests.harness import contents, until
+from colab_mcp.domain.timings import Timings
+from tests.harness import contents, until, write
 from tests.integration.test_doctor import doctor, failed
 from tests.standin import CannedKernel, Tab, read_link
 
@@ -20,10 +21,6 @@ import sys
 print([n for n in globals() if n[0] != '_'], _exit_code, repr(sys.last_value), Out, sys.path)"""
 THE_OTHER_WAY = {
     "errors_as": "jsonrpc",
-    "missing_cell": "ignore",
-    "past_the_end": "clamp",
-    "run_text_cell": "empty",
-    "update_clears_outputs": True,
     "rerun_clears_count": False,
     "when_busy": "empty_then_run",
     "applies_display_updates": False,
@@ -42,10 +39,11 @@ async def dial(notebook, tmp_path):
     return token
 
 
-async def live(notebook, tmp_path):
+async def live(notebook, tmp_path, **timings):
     """The checks by name, and what was said besides, from a doctor in this process."""
     said, settings = [], Settings(browser=f"sh -c 'echo \"$0\" > {tmp_path}/link'")
-    checks, _ = await asyncio.gather(check_live(settings, said.append), dial(notebook, tmp_path))
+    checking = check_live(settings, said.append, Timings(**timings))
+    checks, _ = await asyncio.gather(checking, dial(notebook, tmp_path))
     return {check.name: check for check in checks}, "\n".join(said)
 
 
@@ -76,12 +74,10 @@ async def test_on_a_sound_page_all_holds_nothing_is_changed_and_nothing_private_
         "round trip": r"\d+ ms",
         "order of calls": "in order",
         "overtaking": "new source",
-        "missing cell": "isError",
-        "past the end": "read there is refused, and an insert is refused",
         "busy kernel": "waits its turn",
         "re-run": "clears",
-        "edit": "keeps the outputs",
-        "text cell": "refused",
+        "dead kernel": "not tried",
+        "machine": "not released",
         "display update": "has the last state",
         "long stream": "reply has 6000 and get_cells has 6000",
         "output size": r"5600 kB passes, at \d+ kB/s",
@@ -89,7 +85,7 @@ async def test_on_a_sound_page_all_holds_nothing_is_changed_and_nothing_private_
     }
     assert {n: answers[n] for n in expected if not re.search(expected[n], answers[n])} == {}
 
-    assert err.startswith("This starts a Colab runtime")
+    assert err.startswith("This uses a Colab machine")
     private = [token, "example.org", "1aB2cD3eF4gH", "secret", *(cell.id for cell in colab.cells)]
     assert [word for word in private if word in out] == []
     assert not re.search(r"[/\\]", out.replace("kB/s", ""))
@@ -99,10 +95,36 @@ async def test_on_a_sound_page_all_holds_nothing_is_changed_and_nothing_private_
     ours = set(re.findall(r"/tmp/colab-mcp-doctor-\w+", "".join(colab.executed)))
     assert [Path(folder).exists() for folder in ours] == [False]
     assert (await colab.execute(asking), colab.kernel.machines) == (state, 1)
+    assert not (tmp_path / "state/colab-mcp").exists()
+
+
+async def test_a_machine_that_it_started_has_its_kernel_killed_and_is_released(tmp_path, colab):
+    checks, _ = await live(colab, tmp_path, second_stop=0)
+    assert having("fail", checks) == {}
+    assert {"interrupts", "dead kernel", "restart", "machine"} <= having("ok", checks).keys()
+    assert (colab.kernel.losses, colab.kernel.has_machine) == ({1: "released"}, False)
+    assert [cell.source for cell in colab.cells] == [""]
+
+
+@pytest.mark.parametrize("has_a_file", [False, True])
+async def test_ctrl_c_releases_the_machine_unless_it_has_a_file_of_the_users(
+    tmp_path, colab, has_a_file
+):
+    def say(text):
+        if text == "Trying: error":
+            write(colab.kernel.content, {"data.csv": b"1"} if has_a_file else {})
+            checking.cancel()
+
+    settings = Settings(browser=f"sh -c 'echo \"$0\" > {tmp_path}/link'")
+    checking = asyncio.create_task(check_live(settings, say))
+    await dial(colab, tmp_path)
+    await asyncio.wait([checking])
+    assert (checking.cancelled(), colab.kernel.has_machine) == (True, has_a_file)
 
 
 @pytest.mark.parametrize("flavour", ["plain"])
 async def test_the_other_answer_to_each_unknown_is_learned_and_is_no_failure(tmp_path, colab):
+    await colab.execute(colab.append("theirs = 1"))
     vars(colab.switches).update(THE_OTHER_WAY)
     checks, _ = await live(colab, tmp_path)
     assert having("note", checks) | {"kernel": ""} == {
@@ -111,12 +133,10 @@ async def test_the_other_answer_to_each_unknown_is_learned_and_is_no_failure(tmp
         "round trip": " for a small read",
         "order of calls": "calls sent together were served out of order",
         "overtaking": "a run sent with an edit ran the old source",
-        "missing cell": "an edit of it is ignored",
-        "past the end": "a read there is taken, and an insert is taken",
         "busy kernel": "a second run comes back empty, and runs later",
         "re-run": "it keeps the old execution count until it ends",
-        "edit": "it clears the outputs, and keeps the execution count",
-        "text cell": "its run comes back empty",
+        "dead kernel": "not tried, since the machine is in use",
+        "machine": "not released, so it may still be billed",
         "display update": "a reply has the first state",
         "long stream": "of 6000 lines, a reply has 5000 and get_cells has 5000",
         "output size": "64 kB passes; 260 kB is cut",
@@ -124,7 +144,7 @@ async def test_the_other_answer_to_each_unknown_is_learned_and_is_no_failure(tmp
     }
     # The last size cost the connection, so its cell is left, and the report says how to know it.
     assert list(having("fail", checks)) == ["clean-up"]
-    (left,) = colab.cells[1:]
+    (left,) = colab.cells[2:]
     assert left.source.strip() in checks["clean-up"].fix
 
 
@@ -146,10 +166,9 @@ async def test_each_assumption_fails_where_it_is_untrue_and_the_pages_words_stay
     canned.kernel, canned.before_call = OnlyCounts(), refuse_the_plot
     canned.switches.errors_as, canned.switches.counts = "jsonrpc", False
     canned.switches.tools[0]["inputSchema"]["properties"]["new"] = {"type": "string"}
-    checks, said = await live(canned, tmp_path)
+    checks, said = await live(canned, tmp_path, take_turns=0)
     assert list(having("ok", checks)) == ["pairing", "run"]
     assert "new is new" in checks["schemas"].detail
-    assert "JSON-RPC" in checks["missing cell"].detail
     assert "Invalid arguments" in said
     assert "Invalid arguments" not in repr(checks)
     assert [cell.source for cell in canned.cells] == [""]

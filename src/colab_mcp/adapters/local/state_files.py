@@ -3,13 +3,28 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
+_elsewhere: ContextVar[Path | None] = ContextVar("state folder", default=None)
+
 
 def state_folder() -> Path:
-    return platformdirs.user_state_path("colab-mcp", appauthor=False)
+    return _elsewhere.get() or platformdirs.user_state_path("colab-mcp", appauthor=False)
+
+
+@contextmanager
+def state_folder_at(folder: Path) -> Iterator[None]:
+    """For a bridge that is started within this, and is to leave nothing among the user's state."""
+    token = _elsewhere.set(folder)
+    try:
+        yield
+    finally:
+        _elsewhere.reset(token)
 
 
 def short_hash(text: str) -> str:

@@ -11,19 +11,22 @@ from pathlib import Path
 
 import anyio
 
+from colab_mcp.adapters.local.state_files import state_folder_at
 from colab_mcp.application.notebook.pairing import Asker
 from colab_mcp.application.tabs import Tab
 from colab_mcp.doctor.install import Check
-from colab_mcp.doctor.live import kernel, page, sizes, unknowns
+from colab_mcp.doctor.live import kernel, machine, page, sizes, unknowns
 from colab_mcp.doctor.live.rig import HEADING, Rig
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import BrowserLauncher
+from colab_mcp.domain.timings import Timings
 from colab_mcp.proxy import ColabSessionProxy
 from colab_mcp.settings import Settings
 
 Say = Callable[[str], None]
 
 _REPORT_IT = "Look at the tab for a dialog. If there is none, paste this report into a bug report."
+_RELEASE_IT = "If you don't need it, end it in Colab, under Runtime > Manage sessions."
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,6 @@ _FIRST = [
     Trial("schemas", page.schemas, "the seven tools take the known arguments"),
     Trial("round trip", sizes.round_trip),
     Trial("order of calls", unknowns.order_of_calls),
-    Trial("missing cell", unknowns.missing_cell),
-    Trial("past the end", unknowns.past_the_end),
     Trial("run", page.run, "a run returns what the cell printed"),
 ]
 _IN_THE_KERNEL = [
@@ -60,41 +61,53 @@ _IN_THE_KERNEL = [
     Trial("redirected stdout", kernel.redirected, "the bridge's replies get past sys.stdout"),
     Trial("file", kernel.file, "a file goes up and comes back the same"),
     Trial("job", kernel.job, "a detached job gives its log and exit code"),
-    Trial("reload", kernel.reload, "an edited module's functions are upgraded in place"),
-    Trial("startup file", kernel.startup_file, "the hooks have one, for this kernel's restarts"),
+    Trial("following cell", kernel.following_cell, "it shows a job's log, and lets a stop through"),
     Trial("clean histories", kernel.clean_histories, "the bridge's cells stay out of them"),
     Trial("Colab's modules", kernel.modules, "release, Secrets and Drive have their functions"),
     Trial("overtaking", unknowns.overtaking),
     Trial("busy kernel", unknowns.busy_kernel),
     Trial("re-run", unknowns.rerun),
-    Trial("edit", unknowns.edit),
-    Trial("text cell", unknowns.text_cell),
     Trial("display update", unknowns.display_update),
     Trial("long stream", unknowns.long_stream),
+]
+# These interrupt or kill the kernel, so they are only for a machine with nothing of the user's.
+_INTERRUPTING = [
+    Trial("interrupts", machine.interrupts, "a second one in the following cell stops its job")
+]
+_KILLING = [
+    Trial("dead kernel", machine.dead_kernel, "a cell whose kernel dies gets no count"),
+    Trial("restart", machine.hooks_after_a_restart, "the next kernel starts with the hooks"),
 ]
 # These may cost the connection, so they come when nothing else is left to undo.
 _RISKY = [Trial("output size", sizes.output), Trial("source size", sizes.source)]
 
 
-async def check_live(settings: Settings, say: Say) -> list[Check]:
+async def check_live(settings: Settings, say: Say, timings: Timings | None = None) -> list[Check]:
     say(
-        "This starts a Colab runtime, which may be billed, and leaves it running. It adds a few "
-        "cells and removes them. Click Connect in the tab to go on, and keep the tab in front; or "
-        "press Ctrl+C.\n"
+        "This uses a Colab machine for a few minutes, which may be billed. It adds a few cells and "
+        "removes them. If the machine has no cell, file or job of yours, it also restarts its "
+        "kernel and then releases it. Click Connect in the tab to go on, and keep the tab in "
+        "front; or press Ctrl+C.\n"
     )
-    with tempfile.TemporaryDirectory() as folder:
-        here = settings.model_copy(update={"workspace": Path(folder)})
-        async with ColabSessionProxy(here) as proxy:
+    with tempfile.TemporaryDirectory() as folder, state_folder_at(Path(folder, "state")):
+        (workspace := Path(folder, "workspace")).mkdir()
+        proxy = ColabSessionProxy(
+            settings.model_copy(
+                update={"workspace": workspace, "notify": None, "keep_awake": False}
+            )
+        )
+        proxy.container.timings.override(timings or Timings())
+        async with proxy:
             tab = proxy.container.tabs().unnamed
             paired = await _pair(tab, proxy.container.browser(), settings.connect_timeout, say)
             if paired.status == "fail":
                 return [paired]
-            rig = Rig(proxy.container, tab, await tab.notebook(), Path(folder))
+            rig = Rig(proxy.container, tab, await tab.notebook(), workspace)
             try:
                 checks = await _try_all(rig, say)
             finally:
-                is_clean = await rig.clean_up()
-            return [paired, *checks, _cleaned(is_clean)]
+                last = await _leave(rig, say)
+            return [paired, *checks, *last]
 
 
 async def _pair(tab: Tab, browser: BrowserLauncher, seconds: float, say: Say) -> Check:
@@ -118,12 +131,33 @@ async def _quietly(seconds: float, message: str) -> None:
 
 
 async def _try_all(rig: Rig, say: Say) -> list[Check]:
-    checks = [await _try(trial, rig, say) for trial in _FIRST]
+    async def try_each(trials: list[Trial]) -> list[Check]:
+        return [await _try(trial, rig, say) for trial in trials]
+
+    checks = await try_each(_FIRST)
     if checks[-1].status != "ok":
         return [*checks, Check("the rest", "note", "not tried, since no cell ran")]
     async with rig.kernel_put_back():
-        checks += [await _try(trial, rig, say) for trial in _IN_THE_KERNEL]
-    return checks + [await _try(trial, rig, say) for trial in _RISKY]
+        is_bare = await machine.is_bare(rig)
+        checks += await try_each(_IN_THE_KERNEL + (_INTERRUPTING if is_bare else []))
+    # Asked again, since the user may have begun to work there meanwhile.
+    if is_bare and await machine.is_bare(rig):
+        checks += await try_each(_KILLING)
+    else:
+        checks.append(Check("dead kernel", "note", "not tried, since the machine is in use"))
+    return checks + await try_each(_RISKY)
+
+
+async def _leave(rig: Rig, say: Say) -> list[Check]:
+    """The release comes last, since the tab may go with the machine. Ctrl+C comes here too."""
+    is_bare = rig.has_run_a_cell and await machine.is_bare(rig)
+    cleaned = _cleaned(await rig.clean_up())
+    if is_bare and (how := await machine.release(rig)):
+        fate = Check("machine", "ok", f"released: {how}")
+    else:
+        fate = Check("machine", "note", "not released, so it may still be billed", _RELEASE_IT)
+    say(f"The machine was {fate.detail}. {fate.fix or ''}".rstrip())
+    return [cleaned, fate]
 
 
 async def _try(trial: Trial, rig: Rig, say: Say) -> Check:

@@ -3,11 +3,12 @@
 import re
 import secrets
 
+import anyio
+
 from colab_mcp.application.kernel.remote_code import packed_source, version
 from colab_mcp.application.runs.job import JobRequest
-from colab_mcp.application.runs.run import Run
 from colab_mcp.application.workflows.transfer import start_transfer
-from colab_mcp.doctor.live.rig import Rig, finished, privately
+from colab_mcp.doctor.live.rig import Rig, as_expected, finished, privately
 from colab_mcp.domain.cells import TEMPORARY_MARK, printed
 from colab_mcp.domain.evidence import Ending, lines_in
 from colab_mcp.domain.jsontext import Json
@@ -27,30 +28,6 @@ print(any(str(source).startswith(MARK) for source in sources))
 _MODULES = """
 from google.colab import drive, runtime, userdata
 print(all(map(callable, (drive.flush_and_unmount, runtime.unassign, userdata.get))))
-"""
-_RELOAD = """
-import importlib, pathlib, sys, tempfile
-reloading = vars(sys.modules["_colab_mcp"])["library " + VERSION].load("reloading")
-with tempfile.TemporaryDirectory() as folder:
-    file = pathlib.Path(folder, NAME + ".py")
-    file.write_text("def f(): return 1")
-    sys.path.append(folder)
-    try:
-        f, reloader = importlib.import_module(NAME).f, reloading.Reloader(folder, shell)
-        reloader.loaded.take_stock()
-        shell.user_ns[NAME] = f
-        file.write_text("def f(): return 2")
-        print(reloader.plan() == [NAME] and not reloader.reload() and f() == 2)
-    finally:
-        sys.path.remove(folder)
-        sys.modules.pop(NAME, None)
-        shell.user_ns.pop(NAME, None)
-"""
-_STARTUP = """
-import IPython, pathlib
-connection = ascii(IPython.Application.instance().connection_file)
-files = pathlib.Path(shell.profile_dir.startup_dir).glob("*colab-mcp-hooks.py")
-print(any(connection in file.read_text() for file in files))
 """
 _REDIRECTED = """
 import contextlib, io
@@ -103,18 +80,18 @@ async def next_count(rig: Rig) -> bool:
 
 async def exit_code(rig: Rig) -> bool | str:
     failed, skipped = await rig.verdict("!exit 3"), await rig.verdict("if False:\n    !exit 4")
-    return _as_expected([failed, skipped], "error shell 3, ok")
+    return as_expected([failed, skipped], "error shell 3, ok")
 
 
 async def usage_error(rig: Rig) -> bool | str:
-    return _as_expected([await rig.verdict("%colab_mcp_has_no_such_magic")], "error usage")
+    return as_expected([await rig.verdict("%colab_mcp_has_no_such_magic")], "error usage")
 
 
 async def time_limit(rig: Rig) -> bool | str:
     """Both cells end by themselves if the limit fails."""
     cells = [privately("import time; time.sleep(10)"), "!sleep 10"]
     runs = [await rig.verdict(code, rig.pause / 2) for code in cells]
-    return _as_expected(runs, "stopped timeout, stopped timeout")
+    return as_expected(runs, "stopped timeout, stopped timeout")
 
 
 async def redirected(rig: Rig) -> bool:
@@ -138,29 +115,33 @@ async def file(rig: Rig) -> bool | str:
     down = await finished(
         await start_transfer(rig.tab.target, "download", transfers.download(remote, "back", False))
     )
-    moved = _as_expected([up, down], "ok, ok")
+    moved = as_expected([up, down], "ok, ok")
     return back.read_bytes() == content if moved is True else moved
 
 
 async def job(rig: Rig) -> bool | str:
     """The start doesn't wait, so the job has to outlive its cell."""
     request = JobRequest(f"sleep {rig.pause / 2:.2f}; echo $((6 * 7)); exit 5")
-    run = await rig.container.jobs().start(rig.tab.target, request, 0)
-    rig.folders.append(f".colab-mcp/jobs/{run.id}")
-    ended = _as_expected([await finished(run)], "error 5")
+    run = await rig.start_job(request)
+    ended = as_expected([await finished(run)], "error 5")
     return printed(run.records) == "42\n" if ended is True else ended
 
 
-async def reload(rig: Rig) -> bool:
-    """Linking a project would move the user's kernel, so only its way of reloading is tried."""
-    name = f"colab_mcp_doctor_{secrets.token_hex(4)}"
-    async with rig.visit() as visit:
-        await visit.ask("reloading.listed", names=[])  # This sends the code to the kernel.
-    return await rig.ask(_RELOAD, VERSION=version(), NAME=name) == "True"
+async def following_cell(rig: Rig) -> bool | str:
+    """The job ends by itself if the trial is cut short."""
+    job = await rig.start_job(JobRequest("echo $((6 * 7))nd line; sleep 60"))
 
+    async def shows_the_log() -> bool:
+        # The bridge's cell is the last, and the notebook doesn't count it.
+        cells = await rig.page.cells(max(await rig.notebook.length() - 1, 0), outputs=True)
+        return any("42nd line" in printed(cell.outputs) for cell in cells)
 
-async def startup_file(rig: Rig) -> bool:
-    return await rig.ask(_STARTUP) == "True"
+    while not (job.over or await shows_the_log()):  # noqa: ASYNC110
+        await anyio.sleep(rig.pause / 4)
+    if job.over:
+        return "it never showed the log"
+    await rig.container.jobs().stop(job)
+    return as_expected([await finished(job)], "stopped")
 
 
 async def clean_histories(rig: Rig) -> bool:
@@ -180,13 +161,3 @@ async def _entry_for(rig: Rig, code: str) -> Json:
             source = digest((await rig.read(cell_id)).source)
         said = await visit.ask("journal.look_up", cell=cell_id, source=source, count=None)
     return dict(said.value.get("entry", {}))
-
-
-def _as_expected(runs: list[Run], expected: str) -> bool | str:
-    found = ", ".join(map(_outcome, runs))
-    return found == expected or f"it gave {found}"
-
-
-def _outcome(run: Run) -> str:
-    details = (outcome.cause, outcome.exit_code) if (outcome := run.state.outcome) else ()
-    return " ".join(str(word) for word in (run.status, *details) if word)

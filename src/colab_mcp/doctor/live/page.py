@@ -17,7 +17,7 @@ async def run(rig: Rig) -> bool:
     async with rig.cell(privately("print(6 * 7)")) as cell_id:
         if printed(await rig.page.run(cell_id)) != "42\n":
             return False
-        began = time.monotonic()
+        rig.has_run_a_cell, began = True, time.monotonic()
         await rig.page.run(cell_id)
         rig.pause = min(max(15 * (time.monotonic() - began), 0.3), rig.pause)
     return True

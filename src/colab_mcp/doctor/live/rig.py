@@ -6,11 +6,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import anyio
 
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.notebook.notebook import Notebook
+from colab_mcp.application.runs.job import Job, JobRequest
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.runs.wait import wait
 from colab_mcp.application.tabs import Tab
@@ -64,6 +66,7 @@ class Rig:
         self.workspace = workspace
         self.pause = 4.0
         """Seconds that are ample for this page to show something, by how fast it ran a cell."""
+        self.has_run_a_cell = False
         self.folders: list[str] = []
         """Ours on the machine, still to be removed. A relative one is in the home folder."""
 
@@ -97,6 +100,11 @@ class Rig:
         """Run a cell as the agent's call would."""
         async with self.cell(code) as cell_id:
             return await finished(await run_cell(self.tab.target, cell_id, limit))
+
+    async def start_job(self, request: JobRequest) -> Job:
+        job = await self.container.jobs().start(self.tab.target, request, 0)
+        self.folders.append(f".colab-mcp/jobs/{job.id}")
+        return cast(Job, job)
 
     def visit(self) -> Visit:
         return self.tab.door.visit(self.notebook, asked=True)
@@ -161,3 +169,13 @@ class Rig:
 async def finished(run: Run) -> Run:
     await wait([run], run.timings.first_step)
     return run
+
+
+def as_expected(runs: list[Run], expected: str) -> bool | str:
+    found = ", ".join(map(_outcome, runs))
+    return found == expected or f"it gave {found}"
+
+
+def _outcome(run: Run) -> str:
+    details = (outcome.cause, outcome.exit_code) if (outcome := run.state.outcome) else ()
+    return " ".join(str(word) for word in (run.status, *details) if word)

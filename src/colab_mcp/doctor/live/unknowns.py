@@ -1,6 +1,5 @@
 """What the page does where nobody has published it. The bridge is built for every answer."""
 
-import secrets
 from collections.abc import Awaitable
 
 import anyio
@@ -8,8 +7,6 @@ import anyio
 from colab_mcp.application.notebook.notebook import together
 from colab_mcp.doctor.live.rig import HEADING, Rig, privately, slow
 from colab_mcp.domain.cells import printed
-from colab_mcp.domain.errors import PageRefused
-from colab_mcp.domain.ports import CALL_DEADLINE
 
 _LINES = 6000
 
@@ -39,42 +36,6 @@ async def overtaking(rig: Rig) -> str:
     return "a run sent with an edit ran the new source"
 
 
-async def missing_cell(rig: Rig) -> str:
-    """Our cell is the last, in case the page takes "not found" for index -1."""
-    arguments = {"cellId": secrets.token_hex(6), "content": HEADING}
-    async with rig.cell("pass") as cell_id:
-        try:
-            result = await rig.page.forward("update_cell", arguments)
-        except PageRefused:
-            return "an edit of it is a JSON-RPC error"
-        if result.get("isError"):
-            return "an edit of it is an isError result"
-        is_intact = "pass" in (await rig.read(cell_id)).source
-    return "an edit of it is ignored" if is_intact else "an edit of it changes the last cell"
-
-
-async def past_the_end(rig: Rig) -> str:
-    index = await rig.notebook.length() + 3
-    cells, cell_id = await together(
-        [rig.page.cells(index, index), rig.page.add(index, HEADING, "python")]
-    )
-    if isinstance(cell_id, str):
-        await rig.notebook.remove(cell_id)
-    read, insert = ("refused" if isinstance(r, PageRefused) else "taken" for r in (cells, cell_id))
-    return f"a read there is {read}, and an insert is {insert}"
-
-
-async def text_cell(rig: Rig) -> str:
-    async with rig.cell("", language=None) as cell_id:
-        with anyio.move_on_after(CALL_DEADLINE):
-            try:
-                outputs = await rig.page.run(cell_id)
-            except PageRefused:
-                return "its run is refused"
-            return f"its run comes back {'with outputs' if outputs else 'empty'}"
-    return "its run is never answered"
-
-
 async def busy_kernel(rig: Rig) -> str:
     for seconds in (rig.pause, 4 * rig.pause):
         async with rig.cell(slow(seconds)) as first, rig.cell(privately("print(1)")) as second:
@@ -101,18 +62,6 @@ async def rerun(rig: Rig) -> str:
         if len(seen) > 2:
             return "it keeps the old execution count until it ends"
     return "no telling: the page is too slow"
-
-
-async def edit(rig: Rig) -> str:
-    async with rig.cell(privately("print(1)")) as cell_id:
-        await rig.page.run(cell_id)
-        before = await rig.once_counted(cell_id)
-        await rig.page.update(cell_id, f"{HEADING}\npass")
-        after = await rig.read(cell_id)
-    if not before.outputs:
-        return "no telling: the cell showed no outputs"
-    outputs, count = ("keeps" if kept else "clears" for kept in (after.outputs, after.count))
-    return f"it {outputs} the outputs, and {count} the execution count"
 
 
 async def display_update(rig: Rig) -> str:

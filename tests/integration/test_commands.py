@@ -71,6 +71,12 @@ async def said(process, words):
     raise AssertionError(lines)
 
 
+async def opened_link(home):
+    return await until(
+        lambda: (home / "links").exists() and (home / "links").read_text().strip(), 60
+    )
+
+
 async def pair_by_hand(process, notebook):
     link = (await said(process, "Open this link")).split()[-1]
     return await Tab.dial(notebook, *read_link(link))
@@ -89,8 +95,7 @@ sys.exit(3)
     words = ["--version", "--help", "--", "a b", "", "$HOME; `id`", "it's", "*", "größe\n"]
     flags = ["--pull", "checkpoints/", "--account", "2"]
     run = asyncio.create_task(typed(home, "run", *flags, "--", "python", "train.py", *words))
-    await until(lambda: (home / "links").exists() and (home / "links").read_text(), 60)
-    link = (home / "links").read_text().strip()
+    link = await opened_link(home)
     assert "authuser=2" in link
     await Tab.dial(colab, *read_link(link))
     done = await run
@@ -177,25 +182,51 @@ async def test_with_no_terminal_the_job_is_left_running(home, agent, colab, how)
     assert "Traceback" not in told
 
 
-@pytest.mark.parametrize(("answer", "status"), [(b"y\n", "stopped"), (b"\n", "running")])
-async def test_on_a_terminal_there_is_progress_and_ctrl_c_asks(home, agent, answer, status):
+@contextlib.contextmanager
+def terminal():
+    """The end that a command gets, what has been shown on it, and the way to type."""
     ours, theirs = pty.openpty()
-    screen = bytearray()
-    loop = asyncio.get_running_loop()
+    screen, loop = bytearray(), asyncio.get_running_loop()
     loop.add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
     try:
-        async with running(home, "run", "--", "bash", "-c", WAITS, terminal=theirs) as process:
-            assert await process.stdout.readline() == b"begun\n"
-            process.send_signal(signal.SIGINT)
-            await until(lambda: b"[y/N]" in screen)
-            os.write(ours, answer)
-            assert await process.wait() == 130
+        yield theirs, screen, lambda keys: os.write(ours, keys)
     finally:
         loop.remove_reader(ours)
         os.close(ours)
         os.close(theirs)
+
+
+@pytest.mark.parametrize(("answer", "status"), [(b"y\n", "stopped"), (b"\n", "running")])
+async def test_on_a_terminal_there_is_progress_and_ctrl_c_asks(home, agent, answer, status):
+    with terminal() as (theirs, screen, press):
+        async with running(home, "run", "--", "bash", "-c", WAITS, terminal=theirs) as process:
+            assert await process.stdout.readline() == b"begun\n"
+            process.send_signal(signal.SIGINT)
+            await until(lambda: b"[y/N]" in screen)
+            press(answer)
+            assert await process.wait() == 130
     assert b"Syncing the project" in screen
     assert await statuses(home) == [status]
+
+
+async def test_no_cell_runs_before_the_user_has_picked_a_gpu_that_only_they_can(home, colab):
+    words = ["run", "--gpu", "A100", "--notebook", "scratch", "--", "echo", "hello"]
+    with terminal() as (theirs, screen, press):
+        async with running(home, *words, terminal=theirs) as process:
+            await Tab.dial(colab, *read_link(await opened_link(home)))
+            await until(lambda: b"Press Enter" in screen)
+            assert colab.executed == []
+            colab.metadata = {"accelerator": "GPU", "colab": {"gpuType": "A100"}}
+            press(b"\n")
+            assert (await process.stdout.read(), await process.wait()) == (b"hello\n", 0)
+
+
+async def test_results_that_cannot_come_home_are_no_success(home, agent):
+    write(home / "workspace", {"out": b"a file, where the results' folder would go"})
+    options = ["--pull", "out/", "--exclude", "out"]
+    done = await typed(home, "run", *options, "--", "bash", "-c", "mkdir out; echo 1 > out/model")
+    assert (done.returncode, "exit code 0" in done.stderr) == (1, True)
+    assert (await typed(home, "sync")).returncode == 1
 
 
 async def test_with_no_process_nothing_starts_one(home):

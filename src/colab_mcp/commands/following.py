@@ -127,5 +127,5 @@ def exit_code(run: Json) -> int:
         return _TIMED_OUT
     if run["status"] == "stopped":
         return _INTERRUPTED
-    # A job has `results` only while they aren't all home.
+    # A run has `results` only while they aren't all home.
     return run.get("exitCode") or int(run["status"] != "ok" or "results" in run)

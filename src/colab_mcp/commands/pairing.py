@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from colab_mcp.adapters.background.address import Rendezvous
@@ -10,13 +11,16 @@ from colab_mcp.adapters.background.starting import dial_or_start
 from colab_mcp.commands.client import Client
 from colab_mcp.commands.options import Parser, project_of, variable
 from colab_mcp.commands.telling import advise
-from colab_mcp.commands.terminal import progress, say
+from colab_mcp.commands.terminal import pause, progress, say
 from colab_mcp.commands.wording import for_a_person
 from colab_mcp.domain.errors import CONNECT_TOOL, BridgeError
+from colab_mcp.domain.jsontext import Json
 
 # A person may have to sign in first, or carry the link to a browser on another machine.
 _PATIENCE_SECONDS = 600
 _LOOK_EVERY = 0.25
+# The advice has this when only the user can pick the GPU. A cell would start a machine without it.
+_CHOSEN_BY_HAND = "before any cell runs"
 
 
 def connect(arguments: list[str]) -> int:
@@ -65,11 +69,23 @@ def pair(client: Client, options: argparse.Namespace) -> None:
         "gpu": options.gpu,
         "openBrowser": options.open_browser,
     }
+    was_paired = options.gpu and _is_paired(client)
     with progress("Pairing with Colab") as show:
         answer = client.call(CONNECT_TOOL, wish, show)
     advise(answer.get("note"))
-    if answer["result"]:
-        return
+    if not answer["result"]:
+        _wait_for_the_tab(client, answer, give_up)
+    if not was_paired and _CHOSEN_BY_HAND in answer.get("note", ""):
+        pause("once the notebook is set to that")
+
+
+def _is_paired(client: Client) -> bool:
+    with suppress(BridgeError):  # The name in --tab may be new.
+        return bool(client.call("get_status", {})["connected"])
+    return False
+
+
+def _wait_for_the_tab(client: Client, answer: Json, give_up: float) -> None:
     if "link" in answer:
         say(f"Open this link in Chrome or Edge, and click Connect: {answer['link']}")
         say(

@@ -14,7 +14,6 @@ from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
 from colab_mcp.commands.status import Observer
 from colab_mcp.commands.syncing import add_project_options, sync_project
 from colab_mcp.commands.telling import outcome, tell_failure
-from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 
@@ -65,8 +64,8 @@ def wait(arguments: list[str]) -> int:
     run_id = chosen_job(options.job, workspace, Observer(workspace))
     client = start_client(workspace, options, flags)
     follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
-    if record and record.ended and not client.call("get_status", {})["connected"]:
-        say("No tab is paired, so this is what was stored, and no result is fetched.")
+    is_done = record and record.ended and not record.owed
+    if is_done and not client.call("get_status", {})["connected"]:
         return follower.follow(follower.find(run_id))
     pair(client, options)
     with reminding_of_the_machine(client, options):

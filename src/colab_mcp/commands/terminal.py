@@ -29,6 +29,13 @@ def agrees(question: str) -> bool:
         return False
 
 
+def pause(until: str) -> None:
+    """With no terminal nobody could answer, so it goes straight on."""
+    if can_ask():
+        say(f"Press Enter {until}.")
+        sys.stdin.readline()
+
+
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[str], None]]:
     """One line that shows what is going on, and is then erased. In a pipe it shows nothing."""

@@ -242,7 +242,8 @@ class Project:
                 scan = await self._push(linked, visit, work, move_in=True)
                 scan.tell_left_out(report, scan.left_out)
                 linked.watch.told.clear()
-                await self.pull(visit, work)
+                if not await self.pull(visit, work):
+                    work.facts["results"] = "They aren't all home."
             except Stopped:
                 return False
             finally:

@@ -5,6 +5,7 @@ import importlib
 import sys
 
 TABLES = (
+    "training",
     "task",
     "trips",
     "waits",
@@ -14,6 +15,7 @@ TABLES = (
     "transfers",
     "project",
     "growth",
+    "commands",
     "outputs",
     "notebooks",
 )

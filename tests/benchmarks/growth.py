@@ -49,6 +49,10 @@ async def _notebook_tools(scale, latency):
             oldText=notebook.cell(middle).source,
             newText=notebook.cell(middle).source,
         )
+        await time("`update_cell`", "update_cell", cellId=middle, content="x = 1")
+        await time("`move_cell`", "move_cell", cellId=middle, cellIndex=3)
+        await time("`run_code_cell`", "run_code_cell", cellId=middle)
+        await time("`wait_for_run`, on a cell that has ended", "wait_for_run", runId=middle)
         await time("`add_text_cell`", "add_text_cell", content="x")
         await time("`run_code`", "run_code", code="x")
         await time("`get_cells`, a search", "get_cells", search="x_50 =")

@@ -61,6 +61,7 @@ async def test_a_new_process_joins_a_silent_cell_that_the_last_one_started(
 
 
 async def test_saved_outputs_with_no_count_are_idle(agent, colab):
+    await colab.execute(colab.append("pass"))
     cells = [colab.append(f"print({n})", outputs=[stream("saved\n")]) for n in range(4)]
     idle = await agent.call("wait_for_run", runId=cells[0].id)
     assert (idle["status"], "not running" in idle["note"]) == ("unconfirmed", True)
@@ -323,3 +324,39 @@ async def test_a_joined_cell_that_kills_a_kernel_without_the_hooks_runs_once(age
     go(colab)
     assert outcome(await agent.wait(run)) in ("unconfirmed", "error kernel_died")
     assert users_cells(colab) == [source]
+
+
+async def test_a_cell_that_has_shown_a_value_may_still_be_running(agent, colab):
+    await agent.run("get_ipython().ast_node_interactivity = 'all'")
+    cell = colab.append(UNTIL_GO.replace("print('begun')", "1 + 1"))
+    colab.spawn(colab.execute(cell))
+    await until(lambda: cell.outputs)
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=1)
+    go(colab)
+    assert (outcome(await agent.wait(run)), users_cells(colab).count(cell.source)) == ("ok", 1)
+
+
+async def test_source_that_the_user_wrote_under_their_own_run_is_then_run(agent, colab):
+    await agent.run("pass")
+    cell = colab.append(UNTIL_GO)
+    colab.spawn(colab.execute(cell))
+    await until(lambda: cell.outputs)
+    cell.source = "1 / 0"
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=1)
+    go(colab)
+    assert (outcome(await agent.wait(run)), users_cells(colab)[1:]) == (
+        "error",
+        [UNTIL_GO, "1 / 0"],
+    )
+
+
+async def test_a_cell_that_the_user_started_after_a_release_runs_once(agent, colab):
+    await agent.call("release_runtime")
+    await until(lambda: colab.kernel.losses)
+    cell = colab.append(UNTIL_GO)
+    colab.spawn(colab.execute(cell))
+    await until(lambda: cell.outputs)
+    run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=1)
+    go(colab)
+    await agent.wait(run)
+    assert users_cells(colab) == [UNTIL_GO]

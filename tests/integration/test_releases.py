@@ -1,5 +1,7 @@
 """No cell follows a release that a cell made, however it made it."""
 
+import os
+
 import pytest
 
 from tests.harness import UNTIL_GO, go, outcome, printed, until, users_cells, write
@@ -174,3 +176,56 @@ async def test_a_call_that_comes_while_such_a_machine_is_given_back_runs(agent, 
     await colab.kernel.replace_machine()
     await until(lambda: colab.kernel.losses.get(2) == "released")
     assert outcome(await agent.run("pass")) == "ok"
+
+
+async def test_a_wait_in_a_new_process_gives_back_the_machine_that_it_started(bridge, colab):
+    async with bridge() as first:
+        await first.pair(colab)
+        run = await first.run(UNTIL_GO, waitSeconds=0)
+        await until(lambda: colab.cells[-1].outputs and colab.cells[-1].source == UNTIL_GO)
+    await colab.kernel.replace_machine()
+    async with bridge() as second:
+        await second.pair(colab)
+        assert outcome(await second.wait(run)) == "lost"
+    await until(lambda: colab.kernel.losses.get(2) == "released")
+
+
+@pytest.mark.timings(take_turns=0)
+async def test_a_release_that_the_page_turned_away_is_not_called_one(agent, colab):
+    await agent.run("x = 1")
+
+    async def turn_the_third_step_away(tool, arguments):
+        colab.switches.is_unresponsive = len(colab.executed) == steps + 2
+
+    steps, colab.before_call = len(colab.executed), turn_the_third_step_away
+    colab.switches.update_clears_outputs = True
+    assert "release_runtime" in await agent.refused("release_runtime")
+    colab.before_call, colab.switches.is_unresponsive = None, False
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_a_thread_that_prints_does_not_fail_a_release(agent, colab):
+    colab.kernel.switches.releases = "at_once"
+    await agent.run(
+        "import threading, time\n"
+        "def watch():\n    while True: print('gpu 3%', flush=True); time.sleep(0.05)\n"
+        "threading.Thread(target=watch, daemon=True).start()"
+    )
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
+async def test_a_transfer_whose_machine_goes_midway_leaves_no_other_running(
+    agent, colab, workspace
+):
+    write(workspace, {"big": os.urandom(3 * 2**20)})
+    await agent.run("pass")
+
+    async def replace_after_two_steps(*_):
+        if len(colab.executed) == steps + 2 and colab.kernel.machines == 1:
+            colab.before_call = None
+            await colab.kernel.replace_machine()
+
+    steps, colab.before_call = len(colab.executed), replace_after_two_steps
+    assert outcome(await agent.call("upload_files", localPath="big")) == "lost"
+    await until(lambda: colab.kernel.losses.get(2) == "released")

@@ -72,6 +72,19 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("fail", "error shell 9"),
         ("get_ipython().run_line_magic('pip', 'no-such-command')", "error shell 1"),
         ("from IPython.display import clear_output\n!exit 3\nclear_output()", "error shell 3"),
+        ("%cd nowhere\n!true\nclear_output()", "error usage"),
+        ("print('entering', end=' ')\nget_ipython().run_line_magic('cd', 'no')", "error usage"),
+        ("%cd .\nprint(OSError(2, 'No such file', 'a'))\n!pwd", "ok"),
+        ("%%writefile bad.py\n1 / 0", "ok"),
+        ("%run bad.py\nclear_output()", "error"),
+        ("%time 1 / 0\nclear_output()", "error"),
+        ("get_ipython().run_cell('x = 1', store_history=True)\n!exit 3", "error shell 3"),
+        ("import asyncio; await asyncio.sleep(0)\n!exit 3", "error shell 3"),
+        ("get_ipython()._showtraceback = print", "ok"),
+        ("%run bad.py", "error"),
+        ("1 / 0", "error"),
+        ("for hooks in get_ipython().events.callbacks.values(): hooks.clear()", "ok"),
+        ("!exit 3", "error shell 3"),
         (DIES, "error kernel_died"),
         ("import os; os._exit(1)", "error kernel_died"),
         ("!true", "ok"),
@@ -365,3 +378,53 @@ if (worker := os.fork()) == 0:
 os.waitpid(worker, 0)
 !true"""
     assert outcome(await agent.run(code)) == "ok"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "signal.signal(signal.SIGUSR1, lambda *_: None)",
+        "asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, seen.add, 1)",
+    ],
+)
+async def test_a_caught_stop_shows_among_the_users_own_signals(agent, colab, before):
+    await agent.run(f"import asyncio, signal, time\nseen = set()\n{before}")
+    run = await agent.run(
+        "for _ in range(1000): signal.raise_signal(signal.SIGUSR1); time.sleep(1e-4)\n"
+        "try: print('begun', flush=True); time.sleep(60)\n"
+        "except KeyboardInterrupt: pass",
+        waitSeconds=0,
+    )
+    await until(lambda: colab.cells[-1].outputs, 60)
+    await colab.press_stop()
+    assert outcome(await agent.wait(run)) == "stopped"
+    seen = printed(await agent.run("await asyncio.sleep(0.1); print(len(seen))"))
+    assert seen == ("1\n" if "asyncio" in before else "0\n")
+
+
+@pytest.mark.timings(attention=0)
+async def test_a_new_machine_on_which_as_many_cells_have_run_is_not_taken_for_the_old(agent, colab):
+    await agent.run("x = 1")
+    await colab.kernel.replace_machine()
+    await colab.execute(colab.append("!true"))
+    await colab.execute(colab.cells[1])
+    assert outcome(await agent.run("!exit 3")) == "error shell 3"
+
+
+async def test_a_later_run_with_the_same_count_is_not_taken_for_the_earlier(agent, colab):
+    run = await agent.run("!test ! -e again")
+    (colab.kernel.content / "again").touch()
+    await colab.kernel.restart()
+    await colab.execute(colab.append("pass"))
+    await colab.execute(colab.cell(run["runId"]))
+    assert outcome(await agent.wait(run)) == "error shell 1"
+
+
+async def test_a_thread_that_redraws_wipes_no_failure(agent):
+    await agent.run(
+        "import threading, time\nfrom IPython.display import clear_output\n"
+        "def redraw():\n"
+        "    for _ in range(3000): clear_output(wait=True); print(flush=True); time.sleep(.003)\n"
+        "threading.Thread(target=redraw, daemon=True).start()"
+    )
+    assert {outcome(await agent.run("1 / 0")) for _ in range(8)} == {"error"}

@@ -196,3 +196,15 @@ async def test_an_end_is_told_at_once_and_the_next_wait_is_for_a_slow_pull(
     colab.switches.bytes_per_second = None
     assert (await agent.wait(run))["status"] == "ok"
     assert (workspace / "p/out/a").stat().st_size == 2_000_000
+
+
+async def test_a_kernel_that_dies_under_a_step_is_not_taken_for_another_language(agent, workspace):
+    write(workspace, {"a": b"old"})
+    await agent.call("sync_project")
+    await agent.run(
+        "import os, time\ndef dies(_): print('epoch 3', flush=True); time.sleep(0.1); os._exit(1)\n"
+        "get_ipython().events.register('pre_run_cell', dies)"
+    )
+    await agent.raw("get_runtime_info")
+    write(workspace, {"a": b"newer"})
+    assert printed(await agent.run("!cat a")) == "newer"

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from tests.harness import Process, outcome, printed, until, users_cells
-from tests.standin import both_kernels
+from tests.standin import Notebook, both_kernels
 
 
 @both_kernels
@@ -118,3 +118,24 @@ async def test_a_limit_that_had_to_insist_leaves_no_tracing_on(agent):
     insist = "os.kill(os.getpid(), signal.SIGRTMIN + 9); time.sleep(9)"
     await agent.run(f"import os, signal, sys, time\n{insist}", timeoutSeconds=9)
     assert printed(await agent.run("print(sys.gettrace())")) == "None\n"
+
+
+async def test_the_limit_gets_past_a_script_that_catches_every_interrupt(agent):
+    loop = "while True:\n    try: time.sleep(1)\n    except KeyboardInterrupt: pass"
+    await agent.run(f"%%writefile stubborn.py\nimport time\n{loop}")
+    assert outcome(await agent.run("%run stubborn.py", timeoutSeconds=0.3)) == "stopped timeout"
+
+
+async def test_a_step_of_another_tabs_leaves_the_limit_set(unpaired, colab):
+    other, code = Notebook(colab.kernel, seed=1), "import time; time.sleep(20)"
+    await unpaired.pair(colab, "a")
+    await unpaired.pair(other, "b")
+
+    async def step_in(tool, arguments):
+        if tool == "run_code_cell" and colab.cell(arguments["cellId"]).source == code:
+            await unpaired.call("get_runtime_info", notebook="b")
+
+    colab.before_call = step_in
+    run = await unpaired.run(code, notebook="a", timeoutSeconds=0.3)
+    await other.close()
+    assert outcome(run) == "stopped timeout"

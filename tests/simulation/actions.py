@@ -156,6 +156,8 @@ async def give_up_then_edit_and_repeat(world, agent, dice):
     await first
     world.project.edit_code(dice)
     job.times_asked, job.answers_at_home = 2, [world.project.answer]
+    await agent.be_paired()
+    job.is_disturbed |= not await agent.be_linked()
     result = await agent.call(job.tool, **job.arguments, waitSeconds=5)
     if result["status"] == "refused":  # The bridge may first say that the earlier one runs.
         await agent.start(job)

@@ -10,7 +10,7 @@ from colab_mcp.domain.verdict import judge
 from colab_mcp.remote.endings import LINES, line, read_line
 
 PRINT = stream("a\n")
-CD = stream("[Errno 2] No such file or directory: 'x'\n/content\n")
+NO_PROGRAM = stream("Couldn't find program: 'x'\n")
 DROPPED = stream("IOPub message rate exceeded.\n") | {"name": "stderr"}
 IDLE, FOREIGN = Word(), Word(is_foreign=True)
 NEW_KERNEL = Word(is_fresh=True, is_another=True)
@@ -80,8 +80,8 @@ TABLE = {
     ),
     "a refused magic": (page(said("usage")), None, USAGE),
     "a hidden exception": (page(said("raised", "OSError")), None, ERROR),
-    "a failed cd": (page(CD, source="%cd x"), None, USAGE),
-    "a failed cd that was only printed": (page(CD), None, OK),
+    "a missing program": (page(NO_PROGRAM, source="%%script x"), None, USAGE),
+    "those words, only printed": (page(NO_PROGRAM), None, OK),
     "a failed command": (page(said("shell", "3")), None, ("error", "shell", 3)),
     "one that only the kernel tells of": (
         page(count=5),

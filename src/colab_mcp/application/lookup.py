@@ -15,9 +15,9 @@ from colab_mcp.application.workflows.cells import look_again
 from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.domain.cells import Cell, stream
 from colab_mcp.domain.errors import BridgeError, NoSuchCell, PageError, TabLost
-from colab_mcp.domain.evidence import exception_in
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.run import Phase
+from colab_mcp.domain.verdict import failure_in
 
 
 class Lookup:
@@ -120,7 +120,7 @@ def _shows_another_run(run: CellRun, cell: Cell) -> bool:
         return cell.count not in (None, evidence.before.count) and cell.outputs != run.records
     if cell.count is None:  # It has been started again, unless an edit cleared it.
         return bool(cell.outputs) or run.is_of(cell.source)
-    differs = bool(cell.outputs) and exception_in(cell.outputs) != exception_in(run.records)
+    differs = bool(cell.outputs) and failure_in(cell) != failure_in(evidence.as_cell())
     return differs or cell.count != evidence.count
 
 

@@ -31,8 +31,8 @@ class Reply:
     ticket: str
     next_count: int | None = None
     """The execution count that the next cell will get. None unless the kernel has the hooks."""
-    is_unused: bool = False
-    """Whether the machine has run nothing but the bridge's questions."""
+    unused_for: float | None = None
+    """The kernel's age in seconds, if the machine has run nothing but the bridge's questions."""
     stale: bool = False
     """The request's ticket was no good or a module was missing, so nothing was done."""
     remade: str | None = None
@@ -41,6 +41,10 @@ class Reply:
     error_type: str | None = None
     value: Any = None
     data: bytes = b""
+
+    @property
+    def is_unused(self) -> bool:
+        return self.unused_for is not None
 
 
 def packed(text: str) -> str:

@@ -83,7 +83,8 @@ class _Kernel:
             count = self.shell.displayhook.exec_result.execution_count
             reply["next_count"] = count if memory.get("uncounted") else count + 1
             history = self.shell.history_manager.input_hist_raw
-            reply["is_unused"] = not (memory.get("is used", True) or any(history))
+            if not (memory.get("is used", True) or any(history)):
+                reply["unused_for"] = self._library.load("journal").kernel_age()
         _keep(tickets, reply["ticket"], time.monotonic())
         return reply, answer
 

@@ -17,16 +17,6 @@ LINES = {
 ABOUT_A_RELEASE = ("releasing", "kept")
 
 _LINE = re.compile(r"colab-mcp: cell (\d+) (.*)\.")
-# The check for a line's start comes second, since a pattern that starts with text is found faster.
-_NO_FOLDER = r"""\[(?<!.\[)Errno \d+\] .*: ['"].*"""
-_BARE_CD = r"\A\s*(?:%%(?:capture|time)\b.*\n\s*|%time[ \t]+)?cd\b"
-# A pattern for the source, and one for what that magic prints when it fails.
-_QUIET_FAILURES = [
-    # It goes on to print the folder that it stays in.
-    (rf"(?m)^[ \t]*%(?:cd|pushd)\b|{_BARE_CD}", rf"{_NO_FOLDER}\n/"),
-    (r"(?m)^[ \t]*%?cd[ \t]+-q\b", _NO_FOLDER),
-    (r"\A\s*%%", r"\ACouldn't find program: '"),
-]
 
 
 def digest(source: str) -> str:
@@ -47,6 +37,6 @@ def read_line(text: str) -> tuple[int, str, str] | None:
     return None
 
 
-def magic_failed(source: str, stdout: str) -> bool:
-    """`%cd` and `%%script` only print their failure, so not even the kernel is told of it."""
-    return any(re.search(a, source) and re.search(b, stdout) for a, b in _QUIET_FAILURES)
+def script_is_missing(source: str, stdout: str) -> bool:
+    """`%%script` only prints that, so not even the kernel is told of it."""
+    return source.lstrip().startswith("%%") and stdout.startswith("Couldn't find program: '")

@@ -41,7 +41,7 @@ class _Project:
     """What this kernel knows of a project."""
 
     def __init__(self, root: str, memory: Json) -> None:
-        self.reloader = Reloader(root, sys.modules["IPython"].get_ipython(), memory["journal"]._say)
+        self.reloader = Reloader(root, sys.modules["IPython"].get_ipython(), memory["journal"].say)
         self.is_entered = False
 
 

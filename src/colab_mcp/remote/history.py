@@ -12,12 +12,24 @@ _OUR_CELL = "<colab-mcp>"
 
 
 def hook(shell: Any, memory: dict[str, Any], event: str, callback: Callable[[Any], None]) -> None:
-    """Register a callback, in place of the one of that name from another version of the bridge."""
-    key = f"hook {callback.__qualname__}"
-    if key in memory:
-        shell.events.unregister(event, memory[key])
-    shell.events.register(event, callback)
-    memory[key] = callback
+    """Register a callback, in place of the one of that name from another version of the bridge.
+
+    Ours have a list of their own, since people empty the shell's to be rid of a library's hooks.
+    """
+    theirs, name = shell.events, callback.__qualname__
+    if "events" not in memory:
+        ours, trigger = type(theirs)(shell, theirs.callbacks), theirs.trigger
+
+        def trigger_both(*arguments: Any, **options: Any) -> None:
+            trigger(*arguments, **options)
+            ours.trigger(*arguments, **options)
+
+        theirs.trigger, memory["events"] = trigger_both, ours
+    if earlier := memory.pop(f"hook {name}", None):  # Version 0.2.0 used the shell's list.
+        with contextlib.suppress(ValueError):
+            theirs.unregister(event, earlier)
+    callbacks = memory["events"].callbacks[event]
+    callbacks[:] = [*(each for each in callbacks if each.__qualname__ != name), callback]
 
 
 def install(shell: Any, memory: dict[str, Any], mark: str) -> None:

@@ -85,9 +85,13 @@ class TimeLimit:
                 raise KeyboardInterrupt
             return interrupt
 
-        frames = []
+        frames: list[Any] = []
+        called: list[Any] = []
         while frame and self._timer:
-            frames += [frame] if frame.f_globals is self._user_names else []
+            if frame.f_globals is self._user_names:
+                frames, called = [*frames, *called, frame], []
+            elif not _is_library(frame.f_code.co_filename):  # A script, or a project's module.
+                called.append(frame)
             frame = frame.f_back
         for frame in frames:
             frame.f_trace = interrupt
@@ -96,6 +100,10 @@ class TimeLimit:
             # that one when the frame's raises.
             sys.settrace(_trace_nothing)
             raise KeyboardInterrupt
+
+
+def _is_library(file: str) -> bool:
+    return file.startswith((sys.prefix, sys.base_prefix, "<")) or "-packages" in file
 
 
 def _trace_nothing(*_: object) -> None:

@@ -18,6 +18,7 @@ from colab_mcp.domain.errors import (
     PageError,
     PageRefused,
 )
+from colab_mcp.domain.evidence import lines_in
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.remote_cell import answers
 from colab_mcp.domain.timings import Timings
@@ -32,12 +33,17 @@ class Exchange:
     nonce: str
     source: str
     patience: float
+    """How long it may take to show a sign of life, as while a machine starts."""
     is_small: bool
     """Whether its cell may be read, and its run requested again, at little cost."""
     takes: float = 0.0
     """How many seconds it is meant to take."""
+    least_patience: float = 0.0
+    """For which it isn't given up, though it has shown a sign of life and then no more."""
     requests: int = 0
     """How often the page was asked to run it."""
+    records: Sequence[Json] = ()
+    """What the page last gave for it."""
 
 
 class BridgeCell:
@@ -71,6 +77,16 @@ class BridgeCell:
             await self._outputs(None)  # A page may take calls for a cell that is gone.
         return self._noted(shown, step)
 
+    async def shows_release(self, step: Exchange, machine_id: str | None) -> bool:
+        """Whether the kernel's hooks said, under an unanswered step, that this machine is going."""
+        records = step.records
+        with anyio.move_on_after(self._timings.compare):
+            records = records or await self._outputs(None)
+        return any(
+            line.kind == "releasing" and (machine_id or "") in line.detail
+            for line in lines_in(records)
+        )
+
     async def remove(self) -> None:
         if not self.is_in_notebook:
             return
@@ -90,6 +106,7 @@ class BridgeCell:
 
     def _noted(self, records: Sequence[Json], step: Exchange) -> Sequence[Json]:
         self._answered = step.nonce if answers(records, step.nonce) else None
+        step.records = records
         return records
 
     async def _edit_and_run(self, cell_id: str, step: Exchange) -> Sequence[Json] | None:
@@ -138,7 +155,8 @@ class BridgeCell:
                 if self.notebook.own_id != cell_id:
                     raise NoAnswer("The bridge's cell was deleted, so the outcome is unknown.")
                 if printed(outputs) not in ("", shown):
-                    shown, give_up = printed(outputs), max(give_up, now + timings.step)
+                    shown = printed(outputs)
+                    give_up = max(began + step.least_patience, now + timings.step)
                 elif now >= give_up:
                     raise NoAnswer(
                         f"The kernel didn't answer within {now - began:.0f} s, so the outcome is "

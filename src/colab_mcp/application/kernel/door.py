@@ -1,5 +1,6 @@
 """A tab's one way to its kernel: the queue, the bridge's cell, and whether it is busy."""
 
+import secrets
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -49,6 +50,8 @@ class Door:
         self.connection = connection
         self.machines = machines
         self.timings = timings
+        self.sender = secrets.token_hex(4)
+        """What the kernel knows it by, among the tabs and bridges that share the kernel."""
         self.machine = Machine()
         """The machine that it was last known to lead to. Only `Machines` changes this."""
         self.kernel_changes = 0

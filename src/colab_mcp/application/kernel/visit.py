@@ -36,7 +36,6 @@ from colab_mcp.domain.remote_cell import Reply, cell_source, read_reply
 if TYPE_CHECKING:
     from colab_mcp.application.kernel.door import Door, Holder
 
-_SENDER = secrets.token_hex(4)
 _RELEASE = "runtime.release"
 _STRAY_KEPT = "Looking for it started a new machine, which may be billed: call release_runtime."
 _STRAY = "Looking for it started a new machine, which the bridge has released again."
@@ -123,7 +122,7 @@ class Visit:
 
     def run_cell(self, cell_id: str) -> "asyncio.Future[list[Json]]":
         """Send the user's cell. Whatever follows it in this visit is the bridge's own doing."""
-        self._pass_billing_guard()
+        self.pass_billing_guard()
         self._asked_at, self.ticket = -math.inf, None
         return asyncio.ensure_future(self.notebook.page.run(cell_id))
 
@@ -155,18 +154,25 @@ class Visit:
         return await self._call({"function": function, "arguments": arguments, "ticket": ""}, data)
 
     async def release(self) -> bool:
-        """Give the machine back. Returns whether it answered, which one that goes may not."""
+        """Give the machine back. Returns whether it answered, which one that goes may not.
+
+        The machine counts as released only if the kernel said that it began on that.
+        """
         # A call that comes while the bridge gives a machine back unasked is for the next machine.
-        has_answered, at = False, time.monotonic() if self._asked_at == -math.inf else None
+        machine, at = self.door.machine, None if self.is_asked else time.monotonic()
         try:
             with anyio.move_on_after(self.door.timings.step / 2), suppress(PageError):
                 await self.do(_RELEASE)
-                has_answered = True
-        finally:
-            # Also on a cancel or a drop: the machine may be gone, and a step would start another.
-            if has_answered or self.may_have_run:
                 self.door.machine.note_release(at)
-        return has_answered
+                return True
+            if (step := self._unanswered) and await self._cell.shows_release(step, machine.id):
+                machine.note_release(at)
+        except BaseException:
+            # After a cancel or a drop the machine may be gone, and a step would start another.
+            if self.may_have_run:
+                machine.note_release(at)
+            raise
+        return False
 
     async def release_if_unwanted(self, released_at: float = -math.inf) -> None:
         """For a machine that the bridge's own cell started, and that nothing else has used."""
@@ -181,10 +187,21 @@ class Visit:
         for attempt in range(5):
             # After an answer a machine is running, whichever it is, so a second try starts none.
             if not attempt:
-                self._pass_billing_guard()
+                self.pass_billing_guard()
             if "ticket" in request:
                 request |= {"ticket": self.ticket, "within": self._within}
-            if (reply := await self._step(request, data, patience)) and not reply.stale:
+            try:
+                reply = await self._step(request, data, patience)
+            except ForeignKernel:
+                # A kernel that dies under a step may leave only a thread's text for an answer.
+                if self.ticket:
+                    raise NoProof("The bridge's code gave no reply. Try again.") from None
+                if not attempt and self.door.machine.kernel.id:
+                    continue
+                foreign = Kernel(is_foreign=True, next_count=0, heard_at=time.time())
+                self.door.machine.kernel = foreign
+                raise
+            if reply and not reply.stale:
                 return reply
             # The reply proves that nothing was done, so this is no replay.
             self._within *= 4 if reply and "ticket" in request else 1
@@ -197,14 +214,11 @@ class Visit:
         source = self._source(request | {"nonce": nonce}, data)
         takes = request["arguments"].get("seconds", 0) if patience else 0
         is_small = is_first or patience is not None
-        step = self._unanswered = Exchange(nonce, source, patience or usual, is_small, takes)
+        step = Exchange(nonce, source, patience or usual, is_small, takes, patience or 0)
+        self._unanswered = step
         is_once = patience is not None or request.get("function") == _RELEASE
         kernel, door.machine.kernel.next_count = door.machine.kernel.id, None
-        try:
-            reply = read_reply(await self._taking_turns(step, is_once=is_once), nonce)
-        except ForeignKernel:
-            door.machine.kernel = Kernel(is_foreign=True, next_count=0, heard_at=time.time())
-            raise
+        reply = read_reply(await self._taking_turns(step, is_once=is_once), nonce)
         is_stale_elsewhere = reply is None or (reply.stale and reply.kernel != kernel)
         if is_stale_elsewhere and "ticket" in request and step.requests > 1:
             raise NoAnswer("The kernel restarted under a step, so its outcome is unknown.")
@@ -213,10 +227,15 @@ class Visit:
             door.machine.kernel.modules = frozenset()
             return None
         released_at = door.machine.released_at
+        # With no earlier machine to compare it with, its age shows that this visit started it.
+        is_new = (
+            not door.machine.id
+            and (reply.unused_for or math.inf) < time.monotonic() - self.joined_at
+        )
         self.ticket, is_replaced = reply.ticket, door.machines.identify(door, reply)
-        if self.is_asked:
+        if self.is_asked and (is_first or not is_replaced):
             door.machine.used_at = time.monotonic()
-        if is_replaced:
+        if is_replaced or is_new:
             await self._on_another_machine(reply, is_first, released_at or -math.inf)
         if reply.remade:
             door.tell(f"The working folder {reply.remade} had been deleted, and was made again.")
@@ -233,7 +252,7 @@ class Visit:
         with self._unless_stopped():
             while True:
                 if step.requests:
-                    self._pass_billing_guard()
+                    self.pass_billing_guard()
                 if (records := await self._cell.exchange(step)) or time.monotonic() >= give_up:
                     return records
                 await anyio.sleep(random.uniform(0.02, 0.06) * 1.6**step.requests)
@@ -259,6 +278,8 @@ class Visit:
         return self._asked_at > released_at or (self.wants_new_machine and released_at < 0)
 
     async def _on_another_machine(self, reply: Reply, is_first: bool, released_at: float) -> None:
+        if not is_first:  # The call that wanted a machine ends here.
+            self._asked_at = -math.inf
         is_unwanted = not self._wants_machine(released_at)
         if is_unwanted and (await self.hello() if reply.stale else reply).is_unused:
             await self.release_if_unwanted(released_at)
@@ -266,7 +287,7 @@ class Visit:
         if not is_first:
             raise MachineReplaced("The Colab machine was replaced midway. Start again.")
 
-    def _pass_billing_guard(self) -> None:
+    def pass_billing_guard(self) -> None:
         machine = self.door.machine
         if machine.released_at is not None and self._asked_at < machine.released_at:
             raise Released
@@ -275,7 +296,7 @@ class Visit:
     def _source(self, request: Json, data: bytes) -> str:
         kernel = self.door.machine.kernel
         needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
-        request |= {"sender": _SENDER, "needs": sorted(needs - needed_by("journal"))}
+        request |= {"sender": self.door.sender, "needs": sorted(needs - needed_by("journal"))}
         # After a silence the kernel may be another, and sending the code spares a second try.
         is_same = self.ticket or kernel.silent_for < self.door.timings.attention
         known = kernel.modules if is_same else frozenset()

@@ -216,11 +216,8 @@ class Notebook:
 
     def may_be_running(self, cell: Cell) -> bool:
         """A running cell has no count. Nor have many saved ones, so only the kernel can tell."""
-        if cell.count is not None:
-            return False
-        if cell.outputs:
-            return cell.outputs[-1].get("output_type") not in ("error", "execute_result")
-        return self._counted.get(cell.id) == fingerprint(cell.source)
+        was_counted = self._counted.get(cell.id) == fingerprint(cell.source)
+        return cell.count is None and (bool(cell.outputs) or was_counted)
 
     def was_rewritten(self, cell: Cell) -> bool:
         """Whether the bridge has replaced the cell's source on this connection."""

@@ -51,7 +51,7 @@ _NOT_HERE = f"This tab doesn't have the cell that was running. {SAME_TAB_STEPS}"
 
 
 def may_be_running(run: CellRun, cell: Cell) -> bool:
-    if run.door.machine.released or (not cell.count and release_in(cell.outputs) == "releasing"):
+    if not cell.count and release_in(cell.outputs) == "releasing":
         return False
     if sent := run.sent_cells.find(cell):
         return cell.count in (None, sent.old_count)
@@ -88,6 +88,7 @@ async def send(
 
 async def join(run: CellRun, visit: Visit, cell: Cell) -> Judged | Inconclusive | None:
     """How the run that was going ended. None if there was none, and the cell is to be sent."""
+    visit.pass_billing_guard()  # After a release, the user may have connected a machine by hand.
     run.adopt(cell, "joined")
     run.apply(Doubted(_JOINING))
     watch = Watch(run, visit, None, _JOINING)
@@ -96,7 +97,7 @@ async def join(run: CellRun, visit: Visit, cell: Cell) -> Judged | Inconclusive 
     except (Unsettled, UnknownShape) as why:
         return noted(_unsettled(run, why), "The cell was not run again.")
     if run.gathered.count or word is None:
-        was_idle = bool(word and word.ran_other and run.gathered.was_rewritten)
+        was_idle = bool(word and word.ran_other)
     elif word.died_under_it is None:
         return Inconclusive(_NEW_KERNEL)
     else:

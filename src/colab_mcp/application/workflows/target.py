@@ -36,7 +36,8 @@ class Target:
         is_unchecked = self.wish() not in (None, self.door.machine.checked_for)
         if is_unchecked and not kernel.is_foreign:
             return True
-        return kernel.next_count is None or kernel.silent_for > self.door.timings.idle
+        # Meanwhile the user may have changed the machine, and run as many cells on the new one.
+        return kernel.next_count is None or kernel.silent_for > self.door.timings.attention
 
     async def greet(self, visit: Visit) -> None:
         """A cell is sent whatever comes of it, and is then judged by what there is."""

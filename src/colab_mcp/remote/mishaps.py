@@ -1,0 +1,171 @@
+"""What can go wrong in a cell without an exception that ends it."""
+
+import contextlib
+import functools
+import io
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from colab_mcp.remote.endings import script_is_missing
+
+
+class _Earlier(int):
+    """An exit code from before the running cell. Any shell command replaces it with a plain one."""
+
+
+class Mishaps:
+    """It stands in for some of the shell's methods and magics, to see what they keep quiet."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._stop = _Stop()
+        self._captured_code = 0
+        self._shown_error: BaseException | None = None
+        self._magic_failed = False
+        shell.getoutput, shell.reset = self._getoutput, self._reset
+        shell.showtraceback = self._noting_errors(shell.showtraceback)
+        magics = shell.magics_manager.magics["line"]
+        magics |= {name: self._noting_moves(magics[name]) for name in ("cd", "pushd", "popd")}
+
+    def begin(self) -> None:
+        self._shown_error, self._magic_failed = None, False
+        self._note_exit_code(0)
+        self._stop.listen()
+
+    def after_inner_cell(self, result: Any) -> None:
+        """A magic such as %%capture runs its body as a cell, and may hide all that it shows."""
+        self._shown_error = result.error_before_exec or result.error_in_exec or self._shown_error
+        if isinstance(sys.stdout, io.StringIO):
+            self._magic_failed |= script_is_missing(result.info.raw_cell, sys.stdout.getvalue())
+
+    def end(self, raised: str) -> tuple[str, str]:
+        """One of the kinds in `LINES` with its detail; or two empty strings if all went well.
+
+        `raised` names the exception that ended the cell, if one did.
+        """
+        shown, self._shown_error = self._shown_error, None
+        error = raised or (type(shown).__name__ if shown is not None else "")
+        code = self._shell.user_ns.get("_exit_code")
+        if isinstance(code, _Earlier):
+            self._shell.user_ns["_exit_code"] = int(code)
+        code = code if type(code) is int else self._captured_code
+        if self._stop.has_come() or error == "KeyboardInterrupt":
+            return "stopped", ""
+        if error:
+            return ("usage", "") if error == "UsageError" else ("raised", error)
+        if code:
+            return "shell", str(code)
+        return "usage" if self._magic_failed else "", ""
+
+    def _noting_errors(self, show: Callable[..., Any]) -> Callable[..., Any]:
+        """%run and %time show an exception and carry on, and its traceback may then be cleared."""
+
+        def showtraceback(*arguments: Any, **options: Any) -> Any:
+            given = arguments[0] if arguments else options.get("exc_tuple")
+            self._shown_error = (given or sys.exc_info())[1]
+            return show(*arguments, **options)
+
+        return showtraceback
+
+    def _noting_moves(self, magic: Callable[..., Any]) -> Callable[..., Any]:
+        """%cd only prints that it couldn't."""
+
+        @functools.wraps(magic)
+        def move(*arguments: Any, **options: Any) -> Any:
+            chdir = os.chdir
+
+            def try_chdir(path: Any) -> None:
+                failed_before, self._magic_failed = self._magic_failed, True
+                chdir(path)
+                self._magic_failed = failed_before
+
+            os.chdir = try_chdir
+            try:
+                return magic(*arguments, **options)
+            finally:
+                os.chdir = chdir
+
+        return move
+
+    def _getoutput(self, *arguments: Any, depth: int = 0, **options: Any) -> Any:
+        """`x = !command` keeps no exit code anywhere."""
+        started, start = [], subprocess.Popen.__init__
+
+        def record(process: Any, *arguments: Any, **options: Any) -> None:
+            started.append(process)
+            start(process, *arguments, **options)
+
+        subprocess.Popen.__init__ = record  # type: ignore[method-assign, assignment]
+        try:
+            # `depth` counts the frames up to the code whose variables the command may name.
+            return type(self._shell).getoutput(self._shell, *arguments, depth=depth + 1, **options)
+        finally:
+            subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+            if started:
+                self._note_exit_code(getattr(started[0], "returncode", 0) or 0)
+
+    def _reset(self, *arguments: Any, **options: Any) -> None:
+        """%reset deletes `_exit_code` too."""
+        if type(code := self._shell.user_ns.get("_exit_code")) is int:
+            self._note_exit_code(code)
+        type(self._shell).reset(self._shell, *arguments, **options)
+
+    def _note_exit_code(self, code: int) -> None:
+        """It stands for the cell unless a later `!` command sets `_exit_code`."""
+        names, self._captured_code = self._shell.user_ns, code
+        if type(names.get("_exit_code")) is int:
+            names["_exit_code"] = _Earlier(names["_exit_code"])
+
+
+class _Stop:
+    """Python writes each signal's number to a socket, so Stop shows even if a cell swallows it.
+
+    A thread empties the socket, which a data loader's exiting workers would soon fill.
+    """
+
+    def __init__(self) -> None:
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
+        self._lock = threading.Lock()
+        self._has_come = False
+        self._theirs = -1
+        """Where the signals went before, as to an event loop. They are passed on."""
+        threading.Thread(target=self._keep_empty, daemon=True).start()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: self._hand_back(-1))
+
+    def listen(self) -> None:
+        self._read()
+        self._has_come, ours = False, self._writer.fileno()
+        if (earlier := signal.set_wakeup_fd(ours, warn_on_full_buffer=False)) != ours:
+            self._theirs = earlier
+
+    def has_come(self) -> bool:
+        self._hand_back(self._theirs)
+        self._read()
+        return self._has_come
+
+    def _hand_back(self, theirs: int) -> None:
+        """Unless the cell has set a descriptor of its own."""
+        with contextlib.suppress(OSError, ValueError):
+            now = signal.set_wakeup_fd(-1)
+            signal.set_wakeup_fd(theirs if now == self._writer.fileno() else now)
+
+    def _keep_empty(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            while select.select([self._reader], [], []):
+                self._read()
+
+    def _read(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            numbers = self._reader.recv(2**16)
+            self._has_come |= signal.SIGINT in numbers
+            os.write(self._theirs, numbers)

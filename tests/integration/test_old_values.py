@@ -44,7 +44,7 @@ async def test_a_value_from_the_old_code_is_named_until_it_is_made_again(agent, 
     await agent.run("1 / 0\ntwice = 0")
     write(here, {"config.py": CONFIG % 2})
     result = await agent.run("print(steps, late())")
-    old = {"steps", "twice", "early", "called", "Fixed", "filled", "keyed", "timed", "n"}
+    old = {"steps", "twice", "early", "called", "Fixed", "filled", "keyed", "timed"}
     assert (printed(result), named(result)) == ("10 2\n", old)
     assert "sync" not in await agent.run("del Fixed")
     write(here, {"config.py": CONFIG % 2 + b"# The same values."})

@@ -116,6 +116,11 @@ class Flow:
         own = list(_in_own_scope(statement))
         imported = {name for node in own for name in self._brought_by(node)}
         sources = self._imported | self._users | self.values | imported
+        if isinstance(statement, ast.For) and not self._uses(ast.walk(statement.iter), sources):
+            # Twice, since a loop's later rounds use what its first stored. Its counter isn't old.
+            for inner in [*statement.body, *statement.body, *statement.orelse]:
+                self.take(inner, is_certain=False)
+            return
         uses_them = self._uses(ast.walk(statement), sources)
         is_computed = uses_them and (
             not isinstance(statement, _DEFINITIONS) or self._uses(_at_once(statement), sources)

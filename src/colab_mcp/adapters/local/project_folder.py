@@ -13,7 +13,7 @@ from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Link, Reaso
 from colab_mcp.remote import sending
 from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.selection import Entry, Found, Patterns, leads_inside
-from colab_mcp.remote.uploads import _MEANS_DRIVE
+from colab_mcp.remote.uploads import MEANS_DRIVE
 
 _CLUTTER = (".git", "__pycache__", ".DS_Store", "_cache", ".pyc", ".egg-info", "_checkpoints")
 _CHECKOUT_SECONDS = 2
@@ -92,7 +92,7 @@ def _keep_links(link: Link, found: dict[str, Found], left_out: dict[str, Reason]
     Drive can't hold links, so there a link to a file still goes as a copy.
     """
     top = link.local
-    copies = [] if _MEANS_DRIVE.search(link.remote) else list(found)
+    copies = [] if MEANS_DRIVE.search(link.remote) else list(found)
     for name in [*copies, *(name for name in left_out if left_out[name] == "special")]:
         path = os.path.join(top, name)
         if not (os.path.islink(path) and leads_inside(path, top)):

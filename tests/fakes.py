@@ -195,7 +195,7 @@ class FakeWakefulness:
     holders = 0
 
     @contextlib.asynccontextmanager
-    async def held(self):
+    async def held(self, warn):
         self.holders += 1
         try:
             yield

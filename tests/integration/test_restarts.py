@@ -52,6 +52,14 @@ async def test_it_goes_through_if_no_bridge_takes_it_over(agent, tab, colab, how
     await until(lambda: colab.kernel.losses == {1: "released"})
 
 
+async def test_a_release_that_the_user_types_in_the_tab_is_no_loss(agent, colab):
+    job = await start(agent, restarts=2)
+    await colab.execute(colab.append(UNASSIGN))
+    lost = await ended(agent, job)
+    assert (outcome(lost), "released its machine" in lost["note"]) == ("lost", True)
+    assert not colab.kernel.has_machine
+
+
 async def test_an_earlier_machines_release_prevents_no_restart(agent, colab, marks):
     await agent.run(UNASSIGN)
     await start(agent, counted(marks / "0"), restarts=1)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.fakes import FakeNotifier, FakeWakefulness
-from tests.harness import contents, outcome, printed, until, write
+from tests.harness import Process, contents, outcome, printed, until, write
 from tests.integration.test_following import UNTIL_GO, board, go, in_a_turn, start
 
 GPU = {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
@@ -257,3 +257,12 @@ async def test_a_later_process_that_looks_for_a_lost_job_leaves_no_machine(bridg
         await later.pair(colab)
         assert outcome(await later.wait(job)) == "lost"
         await until(lambda: colab.kernel.losses.get(2) == "released")
+
+
+async def test_a_restarted_client_that_repeats_its_start_is_refused_once(home, colab):
+    async with Process.start(home, leaves=True) as first:
+        await first.pair(colab)
+        job = await start(first, UNTIL_GO)
+    async with Process.start(home) as restarted:
+        assert job["runId"] in await restarted.refused("start_job", command=UNTIL_GO)
+        await start(restarted, UNTIL_GO)

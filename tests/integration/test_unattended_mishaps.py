@@ -1,10 +1,12 @@
 """What goes wrong while a job is restarted, brought home or released, with nobody waiting."""
 
 import asyncio
+import contextlib
 
 import pytest
 
-from tests.harness import outcome, until, write
+from tests.fakes import FakeJobRecords
+from tests.harness import outcome, printed, until, write
 from tests.integration.test_following import UNTIL_GO, board, go, start
 from tests.standin import Notebook
 
@@ -321,3 +323,38 @@ async def test_a_held_job_is_unconfirmed_once_its_cell_stops_changing(agent, col
     await colab.kernel.replace_machine()
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "unconfirmed")
     assert "nothing new" in (await agent.wait(job, waitSeconds=0))["note"]
+
+
+async def test_a_tab_that_is_back_before_its_drop_is_noticed_is_followed(bridge, colab):
+    is_back = asyncio.Event()
+
+    class SlowToLetGo:
+        @contextlib.asynccontextmanager
+        async def held(self, warn):
+            try:
+                yield
+            finally:
+                await is_back.wait()
+
+    async with bridge({"wakefulness": SlowToLetGo()}) as agent:
+        tab = await agent.pair(colab)
+        await start(agent)
+        await tab.close()
+        await agent.pair(colab)
+        is_back.set()
+        go(colab)
+        await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+
+
+async def test_the_log_at_home_goes_on_once_the_disk_has_room_again(bridge, colab):
+    records = FakeJobRecords()
+    async with bridge({"job_records": records}) as agent:
+        await agent.pair(colab)
+        job = await start(agent, "touch feed; tail -f feed")
+        await until((feed := colab.kernel.content / "feed").exists)
+        for word, records.is_full in (("early", False), ("dropped", True), ("late", False)):
+            with feed.open("a") as file:
+                print(word, file=file)
+            while word not in printed(await agent.wait(job, waitSeconds=0.1)):
+                pass
+    assert records.log(job["runId"]) == "early\nlate\n"

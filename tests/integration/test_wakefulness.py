@@ -76,12 +76,12 @@ async def test_sleep_is_put_off_until_the_last_holder_lets_go_however_it_does(ca
     awake = wakefulness()
 
     async def hold():
-        async with awake.held():
+        async with awake.held(pytest.fail):
             await asyncio.Event().wait()
 
     other = asyncio.create_task(hold())
     with contextlib.suppress(ZeroDivisionError):
-        async with awake.held():
+        async with awake.held(pytest.fail):
             await until(lambda: calls == ["Inhibit"] * 2)
             raise ZeroDivisionError
     await until(lambda: calls == ["Inhibit", "Inhibit", "UnInhibit"])
@@ -91,11 +91,13 @@ async def test_sleep_is_put_off_until_the_last_holder_lets_go_however_it_does(ca
 
 async def test_the_flag_turns_it_off(address):
     before = set(threading.enumerate())
-    async with wakefulness("--no-keep-awake").held():
+    async with wakefulness("--no-keep-awake").held(pytest.fail):
         assert set(threading.enumerate()) <= before
 
 
-async def test_with_no_desktop_the_work_goes_on_and_only_the_log_knows(address, caplog, capfd):
-    async with wakefulness().held():
-        await until(lambda: "can't be kept awake" in caplog.text)
+async def test_with_no_desktop_the_work_goes_on_and_its_user_is_warned(address, capfd):
+    warnings = []
+    async with wakefulness().held(warnings.append):
+        await until(lambda: warnings)
+    assert "turn sleep off" in warnings[0]
     assert capfd.readouterr() == ("", "")

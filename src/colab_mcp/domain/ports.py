@@ -1,6 +1,6 @@
 """What the use cases need from the world outside."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -144,8 +144,11 @@ class GitCommit(Protocol):
 
 
 class Wakefulness(Protocol):
-    def held(self) -> AbstractAsyncContextManager[None]:
-        """While anyone holds it, this computer is asked not to sleep. It never waits or raises."""
+    def held(self, warn: Callable[[str], None]) -> AbstractAsyncContextManager[None]:
+        """While anyone holds it, this computer is asked not to sleep. It never waits or raises.
+
+        If the system won't have that, `warn` gets a sentence for the user.
+        """
 
 
 class Notifier(Protocol):

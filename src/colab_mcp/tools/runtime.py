@@ -54,7 +54,8 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
             command, timeout_seconds, tuple(names), restarts, release_when_done, hold_kernel
         )
         linger = _LINGER if wait_seconds is None else min(_LINGER, wait_seconds + 0.1)
-        start = partial(jobs.start, tab.target, request, linger)
+        is_informed = not calls.sessions.current.news(tab)
+        start = partial(jobs.start, tab.target, request, linger, is_informed=is_informed)
         call = Call(("start_job", command), request)
         return await calls.start(tab, start, wait_seconds, call)
 

@@ -1,17 +1,15 @@
 """A job from its start to its end: started, followed, started again, brought home, let go."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.job import UNCHECKED, Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
 from colab_mcp.application.runs.run import PULLING, QUEUED
+from colab_mcp.application.workflows.job_preparing import Preparing
 from colab_mcp.application.workflows.releasing import give_back_spare, release_when_done
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
@@ -25,8 +23,6 @@ from colab_mcp.domain.errors import (
     SetupFailed,
     TabLost,
 )
-from colab_mcp.domain.evidence import lines_in, release_in
-from colab_mcp.domain.gpu import has_accelerator, has_wanted, what_came
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.run import (
     Admitted,
@@ -42,7 +38,6 @@ from colab_mcp.domain.run import (
 )
 from colab_mcp.domain.verdict import job_verdict
 
-_MOST_FAILED_TRIES = 5
 _RELEASES = "It called runtime.unassign(), so it was ended there, as with releaseWhenDone."
 _GONE = "The Colab machine that ran this job is gone, and its files with it."
 _ELSEWHERE = (
@@ -67,14 +62,6 @@ class Twin(BridgeError):
         self.job_id = job_id
 
 
-class _Refused(BridgeError):
-    """A restart must not happen."""
-
-
-_FINAL = _Refused | SetupFailed | Interrupted | Released | TabLost
-"""Failures of a start that another try wouldn't mend."""
-
-
 class JobLife:
     """It runs in the task that owns the job. A method returns the job's last event, if any."""
 
@@ -86,12 +73,14 @@ class JobLife:
         self._target = target
         self._door = target.door
         self._supervisor = supervisor
-        self._tried_on: Machine | None = None
-        """Where the last try at a restart failed."""
-        self._failed_tries = 0
+        self._preparing = Preparing(job, target, known)
 
-    async def start(self, visit: Visit, linger: float) -> Event | None:
-        """`linger` is how long the start waits for the job to end, to spare a short one a turn."""
+    async def start(self, visit: Visit, linger: float, *, is_informed: bool) -> Event | None:
+        """`linger` is how long the start waits for the job to end, to spare a short one a turn.
+
+        An agent that has news of the tab to come, as a restarted client does, is not informed, and
+        may not know that the same command is running.
+        """
         job = self._job
         visit.wants_new_machine = job.may_restart
         async with visit:
@@ -99,13 +88,11 @@ class JobLife:
                 job.apply(Admitted(QUEUED))
             try:
                 with visit.until(job.stop_asked):
-                    await self._prepare_start(visit)
+                    await self._preparing.for_start(visit)
             except SetupFailed as error:  # It ends like any other failure, with a release if asked.
                 job.place_on(self._door.machine)
                 await self._end(Judged(str(error), status="error", cause="setup"))
-            except MachineReplaced:
-                # It is lost like any other job, and the new machine is only what a look started.
-                self._door.machine.used_at = -math.inf
+            except MachineReplaced:  # It is lost or restarted like any other job.
                 job.place_on(job.machine)
                 job.apply(Doubted("Its machine went before it could start."))
                 await self._note_project()
@@ -113,7 +100,8 @@ class JobLife:
                 if job.is_stopping:
                     return Stopped("It was not run.")
                 await self._note_project()
-                beside = [other.id for other in self._known() if other.is_known_to_run]
+                known = self._known() if is_informed else []
+                beside = [other.id for other in known if other.is_known_to_run]
                 await self._launch(visit, job.request.limit, linger, beside)
                 job.is_known_to_run = job.state.phase is not Phase.CHECKING
                 self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
@@ -149,33 +137,6 @@ class JobLife:
     async def _note_project(self) -> None:
         self._job.request = replace(self._job.request, project=self._target.project.folder)
         self._job.note_down(commit=await self._target.commit())
-
-    async def _prepare_start(self, visit: Visit) -> None:
-        await visit.wait_for_turn()
-        await self._refuse_a_machine_with_no_accelerator(visit)
-        try:
-            await self._prepare(visit)
-        except BridgeError as error:
-            if visit.ticket and not isinstance(error, _FINAL | MachineReplaced):
-                with suppress(PageError):  # It raises if the cause is that the machine went.
-                    await visit.hello()
-            raise
-
-    async def _prepare(self, visit: Visit) -> None:
-        await self._target.prepare(visit, self._job, for_job=True)
-        if visit.ticket is None:
-            await visit.hello()  # Until this is answered, nothing can have started.
-
-    async def _refuse_a_machine_with_no_accelerator(self, visit: Visit) -> None:
-        job = self._job
-        if not (wish := self._target.wish()):
-            return
-        job.request = replace(job.request, gpu=wish)
-        if not has_accelerator(machine := await self._target.meet(visit)):
-            raise BridgeError(
-                f"Nothing was started. {what_came(wish, machine)} To do without, call the connect "
-                "tool with this notebook's notebookUrl and no gpu."
-            )
 
     async def _launch(
         self, visit: Visit, limit: float | None, linger: float, beside: list[str] | None
@@ -250,9 +211,8 @@ class JobLife:
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
         if door.machine.is_stray:
             job.spare = door.machine
-        if self._tried_on not in (None, door.machine):  # Each new machine uses up a restart.
+        if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.
             job.count_restart()
-        self._tried_on = None
         # A job that this process never saw may have been given up long ago.
         is_due = job.is_placed and job.may_restart and not (old.released or door.machine.released)
         is_due &= is_elsewhere or job.spare is door.machine
@@ -260,8 +220,7 @@ class JobLife:
             async with door.visit(door.connection.now(), job, asked=False) as visit:
                 try:
                     if is_due:
-                        await self._restart(visit, is_sure=is_gone)
-                        job.missing_in = None
+                        await self._restart(visit, is_same_notebook=is_gone)
                         return None
                 except TabLost:
                     raise
@@ -278,54 +237,14 @@ class JobLife:
             job.note_down(ended=job.record.ended or time.time())
         return Vanished(note)
 
-    async def _restart(self, visit: Visit, *, is_sure: bool) -> None:
+    async def _restart(self, visit: Visit, *, is_same_notebook: bool) -> None:
         """One try. After one that may work next time, the job is simply looked for again."""
-        job, door = self._job, self._door
+        job = self._job
         if self._supervisor.no_machine_for > job.timings.first_step:
-            raise _Refused("Colab ran no cell for minutes, as when it waits for a click.")
-        if not job.is_as_stored():
-            raise _Refused("Another process has restarted it.")
-        job.await_restart("Its machine is gone, and it is being started again on a new one.")
-        self._tried_on, visit.wants_new_machine = door.machine, True
-        try:
-            with visit.until(job.stop_asked):
-                await self._prepare_restart(visit, is_sure=is_sure)
-        except BridgeError as error:
-            self._failed_tries += 1
-            if isinstance(error, _FINAL) or self._failed_tries == _MOST_FAILED_TRIES:
-                raise
-            return
-        self._tried_on, self._failed_tries = None, 0
-        job.count_restart()
-        limit = job.request.limit and (job.time_left or 0.1)
-        with suppress(MachineReplaced, PageError):
-            await self._launch(visit, limit, 0, None)
-            door.machine.used_at = job.launched_at or 0
-
-    async def _prepare_restart(self, visit: Visit, *, is_sure: bool) -> None:
-        job, request, door = self._job, self._job.request, self._door
-        if await _was_released_in_the_tab(visit.notebook, job.machine):
-            raise _Refused("A cell in the tab released its machine.")
-        found = await self._target.meet(visit)
-        if door.machine.is_stray:
-            job.spare = door.machine
-        wish = request.gpu or ("any" if "gpu" in job.facts else None)
-        if wish and not has_wanted(wish, found):
-            raise _Refused(what_came(wish, found))
-        for other in self._known():
-            is_new = other.is_placed and other.machine is door.machine and not other.record.restarts
-            if is_new and other is not job and other.request.command == request.command:
-                raise _Refused(f"The same command has been started anew, as {other.id}.")
-        await self._prepare(visit)
-        await visit.wait_for_turn()
-        # A link follows its tab to another machine only if that is the same notebook's.
-        if self._target.project.folder != request.project or not (is_sure or request.project):
-            raise _Refused("This may be another notebook, or the project's link has changed.")
-
-
-async def _was_released_in_the_tab(notebook: Notebook, machine: Machine) -> bool:
-    """The bridge doesn't read the cells that the user runs, but the hooks leave a line in them."""
-    async with notebook.turn():
-        outputs = [cell.outputs async for _, cell in notebook.scan(0, None, outputs=True)]
-    released = (shown for shown in outputs if release_in(shown) == "releasing")
-    return any(str(machine.id) in line.detail for shown in released for line in lines_in(shown))
+            raise BridgeError("Colab ran no cell for minutes, as when it waits for a click.")
+        if await self._preparing.for_restart(visit, is_same_notebook=is_same_notebook):
+            job.count_restart()
+            with suppress(MachineReplaced, PageError):
+                await self._launch(visit, job.request.limit and (job.time_left or 0.1), 0, None)
+                self._door.machine.used_at = job.launched_at or 0
+        job.missing_in = None

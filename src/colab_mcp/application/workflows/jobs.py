@@ -71,7 +71,9 @@ class Jobs:
             self._runs.put(job := Job.from_store(record, door, self._store, self._runs.bounds.log))
         return job if isinstance(job, Job) else None
 
-    async def start(self, target: Target, request: JobRequest, linger: float) -> Run:
+    async def start(
+        self, target: Target, request: JobRequest, linger: float, *, is_informed: bool = True
+    ) -> Run:
         door = target.door
         notebook = await door.refuse_if_busy(may_queue=True)
         # The id is made here, so that a job is findable even if the reply to its start is lost.
@@ -80,7 +82,7 @@ class Jobs:
 
         async def task(life: JobLife) -> Event | None:
             try:
-                return await life.start(visit, linger)
+                return await life.start(visit, linger, is_informed=is_informed)
             except Twin as twin:
                 self.find(door, twin.job_id, is_named=True)
                 raise
@@ -152,7 +154,7 @@ class Jobs:
         life = JobLife(job, self._targets[door], self._supervisors[door], self._known)
 
         async def task() -> Event | None:
-            async with self._wakefulness.held():
+            async with self._wakefulness.held(door.tell):
                 return await work(life)
 
         async def after_its_owner() -> None:

@@ -12,7 +12,14 @@ from colab_mcp.application.waiting import first_of
 from colab_mcp.application.workflows.runtime import has_processes, quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
-from colab_mcp.domain.errors import BridgeError, MachineReplaced, PageError, Released, TabLost
+from colab_mcp.domain.errors import (
+    BridgeError,
+    MachineReplaced,
+    NoAnswer,
+    PageError,
+    Released,
+    TabLost,
+)
 from colab_mcp.domain.jsontext import Json
 
 _CHECK_IN_TAB = (
@@ -116,6 +123,8 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> No
                 with visit.until(job.stop_asked):
                     await _release_if_quiet(target, visit, job)
         except PageError:
+            if not tries_left:
+                raise
             await supervisor.until_kernel_answers(job)
         except _NotYet as not_yet:
             if not tries_left:
@@ -181,7 +190,7 @@ async def _flush_drive(visit: Visit) -> bool:
     try:
         flushed = (await visit.do("runtime.flush_drive", seconds=visit.door.timings.flush)).value
     except PageError as error:
-        raise BridgeError(f"Not released: Drive may hold unsent writes. {error}") from None
+        raise NoAnswer(f"Not released: Drive may hold unsent writes. {error}") from None
     if isinstance(flushed, str):
         raise BridgeError(
             f"Not released: the last writes couldn't be sent to Google Drive ({flushed}), and "
@@ -195,5 +204,8 @@ async def _let_go(visit: Visit) -> str:
     if not await visit.release():
         note = "The release was sent, and the machine didn't answer, as happens when it goes."
     if not visit.door.machine.released:
-        raise BridgeError("Not released: the page didn't take the request. Call release_runtime.")
+        raise NoAnswer(
+            "Nothing shows that the machine was released, so it may still be billed. Call "
+            "release_runtime."
+        )
     return f"{note} {_CHECK_IN_TAB}"

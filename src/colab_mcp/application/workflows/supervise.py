@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakSet
 
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
@@ -57,6 +58,7 @@ class Supervisor:
         self._cut_off_at: float | None = None
         self._ended: set[Job] = set()
         """Those whose last pull is under way."""
+        self._visits: WeakSet[Visit] = WeakSet()
         self._one_pull = asyncio.Lock()
         self._pull_ended: asyncio.Future[None] | None = None
 
@@ -64,6 +66,7 @@ class Supervisor:
     def following(self, job: Job) -> Iterator["asyncio.Queue[Report]"]:
         inbox = self._inboxes[job] = asyncio.Queue()
         self._door.keeps_cell = True
+        self._want_new_machine()
         if not self._is_looping:
             self._is_looping = True
             self._target.runs.tasks.start_soon(self._loop)
@@ -123,8 +126,15 @@ class Supervisor:
     def _visit(self, holder: Job | None = None) -> Visit:
         """A job that may restart wants the machine that a look for its own has started."""
         visit = self._door.visit(self._door.connection.now(), holder, asked=False)
-        visit.wants_new_machine = any(job.may_restart for job in (*self._inboxes, *self._ended))
+        self._visits.add(visit)
+        self._want_new_machine()
         return visit
+
+    def _want_new_machine(self) -> None:
+        """Jobs may come while a visit waits for its turn."""
+        is_wanted = any(job.may_restart for job in (*self._inboxes, *self._ended))
+        for visit in self._visits:
+            visit.wants_new_machine = is_wanted
 
     async def _loop(self) -> None:
         self._answered_at = self._gpu_busy_at = time.monotonic()

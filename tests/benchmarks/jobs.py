@@ -1,24 +1,48 @@
 """What looking after a job costs: bytes on the link, waits behind a turn, and growth."""
 
 import asyncio
+import contextlib
 import json
-import os
+import sys
 import tempfile
-from unittest import mock
+import time
+from pathlib import Path
 
 import psutil
-from fastmcp import Client
 
-from colab_mcp import ColabSessionProxy, Settings
 from colab_mcp.domain.timings import Timings
-from tests.benchmarks.rig import paired, seconds, sound, table
-from tests.harness import ClientAgent, printed, until, write
+from tests.benchmarks.rig import paired, sound, table
+from tests.harness import Process, printed, until, write
 from tests.standin import Notebook, RealKernel
 
-TURNS_AN_HOUR = round(3600 / Timings().turn)
-KEPT = """import linecache
+LATENCY = 0.1
+# Each turn is followed by a look for results.
+STEPS_AN_HOUR = 2 * round(3600 / Timings().turn)
+# It leaves out its own entries.
+HISTORIES = """import linecache
 manager = get_ipython().history_manager
-print(sum(map(len, (In, manager.input_hist_raw, manager._input_hist_cells, linecache.cache))))"""
+kept = (*In, *manager.input_hist_raw, *manager._input_hist_cells, *linecache.cache.values())
+print(sum("get_ipython().history_manager" not in str(entry) for entry in kept))"""
+
+
+@contextlib.asynccontextmanager
+async def _notebook():
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = Notebook(RealKernel(folder))
+        try:
+            yield notebook
+        finally:
+            await notebook.close()
+            await notebook.kernel.close()
+
+
+async def _start_a_quiet_job(agent, notebook):
+    write(agent.folder / "workspace", {"m.py": b""})
+    await sound(agent, "sync_project", pull=["out/"])
+    write(notebook.kernel.content / "workspace", {f"out/{n}": b"%d" % n for n in range(2000)})
+    await sound(agent, "sync_project", waitSeconds=120)
+    await agent.call("start_job", command="echo begun; sleep 999", waitSeconds=0)
+    notebook.switches.latency = LATENCY
 
 
 async def _minute(notebook):
@@ -29,65 +53,80 @@ async def _minute(notebook):
     return f"{(asked + notebook.bytes_sent - sent) / 1000:.0f} kB"
 
 
-async def _quiet(notebook):
-    async with paired("ours", notebook) as agent:
-        write(agent.folder / "workspace", {"m.py": b""})
-        await sound(agent, "sync_project", pull=["out/"])
-        write(notebook.kernel.content / "workspace", {f"out/{n}": b"%d" % n for n in range(2000)})
-        await sound(agent, "sync_project", waitSeconds=120)
-        await agent.call("start_job", command="echo begun; sleep 999", waitSeconds=0)
-        yield ["A quiet job with 2,000 results: its first minute", await _minute(notebook)]
-        await asyncio.sleep(5)
-        yield ["The same: a later minute", await _minute(notebook)]
-
-        async def cell():
-            await sound(agent, "run_code", code="pass", keep=False)
-
-        yield ["A cell after a quiet minute", f"{await seconds(cell):.1f} s"]
-        waits = []
-        for pause in (0.5, 3, 6, 7, 8):
-            await asyncio.sleep(pause)
-            waits.append(await seconds(cell))
-        yield ["The slowest of five cells after that", f"{max(waits):.1f} s"]
+async def _bytes():
+    async with _notebook() as notebook, paired("ours", notebook) as agent:
+        await _start_a_quiet_job(agent, notebook)
+        return [
+            ["Its first minute", await _minute(notebook)],
+            ["The next", await _minute(notebook)],
+        ]
 
 
-async def _hours(notebook, folder):
-    """As many turns as the hours have, with no pause in any. The bridge shares this process."""
-    proxy = ColabSessionProxy(Settings(workspace=folder, keep_awake=False))
-    proxy.container.timings.override(Timings(turn=0, quick_turn=0, pull=0))
-    async with proxy, Client(proxy.server, mode="legacy") as client:
-        agent = ClientAgent(client)
-        await agent.pair(notebook)
-        write(proxy.container.workspace().root, {"m.py": b""})
-        await sound(agent, "sync_project", pull=["out/"])
-        await agent.call("start_job", command="while sleep 1; do date; done", waitSeconds=0)
-        for hour in range(1, 13):
-            await until(lambda: len(notebook.executed) >= 2 * TURNS_AN_HOUR, 600)
-            for seen in (
-                notebook.executed,
-                notebook.calls,
-                notebook.methods,
-                notebook.kernel.executions,
-            ):
-                seen.clear()  # The stand-in's own lists would pass for the bridge's growth.
-            if hour in (1, 12):
-                entries = printed(await agent.run(KEPT, keep=False)).strip()
-                sizes = [
-                    psutil.Process(pid).memory_info().rss >> 20
-                    for pid in (None, notebook.kernel.pid)
-                ]
-                yield [
-                    f"After the turns of {hour} h: bridge; kernel; history entries; cells",
-                    f"{sizes[0]} MiB; {sizes[1]} MiB; {entries}; {len(notebook.cells)}",
-                ]
+async def _worst_wait(notebook, run):
+    """From the worst moment, at which a turn has just begun, until the cell reaches the kernel."""
+
+    def turns():
+        shown = "".join(output.get("text", "") for output in notebook.cells[-1].outputs)
+        return "$ echo begun" in shown and len(notebook.executed)
+
+    earlier = len(notebook.executed)
+    await until(lambda: turns() > earlier)
+    seen, began = len(notebook.kernel.executions), time.perf_counter()
+    running = asyncio.ensure_future(run())
+    await until(lambda: any(each.source == "pass" for each in notebook.kernel.executions[seen:]))
+    waited = time.perf_counter() - began
+    await running
+    return waited
+
+
+async def _waits():
+    async with _notebook() as notebook, paired("ours", notebook) as agent:
+        theirs = notebook.append("pass")
+        await _start_a_quiet_job(agent, notebook)
+        runs = {
+            "A call": lambda: sound(agent, "run_code", code="pass", keep=False),
+            "The user's own cell": lambda: notebook.execute(theirs),
+        }
+        await asyncio.sleep(Timings().attention + 1)
+        waited = await _worst_wait(notebook, runs["A call"])
+        rows = [["A call's longest wait, after a quiet minute", f"{waited:.1f} s"]]
+        for name, run in runs.items():
+            waits = []
+            for _ in range(3):
+                await asyncio.sleep(4)  # The turns that follow a call are shorter still.
+                waits.append(await _worst_wait(notebook, run))
+            rows.append([f"{name}, at worst, if the kernel is in use", f"{max(waits):.2f} s"])
+        return rows
+
+
+async def _sizes(agent, notebook):
+    entries = printed(await agent.run(HISTORIES, keep=False)).strip()
+    held = (await sound(agent, "weigh"))["bytes"]
+    pids = agent.process.pid, notebook.kernel.pid
+    resident = [f"{psutil.Process(pid).memory_info().rss >> 20} MiB" for pid in pids]
+    return [f"{held / 2**20:.2f} MiB", *resident, entries, str(len(notebook.cells))]
+
+
+async def _hours():
+    """As many steps as the hours have. The bridge has a process of its own."""
+    command, rows = [sys.executable, Path(__file__).with_name("hurried_bridge.py")], []
+    with tempfile.TemporaryDirectory() as folder:
+        async with _notebook() as notebook, Process.start(folder, command=command) as agent:
+            await agent.pair(notebook)
+            write(agent.folder / "workspace", {"m.py": b""})
+            await sound(agent, "sync_project", pull=["out/"])
+            await agent.call("start_job", command="while sleep 1; do date; done", waitSeconds=0)
+            await _sizes(agent, notebook)  # The first use of a tool loads its code.
+            for hours in (1, 12):
+                await until(lambda n=hours * STEPS_AN_HOUR: len(notebook.executed) >= n, 1800)
+                rows.append([f"{hours} h", *await _sizes(agent, notebook)])
+    return rows
 
 
 async def main():
-    for measure in (lambda notebook, _: _quiet(notebook), _hours):
-        with tempfile.TemporaryDirectory() as folder:
-            notebook = Notebook(RealKernel(folder))
-            with mock.patch.dict(os.environ, XDG_STATE_HOME=f"{folder}/state"):
-                rows = [row async for row in measure(notebook, f"{folder}/workspace")]
-            await notebook.close()
-            await notebook.kernel.close()
-        table(["A job", "Cost"], rows)
+    sent, waits = await asyncio.gather(_bytes(), _waits())  # Both mostly sleep.
+    table(
+        [f"A quiet job with 2,000 results, on a {LATENCY * 1000:.0f} ms page", "Cost"], sent + waits
+    )
+    head = ["After the turns of", "The bridge's objects", "Bridge", "Kernel", "History entries"]
+    table([*head, "Cells"], await _hours())

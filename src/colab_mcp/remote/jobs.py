@@ -89,9 +89,11 @@ def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
                 size = log.seek(0, os.SEEK_END)
                 start = log.seek(offset if offset >= 0 else max(size + offset, 0))
                 chunks.append(log.read(max(min(room, size - start), 0)))
-            state |= {"size": size, "log": str(path), "read": len(chunks[-1])}
-            state["changed"] = changes_under(path.parent)
-            state |= {mark: True for mark in _MARKS if path.with_name(mark).exists()}
+            state |= {"size": size, "read": len(chunks[-1])}
+            # Polls come by the thousand, so what says nothing is left out.
+            more: Json = {"log": size > start and str(path), "changed": changes_under(path.parent)}
+            more |= {mark: path.with_name(mark).exists() for mark in _MARKS}
+            state |= {name: value for name, value in more.items() if value}
             room -= len(chunks[-1])
     return states, zlib.compress(b"".join(chunks), 1)
 
@@ -143,7 +145,7 @@ def state_of(folder: Path) -> Json:
         times = _times(started, exit_file.stat().st_mtime)
         left = len(processes(folder.name) - {record.get("supervisor")}) if alive else 0
         return {"state": "exited", "code": int(code), "left": left, **times}
-    return {"state": "running" if alive else "dead", "elapsed": time.time() - started}
+    return {"state": "running" if alive else "dead", "elapsed": round(time.time() - started, 2)}
 
 
 def _times(started: float, ended: float) -> Json:

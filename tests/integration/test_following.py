@@ -47,6 +47,12 @@ async def in_a_turn(colab, showing):
             break
 
 
+async def until_turns_fail(colab, seconds):
+    runs = len(colab.called("run_code_cell"))
+    await until(lambda: len(colab.called("run_code_cell")) > runs + 1)
+    await asyncio.sleep(seconds)
+
+
 async def interrupt_a_turn(colab, showing):
     """A kernel ignores an interrupt that comes as a cell ends."""
     await in_a_turn(colab, showing)

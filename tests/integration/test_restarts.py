@@ -5,7 +5,14 @@ import asyncio
 import pytest
 
 from tests.harness import outcome, printed, until
-from tests.integration.test_following import UNTIL_GO, go, in_a_turn, interrupt_a_turn, start
+from tests.integration.test_following import (
+    UNTIL_GO,
+    go,
+    in_a_turn,
+    interrupt_a_turn,
+    start,
+    until_turns_fail,
+)
 from tests.integration.test_unattended_mishaps import (
     count,
     counted,
@@ -79,18 +86,20 @@ async def test_the_user_may_disconnect_straight_after_the_second_interrupt(agent
     assert (outcome(await ended(agent, job)), colab.kernel.has_machine) == ("lost", False)
 
 
-async def test_a_job_whose_time_is_up_gets_no_new_machine(agent, tab, colab, workspace):
+async def test_a_job_whose_time_is_up_gets_no_new_machine(agent, tab, colab, workspace, marks):
     await link(agent, workspace)
-    job = await start(agent, restarts=2, timeoutSeconds=4)
+    options = {"restarts": 2, "timeoutSeconds": 3, "waitSeconds": 0}
+    job = await agent.call("start_job", command=counted(marks / "0"), **options)
+    await until(lambda: count(marks / "0"))
     await tab.close()
     await colab.kernel.replace_machine()
-    await asyncio.sleep(4)
+    await asyncio.sleep(3)
     await agent.pair(colab)
     end = await ended(agent, job)
     assert ("restarts" in end, colab.kernel.has_machine) == (False, False)
 
 
-@pytest.mark.timings(step=1, restart=1, first_step=2, take_turns=0.1)
+@pytest.mark.timings(restart=0.5, click=1)
 @pytest.mark.parametrize("when_busy", ["block", "empty"])
 async def test_a_loss_under_the_users_long_cell_is_no_wait_for_a_click(
     agent, colab, marks, when_busy
@@ -98,8 +107,8 @@ async def test_a_loss_under_the_users_long_cell_is_no_wait_for_a_click(
     await start(agent, counted(marks / "0"), restarts=1)
     colab.switches.when_busy = when_busy
     colab.spawn(colab.execute(colab.append("import time; time.sleep(99)")))
-    await agent.status_until(lambda status: status["jobs"][0]["status"] == "unconfirmed")
-    await asyncio.sleep(2)
+    await until(lambda: colab.kernel.executions[-1].source.startswith("import time"))
+    await until_turns_fail(colab, 1)
     await colab.kernel.replace_machine()
     await until(lambda: count(marks / "0") == 2, 40)
 

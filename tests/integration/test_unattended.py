@@ -6,7 +6,7 @@ import pytest
 
 from tests.fakes import FakeNotifier, FakeWakefulness
 from tests.harness import Process, contents, outcome, printed, until, write
-from tests.integration.test_following import UNTIL_GO, board, go, in_a_turn, start
+from tests.integration.test_following import UNTIL_GO, board, go, in_a_turn, start, until_turns_fail
 
 GPU = {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
 # Each machine does one epoch and waits, but for the one that does the last.
@@ -179,14 +179,13 @@ async def test_it_is_not_restarted_on_a_machine_that_lacks_the_gpu(agent, colab,
     assert (colab.kernel.machines, colab.kernel.has_machine) == (2, False)
 
 
-@pytest.mark.timings(step=1, first_step=2, attention=0)
+@pytest.mark.timings(click=1, attention=0)
 async def test_it_is_not_restarted_if_colab_wanted_a_click(agent, colab):
     job = await start(agent, restarts=2)
     await in_a_turn(colab, "before you disconnect")
     colab.switches.awaits_run_anyway = True
     await colab.kernel.replace_machine()
-    await agent.status_until(lambda status: status["jobs"][0]["status"] == "unconfirmed")
-    await asyncio.sleep(2)
+    await until_turns_fail(colab, 1)
     colab.switches.awaits_run_anyway = False
     lost = await agent.wait(job)
     assert (outcome(lost), "click" in lost["note"], colab.kernel.has_machine) == (

@@ -315,7 +315,7 @@ async def test_no_release_goes_before_a_slow_drive_is_flushed(agent, colab):
     assert colab.kernel.drive_flushes == ["flushed"]
 
 
-@pytest.mark.timings(step=1.5, hold=99)
+@pytest.mark.timings(step=7, hold=99)
 async def test_a_held_job_is_unconfirmed_once_its_cell_stops_changing(agent, colab):
     colab.switches.when_kernel_dies = "silence"
     job = await start(agent, holdKernel=True)

@@ -41,6 +41,8 @@ class Timings:
     """For which a cell that holds the kernel may show nothing new."""
     second_stop: float = 6.0
     """From the second interrupt to the stop. A kernel that is being restarted is gone by then."""
+    click: float = 180.0
+    """A new machine that takes longer than this was waiting for the user's click."""
     own_release: float = 60.0
     """For which a release that a job asks for waits for the bridge to take it over."""
     idle_gpu: float = 600.0

@@ -240,7 +240,7 @@ class JobLife:
     async def _restart(self, visit: Visit, *, is_same_notebook: bool) -> None:
         """One try. After one that may work next time, the job is simply looked for again."""
         job = self._job
-        if self._supervisor.no_machine_for > job.timings.first_step:
+        if self._supervisor.no_machine_for > job.timings.click:
             raise BridgeError("Colab ran no cell for minutes, as when it waits for a click.")
         if await self._preparing.for_restart(visit, is_same_notebook=is_same_notebook):
             job.count_restart()

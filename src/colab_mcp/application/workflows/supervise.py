@@ -151,8 +151,9 @@ class Supervisor:
             is_recent = time.monotonic() < self._answered_at + self._timings.step
             self._remark(note, is_running=is_recent)
             self._failures += 1
-            if self._cut_off_at is None and was_cut_off(await self._shown()):
-                self._cut_off_at = time.monotonic()
+            if shown := await self._shown():  # A turn that was only slow shows its reply by now.
+                since = self._cut_off_at or time.monotonic()
+                self._cut_off_at = since if was_cut_off(shown) else None
             await self._sleep(seconds=_doubled(_FIRST_PAUSE, self._failures - 1, _LONGEST_PAUSE))
             return
         except Exception as error:  # noqa: BLE001 - each job reports it

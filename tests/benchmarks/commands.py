@@ -1,5 +1,6 @@
 """Each command, with the workspace paired: at the usual size, and at ten times that."""
 
+import contextlib
 import tempfile
 
 from tests.benchmarks.rig import paired, seconds, table
@@ -11,7 +12,9 @@ async def _commands(scale):
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
         notebook = Notebook(RealKernel(folder))
-        async with paired("ours", notebook) as agent:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(notebook.kernel.close)
+            agent = await stack.enter_async_context(paired("ours", notebook))
 
             async def command(*words):
                 done = await typed(agent.folder, *words)
@@ -28,14 +31,14 @@ async def _commands(scale):
             await time("`run`, with 1 MB of log", "run", "--", "seq", str(150_000 * scale))
             await time("`logs`, of that", "logs")
             for _ in range(5 * scale):
-                await agent.call("start_job", command=":")
+                await command("run", "--", ":")
             await time("`status`, after 5 more jobs", "status")
             await time("`run --detach`", "run", "--detach", "--", "sleep", "99")
             await time("`stop`", "stop")
+            await typed(agent.folder, "release")  # Refused once, since an agent paired the tab.
             await time("`release`", "release")
             await time("`doctor`", "doctor")
             await time("`quit`", "quit")
-        await notebook.kernel.close()
     return figures
 
 

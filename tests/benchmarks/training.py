@@ -10,8 +10,8 @@ from tests.benchmarks.rig import table
 from tests.harness import Process, end_background, typed, until, write
 from tests.standin import Notebook, RealKernel, Tab, read_link
 
-STEPS, SAVE_EVERY = 900, 100
-LOSSES_AT = (250, 480, 710)
+STEPS, SAVE_EVERY = 1200, 300
+LOSSES_AT = (450, 890, 920)
 """Half way between two saves, just before one, and while one is on its way home."""
 TRAIN = f"""\
 import os, pathlib, sys, time
@@ -71,7 +71,7 @@ class Training:
     async def play_colab(self, losses_at):
         await Tab.dial(self.notebook, *read_link((await until(self.links, 60))[0]))
         for step in losses_at:
-            await until(lambda step=step: step in self.steps()[-5:], 600)
+            await until(lambda step=step: step in self.steps()[-20:], 600)
             await self.notebook.kernel.replace_machine()
 
 

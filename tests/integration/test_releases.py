@@ -229,3 +229,10 @@ async def test_a_transfer_whose_machine_goes_midway_leaves_no_other_running(
     steps, colab.before_call = len(colab.executed), replace_after_two_steps
     assert outcome(await agent.call("upload_files", localPath="big")) == "lost"
     await until(lambda: colab.kernel.losses.get(2) == "released")
+
+
+async def test_a_switch_of_notebook_tells_of_the_machine_that_it_leaves(agent, colab):
+    await agent.run("x = 1")
+    await agent.connect(notebookUrl="https://colab.research.google.com/drive/b", openBrowser=False)
+    await agent.pair(colab)
+    assert "machine was not released" in (await agent.run("pass"))["notice"]

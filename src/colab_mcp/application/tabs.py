@@ -20,6 +20,10 @@ from colab_mcp.domain.ports import ConnectionState, FrontendChannel, GitCommit, 
 from colab_mcp.domain.timings import Bounds, Timings
 
 MOST_TABS = 8
+_LEFT_RUNNING = (
+    "The earlier notebook's machine was not released, and may be billed until Colab finds it idle. "
+    "The user can end it under Runtime > Manage sessions."
+)
 
 MakePairing = Callable[[Connection, Callable[[], Awaitable[None]]], Pairing]
 
@@ -70,6 +74,9 @@ class Tab:
                     f"Can't switch notebooks while run {run.id} is active. Call wait_for_run "
                     "first, or open the other one beside it, with a name in `notebook`."
                 )
+        machine = self.door.machine
+        if machine.id and not machine.released and machine.doors == {self.door}:
+            self.door.tell(_LEFT_RUNNING)
         self.door.machines.detach(self.door)
 
     async def _connection_changed(self) -> None:

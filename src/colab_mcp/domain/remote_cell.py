@@ -19,6 +19,7 @@ from colab_mcp.domain.jsontext import Json, joined
 
 _LARGEST_REPLY = 64 * 2**20
 _LACKING = "<{}:no code>"
+_ANY_REPLY = re.compile(r"<[0-9a-f]{12}:")
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,11 @@ def was_cut_off(records: Sequence[Json]) -> bool:
     return bool(text) and not re.search(r":[0-9a-f]{12}>", text)
 
 
+def progress_in(records: Sequence[Json]) -> str:
+    """What a step that has no reply yet has printed. An earlier step's output doesn't count."""
+    return "" if _ANY_REPLY.search(text := printed(records)) else text
+
+
 def read_reply(records: Sequence[Json], nonce: str) -> Reply | None:
     """The reply that carries `nonce`, which proves that this very request ran; or None if the
     kernel lacked the code to run it.
@@ -132,4 +138,4 @@ def _is_foreign(text: str, raised: list[str], nonce: str) -> bool:
     if raised:
         return not hasattr(builtins, raised[-1])
     is_start = f"<{nonce}".startswith(text.strip("."))
-    return not (is_start or nonce in text or re.search(r"<[0-9a-f]{12}:", text))
+    return not (is_start or nonce in text or _ANY_REPLY.search(text))

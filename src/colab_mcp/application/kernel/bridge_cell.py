@@ -10,7 +10,6 @@ import anyio
 
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.waiting import abandon, first_of
-from colab_mcp.domain.cells import printed
 from colab_mcp.domain.errors import (
     BridgeError,
     NoAnswer,
@@ -20,7 +19,7 @@ from colab_mcp.domain.errors import (
 )
 from colab_mcp.domain.evidence import lines_in
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.remote_cell import answers
+from colab_mcp.domain.remote_cell import answers, progress_in
 from colab_mcp.domain.timings import Timings
 
 _LATE = 2.0
@@ -154,8 +153,8 @@ class BridgeCell:
                 now, pause = time.monotonic(), min(pause * 2, timings.step / 3)
                 if self.notebook.own_id != cell_id:
                     raise NoAnswer("The bridge's cell was deleted, so the outcome is unknown.")
-                if printed(outputs) not in ("", shown):
-                    shown = printed(outputs)
+                if (progress := progress_in(outputs)) not in ("", shown):
+                    shown = progress
                     give_up = max(began + step.least_patience, now + timings.step)
                 elif now >= give_up:
                     raise NoAnswer(

@@ -182,3 +182,12 @@ async def test_a_restarted_kernel_starts_in_the_last_project_alone(
         await colab.kernel.restart()
         result = await later.run("import sys; print([p for p in sys.path if '/content/' in p])")
     assert printed(result) == "['/content/q']\n"
+
+
+async def test_if_git_refuses_the_repository_hidden_files_may_be_missed(agent, here):
+    write(here, {".project-root": b""})
+    git(here, "init")
+    git(here, "add", ".")
+    git(here, "config", "core.repositoryformatversion", "99")
+    sync = (await agent.call("sync_project", localPath="p"))["sync"]
+    assert ".project-root (git is missing or refuses" in sync["note"]

@@ -10,7 +10,9 @@ CONFLICT_MARK = ".colab-conflict"
 INCOMPLETE_MARK = ".colab-incomplete"
 """Follows the name of a result whose writing was cut off, so that no trainer takes it."""
 
-Reason = Literal["once ignored", "ignored", "special", "key", "hidden", "excluded", "clutter"]
+Reason = Literal[
+    "once ignored", "ignored", "special", "key", "perhaps tracked", "hidden", "excluded", "clutter"
+]
 """Why an entry of a project stays home, in the order in which a run may miss it."""
 
 

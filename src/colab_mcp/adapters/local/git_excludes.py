@@ -35,6 +35,10 @@ class Index:
         return (_folded(path[self._start :].replace(os.sep, "/")), is_folder) in self._entries
 
 
+UNREAD = Index()
+"""That of a repository which git refuses, as another user's, or of any if git is missing."""
+
+
 def tracked(folder: str) -> set[str]:
     """The files that git tracks in `folder` and its submodules, by names with forward slashes.
 
@@ -69,7 +73,7 @@ def index_of(top: str) -> Index:
         status = (_git_folder(top) / "index").stat()
         return _read_index(top, (status.st_ino, status.st_size, status.st_mtime_ns))
     except (OSError, subprocess.SubprocessError):
-        return Index()
+        return UNREAD if (_git_folder(top) / "index").is_file() else Index()
 
 
 def exclude_files(top: str) -> list[Path]:

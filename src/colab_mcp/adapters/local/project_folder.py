@@ -24,7 +24,7 @@ class _Reasons(UploadRules):
         is_folder = entry.is_dir(follow_symlinks=False)
         is_tracked = self._index.has(entry.path, is_folder)
         if entry.name.startswith(".") and not is_tracked:
-            return "hidden"
+            return "perhaps tracked" if self._index is git.UNREAD else "hidden"
         if (is_folder or entry.is_file()) and self.is_guarded(entry, is_folder):
             return "clutter" if is_folder and not is_tracked else "key"
         is_ignored = self._ignores_untracked(entry.path, is_folder) and not is_tracked

@@ -18,6 +18,7 @@ _WHY: dict[Reason, str] = {
     "ignored": "git ignores it: name it in include if runs need it",
     "special": "unreadable, or a link out of what is sent: copy it in, or use upload_files",
     "key": "it looks like a key: use secrets, or name it in include if it isn't one",
+    "perhaps tracked": "git is missing or refuses this repository: mend that, or use include",
 }
 
 

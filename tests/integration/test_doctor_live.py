@@ -106,20 +106,25 @@ async def test_a_machine_that_it_started_has_its_kernel_killed_and_is_released(t
     assert [cell.source for cell in colab.cells] == [""]
 
 
-@pytest.mark.parametrize("has_a_file", [False, True])
-async def test_ctrl_c_releases_the_machine_unless_it_has_a_file_of_the_users(
-    tmp_path, colab, has_a_file
+@pytest.mark.parametrize("user", [None, "a file", "an agent"])
+async def test_ctrl_c_releases_the_machine_unless_it_has_another_user(
+    tmp_path, colab, bridge, user
 ):
+    if user == "an agent":
+        async with bridge() as agent:
+            await agent.pair(colab)
+            await agent.call("get_runtime_info")
+
     def say(text):
         if text == "Trying: error":
-            write(colab.kernel.content, {"data.csv": b"1"} if has_a_file else {})
+            write(colab.kernel.content, {"data.csv": b"1"} if user == "a file" else {})
             checking.cancel()
 
     settings = Settings(browser=f"sh -c 'echo \"$0\" > {tmp_path}/link'")
     checking = asyncio.create_task(check_live(settings, say))
     await dial(colab, tmp_path)
     await asyncio.wait([checking])
-    assert (checking.cancelled(), colab.kernel.has_machine) == (True, has_a_file)
+    assert (checking.cancelled(), colab.kernel.has_machine) == (True, bool(user))
 
 
 @pytest.mark.parametrize("flavour", ["plain"])

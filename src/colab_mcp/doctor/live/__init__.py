@@ -85,7 +85,7 @@ _RISKY = [Trial("output size", sizes.output), Trial("source size", sizes.source)
 async def check_live(settings: Settings, say: Say, timings: Timings | None = None) -> list[Check]:
     say(
         "This uses a Colab machine for a few minutes, which may be billed. It adds a few cells and "
-        "removes them. If the machine has no cell, file or job of yours, it also restarts its "
+        "removes them. If nothing else has used the machine, it also restarts its "
         "kernel and then releases it. Click Connect in the tab to go on, and keep the tab in "
         "front; or press Ctrl+C.\n"
     )
@@ -141,7 +141,7 @@ async def _try_all(rig: Rig, say: Say) -> list[Check]:
         is_bare = await machine.is_bare(rig)
         checks += await try_each(_IN_THE_KERNEL + (_INTERRUPTING if is_bare else []))
     # Asked again, since the user may have begun to work there meanwhile.
-    if is_bare and await machine.is_bare(rig):
+    if await machine.is_bare(rig):
         checks += await try_each(_KILLING)
     else:
         checks.append(Check("dead kernel", "note", "not tried, since the machine is in use"))

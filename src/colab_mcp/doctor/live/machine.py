@@ -14,8 +14,8 @@ _IS_BARE = """
 import glob, os
 cells = [each for each in shell.history_manager.input_hist_raw if each and HEADING not in each]
 files = set(os.listdir("/content")) - {".config", "sample_data"}
-jobs = glob.glob(os.path.join(shell.home_dir, ".colab-mcp", "jobs", "*"))
-print(not (cells or files or jobs))
+traces = glob.glob(os.path.join(shell.home_dir, ".colab-mcp", *TRACES))
+print(not (cells or files or traces))
 """
 _DIES = """
 import os, signal, time
@@ -27,9 +27,16 @@ _MOST_INTERRUPTS = 60
 
 
 async def is_bare(rig: Rig) -> bool:
-    """Whether the machine has no cell, file or job but the doctor's, so nothing can be lost."""
+    """Whether nobody but the doctor has used the machine, so that nothing can be lost."""
+    # Another bridge's cells leave no history. Until ours has run, its folder gives it away.
+    traces = ["jobs", "*"] if rig.tab.door.machine.id else []
     with anyio.move_on_after(CALL_DEADLINE), suppress(BridgeError):
-        return await rig.ask(_IS_BARE, HEADING=HEADING) == "True"
+        if (
+            not rig.may_be_in_use
+            and await rig.ask(_IS_BARE, HEADING=HEADING, TRACES=traces) == "True"
+        ):
+            return True
+    rig.may_be_in_use = True
     return False
 
 

@@ -67,6 +67,8 @@ class Rig:
         self.pause = 4.0
         """Seconds that are ample for this page to show something, by how fast it ran a cell."""
         self.has_run_a_cell = False
+        self.may_be_in_use = False
+        """Once the machine has failed to show that it is bare, it is never harmed."""
         self.folders: list[str] = []
         """Ours on the machine, still to be removed. A relative one is in the home folder."""
 

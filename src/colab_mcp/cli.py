@@ -24,6 +24,7 @@ _SUBCOMMANDS = {
     "doctor": "doctor:examine",
     "background-process": "commands.background:serve_in_background",
 }
+_READER_LEFT = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 
 def main() -> None:
@@ -42,8 +43,8 @@ def main() -> None:
     except KeyboardInterrupt:
         code = 130
     except OSError as error:
-        # A reader that has left, as `head` does, is no news. Windows calls that EINVAL.
-        if error.errno not in (errno.EPIPE, errno.EINVAL):
+        # A reader that has left, as `head` does, is no news.
+        if error.errno not in _READER_LEFT:
             say(str(error))
         # Python flushes stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

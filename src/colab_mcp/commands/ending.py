@@ -8,7 +8,7 @@ from colab_mcp.adapters.background.hello import Hello
 from colab_mcp.commands.client import Client
 from colab_mcp.commands.machine import IN_COLAB, release_machine, reminding_of_the_machine
 from colab_mcp.commands.options import Parser, workspace_in_use
-from colab_mcp.commands.status import Observer, followed_jobs
+from colab_mcp.commands.status import followed_jobs
 from colab_mcp.commands.telling import Teller, outcome
 from colab_mcp.commands.terminal import progress, say
 from colab_mcp.domain.errors import BridgeError
@@ -40,14 +40,12 @@ def quit_process(arguments: list[str]) -> int:
     parser.add_argument("--force", action="store_true", help="even while something runs")
     options = parser.parse_args(arguments)
     workspace = workspace_in_use(options)
-    tabs = Observer(workspace).status().get("notebooks", ())
     hello = Hello("force-quit" if options.force else "quit", build="")
     if channel := dial(Rendezvous(workspace), hello):
         channel.receive()  # Nothing comes: the connection closes as the process ends.
         channel.close()
         say("The pairing and the background process have ended.")
-        if any(tab["state"] in ("connected", "disconnected") for tab in tabs):
-            say(f"If a Colab machine is up, it is billed until you release it {IN_COLAB}.")
+        say(f"If a Colab machine is up, it is billed until you release it {IN_COLAB}.")
     else:
         say(f"No background process is running for {workspace}.")
     return 0

@@ -69,9 +69,9 @@ class Follower:
                 say(f"{run_id} is running. Keep the Colab tab open and this computer on.")
             if detach:
                 print(run_id)
-                if run["status"] == "running":
+                if run["status"] in ("running", "unconfirmed"):
                     self._say_how_to_return(run_id)
-                    return 0
+                    return int(run["status"] != "running")
             run = self._to_its_end(run, None if detach else log)
         except KeyboardInterrupt:
             if not (can_ask() and agrees("Stop the job? Otherwise it goes on.")):

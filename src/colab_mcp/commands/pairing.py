@@ -100,7 +100,7 @@ def _wait_for_the_tab(client: Client, answer: Json, give_up: float) -> None:
     with progress("Waiting for the tab"):
         while not (status := client.call("get_status", {}))["connected"]:
             if time.monotonic() > give_up:
-                raise _not_paired(status["reason"], status["advice"])
+                raise _not_paired(status.get("reason", "no_contact"), status.get("advice", ""))
             time.sleep(_LOOK_EVERY)
 
 

@@ -64,7 +64,7 @@ class Relay:
         if self._channel is None and is_call and method != "ping":
             try:
                 self._attach(self._resume())
-            except SetupError as error:
+            except (SetupError, OSError) as error:  # The working folder may be gone.
                 trouble = f"Nothing was done. {error}"
         with self._lock:
             if is_call and self._channel is None:

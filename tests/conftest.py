@@ -19,9 +19,13 @@ def pytest_configure():
 
 
 def pytest_xdist_auto_num_workers(config):
-    """Tests mostly wait, so more workers than cores pay. For one file, none do."""
+    """Tests mostly wait, so more workers than cores pay. For one file, none do.
+
+    Through the command, each test also starts two processes.
+    """
     is_one_file = len(config.args) == 1 and ".py" in config.args[0]
-    return 0 if is_one_file else min(3 * os.cpu_count(), 12)
+    per_core = 1.5 if config.option.through_stdio else 2
+    return 0 if is_one_file else min(round(per_core * os.cpu_count()), 12)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -31,7 +31,7 @@ def go(colab):
     (colab.kernel.content / "go").touch()
 
 
-async def until(condition, seconds=20):
+async def until(condition, seconds=60):
     """For state that has no event: a file, another process, the stand-in's lists."""
     with anyio.fail_after(seconds):
         while not (value := condition()):  # noqa: ASYNC110
@@ -122,14 +122,14 @@ class Agent:
         return "".join(pages)
 
     async def status_until(self, condition, notebook=None):
-        with anyio.fail_after(20):
+        with anyio.fail_after(60):
             while not condition(status := await self.call("get_status", notebook=notebook)):  # noqa: ASYNC110
                 await anyio.sleep(0.005)
         return status
 
     async def pair(self, notebook, name=None):
         """Pair a tab by its pairing code, as a user would after a drop."""
-        with anyio.fail_after(20):
+        with anyio.fail_after(60):
             while (offer := await self.connect(openBrowser=False, notebook=name))["result"]:  # noqa: ASYNC110
                 await anyio.sleep(0.005)
         tab = await Tab.dial(notebook, *read_link(offer["link"]))

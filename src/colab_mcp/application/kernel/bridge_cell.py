@@ -52,7 +52,7 @@ class BridgeCell:
         self.notebook = notebook
         self._timings = timings
         self._may_have_strays = True
-        """Whether a dropped tab, an ended process or an unanswered call may have left a cell."""
+        """Whether a dropped tab or an ended process may have left a cell."""
         self.is_in_notebook = False
         """From when it is added until the page has said that it is removed."""
         self._answered: str | None = None
@@ -95,7 +95,6 @@ class BridgeCell:
                 # Without an id, the call that added it was cancelled or went unanswered.
                 await (self._discard(cell_id) if cell_id else self._sweep())
             self.is_in_notebook = False
-        self._may_have_strays |= self.is_in_notebook
         self.notebook.own_id = None
 
     async def remove_strays(self) -> None:
@@ -192,7 +191,7 @@ class BridgeCell:
                     await self.notebook.read_own()
                     raise
         async with self.notebook.turn():
-            if self._may_have_strays:
+            if self._may_have_strays or self.is_in_notebook:
                 await self._sweep()
             self.is_in_notebook = True
             return await self.notebook.add_own(step.source)

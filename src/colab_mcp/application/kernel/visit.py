@@ -37,7 +37,10 @@ if TYPE_CHECKING:
     from colab_mcp.application.kernel.door import Door, Holder
 
 _RELEASE = "runtime.release"
-_STRAY_KEPT = "Looking for it started a new machine, which may be billed: call release_runtime."
+_STRAY_KEPT = (
+    "Looking for it started a new machine, which may be billed, and nothing shows that the "
+    "bridge's release of it worked. The user can end it under Runtime > Manage sessions."
+)
 _STRAY = "Looking for it started a new machine, which the bridge has released again."
 
 
@@ -180,7 +183,10 @@ class Visit:
         if not any(visit._wants_machine(released_at) for visit in self.behind):
             with suppress(RemoteError, TabLost):  # The socket may go with the machine.
                 await self.release()
-            self.door.tell(_STRAY if self.door.machine.released else _STRAY_KEPT)
+            machine = self.door.machine
+            self.door.tell(_STRAY if machine.released else _STRAY_KEPT)
+            if self.may_have_run and not machine.released:  # Another step could start another.
+                machine.note_release()
 
     async def _call(self, request: Json, data: bytes = b"", patience: float | None = None) -> Reply:
         await self.wait_for_turn()

@@ -29,6 +29,8 @@ ENVIRONMENT = {
     "WINEPATH": on_windows(FOLDER / "python/Library/bin"),
     "LC_ALL": "C.UTF-8",
     "BROWSER": "",
+    # Under Wine, compiling the dependencies at each start takes most of a test's time.
+    "PYTHONDONTWRITEBYTECODE": "",
 }
 
 

@@ -336,6 +336,19 @@ async def test_a_cell_that_has_shown_a_value_may_still_be_running(agent, colab):
     assert (outcome(await agent.wait(run)), users_cells(colab).count(cell.source)) == ("ok", 1)
 
 
+async def test_the_users_run_on_the_project_before_an_edit_is_not_ok(agent, colab, workspace):
+    (workspace / "m.py").write_text("x = 1")
+    await agent.call("sync_project")
+    cell, _ = colab.append(UNTIL_GO), colab.append("print('publish')")
+    colab.spawn(colab.execute(cell))
+    await until(lambda: cell.outputs)
+    (workspace / "m.py").write_text("x = 22")
+    batch = await agent.call("run_cells", fromCellId=cell.id, waitSeconds=1)
+    go(colab)
+    ended = (await agent.raw("wait_for_run", runId=batch["runId"]))["structuredContent"]
+    assert ("before your edit" in str(ended), users_cells(colab)) == (True, [UNTIL_GO])
+
+
 async def test_source_that_the_user_wrote_under_their_own_run_is_then_run(agent, colab):
     await agent.run("pass")
     cell = colab.append(UNTIL_GO)

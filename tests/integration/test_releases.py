@@ -236,3 +236,32 @@ async def test_a_switch_of_notebook_tells_of_the_machine_that_it_leaves(agent, c
     await agent.connect(notebookUrl="https://colab.research.google.com/drive/b", openBrowser=False)
     await agent.pair(colab)
     assert "machine was not released" in (await agent.run("pass"))["notice"]
+
+
+async def test_a_first_look_keeps_the_users_machine_whose_kernel_has_just_died(agent, colab):
+    cell = colab.append(f"{UNTIL_GO}\nos.remove('go'); os._exit(1)")
+    colab.spawn(colab.execute(cell))
+    await until(lambda: cell.outputs)
+    run = await agent.wait({"runId": cell.id}, waitSeconds=1)
+    go(colab)
+    assert outcome(await agent.wait(run)) in ("error kernel_died", "unconfirmed")
+    assert (colab.kernel.machines, colab.kernel.losses) == (1, {})
+
+
+async def test_a_look_keeps_a_new_machine_that_has_the_users_upload(agent, tab, colab):
+    run = await agent.run(UNTIL_GO, waitSeconds=0)
+    await until(lambda: colab.cells[-1].outputs and colab.cells[-1].source == UNTIL_GO)
+    await tab.close()
+    await colab.kernel.replace_machine()
+    await colab.kernel.connect()
+    write(colab.kernel.content, {"data.csv": b"1"})
+    await agent.pair(colab)
+    assert outcome(await agent.wait(run)) != "ok"
+    assert colab.kernel.losses == {1: "replaced"}
+
+
+async def test_a_wait_after_run_anyway_keeps_the_machine_that_was_asked_for(agent, colab):
+    colab.switches.awaits_run_anyway = True
+    run = await agent.run("print(1)")
+    colab.click_run_anyway()
+    assert (outcome(await agent.wait(run)), colab.kernel.losses) == ("unconfirmed", {})

@@ -80,6 +80,10 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("%time 1 / 0\nclear_output()", "error"),
         ("get_ipython().run_cell('x = 1', store_history=True)\n!exit 3", "error shell 3"),
         ("import asyncio; await asyncio.sleep(0)\n!exit 3", "error shell 3"),
+        ("get_ipython().events.register('post_run_cell', lambda _: 1 / 0)", "ok"),
+        ("!exit 3", "error shell 3"),
+        ("1 / 0", "error"),
+        ("get_ipython().events.callbacks['post_run_cell'].pop();", "ok"),
         ("get_ipython()._showtraceback = print", "ok"),
         ("%run bad.py", "error"),
         ("1 / 0", "error"),
@@ -133,6 +137,7 @@ async def test_after_a_kernels_first_a_cell_costs_no_extra_cell_and_gains_no_out
         "!touch begun; sleep 60\n!echo the next line runs",
         "!trap 'exit 0' INT; touch begun; sleep 60",
         "%%bash\ntouch begun; sleep 60",
+        "import os; os.system('touch begun; sleep 60')",
     ],
 )
 async def test_stop_in_the_tab_is_stopped_whatever_swallows_it(agent, colab, code):

@@ -221,6 +221,10 @@ class RealKernel:
         draft.write_text(json.dumps(self._account))
         draft.replace(self.root / "account.json")
 
+    async def connect(self):
+        """As the Connect button, which starts a machine and runs nothing."""
+        await self._come_up()
+
     async def _come_up(self):
         if not self._machine:
             await self.replace_machine()  # The last one may still be on its way out.

@@ -7,7 +7,7 @@ import pytest
 from colab_mcp.domain.cells import Cell, stream, unanswered_question
 from colab_mcp.domain.evidence import Ending, Evidence, Word
 from colab_mcp.domain.verdict import judge
-from colab_mcp.remote.endings import LINES, line, read_line
+from colab_mcp.remote.endings import LINES, digest, line, read_line
 
 PRINT = stream("a\n")
 NO_PROGRAM = stream("Couldn't find program: 'x'\n")
@@ -121,3 +121,9 @@ def test_each_line_is_read_back(kind):
 def test_a_prompt_is_told_from_a_finished_line_and_from_a_progress_bar():
     assert all(map(unanswered_question, ["a\nProceed (Y/n)? ", "Password:", "Continue? [y/N] "]))
     assert not any(map(unanswered_question, ["Ready?\n", "\rEpoch 1:", "50% [=>  ]", ""]))
+
+
+def test_a_digest_ignores_white_space_but_for_indentation():
+    source = "if a:\n    b\n    c"
+    assert digest(source) == digest("\nif a: \r\n\tb\r\n\r\n\tc\n")
+    assert digest(source) != digest("if a:\n    b\nc")

@@ -33,7 +33,7 @@ class Reply:
     next_count: int | None = None
     """The execution count that the next cell will get. None unless the kernel has the hooks."""
     unused_for: float | None = None
-    """The kernel's age in seconds, if the machine has run nothing but the bridge's questions."""
+    """At most the machine's age in seconds, if it has had nothing but the bridge's questions."""
     stale: bool = False
     """The request's ticket was no good or a module was missing, so nothing was done."""
     remade: str | None = None

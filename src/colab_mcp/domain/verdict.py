@@ -50,6 +50,7 @@ _BY_KIND = {
         cause="timeout",
     ),
     "stopped": Judged("It was interrupted, by Stop or a restart in the tab.", status="stopped"),
+    "ended": Judged(status="ok"),
     "usage": Judged("A magic in it was refused, or failed.", status="error", cause="usage"),
 }
 _JOB_ENDS = {
@@ -115,14 +116,14 @@ def job_verdict(state: Json) -> Judged | None:
 def _by_the_kernel(ending: Ending, source: str, outputs: Sequence[Json]) -> Judged:
     if ending.kind in _BY_KIND:
         return _BY_KIND[ending.kind]
-    if exception := exception_in(outputs):
-        return Judged(status="stopped" if exception == "KeyboardInterrupt" else "error")
-    if ending.kind == "raised":
-        return Judged(f"It raised {ending.detail}, and has no error output.", status="error")
     if ending.kind == "shell" and ending.detail.removeprefix("-").isdecimal():
         code = int(ending.detail)
         note = f"Its last shell command {_describe_exit(code)}"
         return Judged(note, status="error", cause="shell", exit_code=code)
+    if exception := exception_in(outputs):
+        return Judged(status="stopped" if exception == "KeyboardInterrupt" else "error")
+    if ending.kind == "raised":
+        return Judged(f"It raised {ending.detail}, and has no error output.", status="error")
     printed = (joined(record.get("text")) for record in outputs if record.get("name") == "stdout")
     if any(script_is_missing(source, text) for text in printed):
         return _BY_KIND["usage"]

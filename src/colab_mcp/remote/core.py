@@ -82,9 +82,8 @@ class _Kernel:
         if memory.get("hooks"):
             count = self.shell.displayhook.exec_result.execution_count
             reply["next_count"] = count if memory.get("uncounted") else count + 1
-            history = self.shell.history_manager.input_hist_raw
-            if not (memory.get("is used", True) or any(history)):
-                reply["unused_for"] = self._library.load("journal").kernel_age()
+            if not memory.get("is used", True):
+                reply["unused_for"] = self._library.load("ages").unused_for(self.shell)
         _keep(tickets, reply["ticket"], time.monotonic())
         return reply, answer
 

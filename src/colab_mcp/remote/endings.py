@@ -20,8 +20,12 @@ _LINE = re.compile(r"colab-mcp: cell (\d+) (.*)\.")
 
 
 def digest(source: str) -> str:
-    """Identifies a cell's source, whatever the page did to its white space."""
-    return hashlib.sha256("".join(source.split()).encode(errors="replace")).hexdigest()[:16]
+    """Identifies a cell's source, whatever the page did to white space that has no meaning."""
+    lines = [line for line in source.splitlines() if line.strip()]
+    indents = [len(line) - len(line.lstrip()) for line in lines]
+    levels = {indent: level for level, indent in enumerate(sorted(set(indents)))}
+    shape = [(levels[n], "".join(line.split())) for n, line in zip(indents, lines, strict=True)]
+    return hashlib.sha256(ascii(shape).encode()).hexdigest()[:16]
 
 
 def line(count: int, kind: str, detail: str = "") -> str:

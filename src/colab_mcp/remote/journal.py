@@ -4,7 +4,6 @@ import collections
 import contextlib
 import datetime
 import logging
-import os
 import sys
 import threading
 import time
@@ -13,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.endings import digest, line
 from colab_mcp.remote.history import hook
 from colab_mcp.remote.mishaps import Mishaps
@@ -76,6 +76,8 @@ class _Journal:
         kind, detail = self._mishaps.end(raised)
         if timed_out:
             kind, detail = "timeout", ""
+        if not kind and self._has_released:  # The machine might have gone under the cell.
+            kind = "ended"
         count = result.execution_count if result else self._count()
         self.entries.append(entry | {"count": count, "kind": kind, "detail": detail})
         with self._clearing:
@@ -85,8 +87,6 @@ class _Journal:
         is_on_the_page = is_kept and (kind == "raised" or raised == "KeyboardInterrupt")
         if kind and (timed_out or not is_on_the_page):
             self.say(line(count, kind, detail))
-        elif not kind and self._has_released:  # The machine might have gone under the cell.
-            self.say(line(count, "ended"))
 
     def on_log(self, record: logging.LogRecord) -> bool:
         """A Stop that lands just before a cell's code ends it with no hook, and is only logged."""
@@ -195,18 +195,7 @@ def _cell_that_the_last_kernel_died_in(shell: Any, home: Path) -> str | None:
     with contextlib.suppress(OSError):
         return (home / "running").read_text()
     with contextlib.suppress(OSError):
-        born = time.time() - kernel_age()
-        had_hooks = (home / "machine").stat().st_mtime < born
-        # The first IPython on a machine makes this folder, unless it came with the machine.
-        if had_hooks or os.stat(shell.profile_dir.security_dir).st_mtime > born:
+        had_hooks = (home / "machine").stat().st_mtime < time.time() - kernel_age()
+        if had_hooks or is_first_kernel(shell):
             return ""
     return None
-
-
-def kernel_age() -> float:
-    if sys.platform != "linux":
-        # A record has the time since `logging` was imported, which a kernel does as it starts.
-        return logging.makeLogRecord({}).relativeCreated / 1000
-    with open("/proc/self/stat", "rb") as file:
-        started = int(file.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - started

@@ -15,6 +15,8 @@ from typing import Any
 
 from colab_mcp.remote.endings import script_is_missing
 
+_INTERRUPTED = -signal.SIGINT, 128 + signal.SIGINT
+
 
 class _Earlier(int):
     """An exit code from before the running cell. Any shell command replaces it with a plain one."""
@@ -29,6 +31,8 @@ class Mishaps:
         self._captured_code = 0
         self._shown_error: BaseException | None = None
         self._magic_failed = False
+        self._callback_failed = False
+        os.system = self._noting_stops(os.system)
         shell.getoutput, shell.reset = self._getoutput, self._reset
         shell.showtraceback = self._noting_errors(shell.showtraceback)
         magics = shell.magics_manager.magics["line"]
@@ -56,23 +60,51 @@ class Mishaps:
         if isinstance(code, _Earlier):
             self._shell.user_ns["_exit_code"] = int(code)
         code = code if type(code) is int else self._captured_code
+        callback_failed, self._callback_failed = self._callback_failed, False
         if self._stop.has_come() or error == "KeyboardInterrupt":
             return "stopped", ""
         if error:
             return ("usage", "") if error == "UsageError" else ("raised", error)
         if code:
             return "shell", str(code)
-        return "usage" if self._magic_failed else "", ""
+        if self._magic_failed:
+            return "usage", ""
+        return "ended" if callback_failed else "", ""
 
     def _noting_errors(self, show: Callable[..., Any]) -> Callable[..., Any]:
         """%run and %time show an exception and carry on, and its traceback may then be cleared."""
 
         def showtraceback(*arguments: Any, **options: Any) -> Any:
-            given = arguments[0] if arguments else options.get("exc_tuple")
-            self._shown_error = (given or sys.exc_info())[1]
+            given, caller = (
+                arguments[0] if arguments else options.get("exc_tuple"),
+                sys._getframe(1),
+            )
+            # A library's callback around each cell shows its traceback in cells that went well.
+            if caller.f_code.co_name == "trigger" and "run_cell" in str(
+                caller.f_locals.get("event")
+            ):
+                self._callback_failed = True
+            else:
+                self._shown_error = (given or sys.exc_info())[1]
             return show(*arguments, **options)
 
         return showtraceback
+
+    def _noting_stops(self, system: Callable[..., int]) -> Callable[..., int]:
+        """While `os.system` waits, the kernel ignores Stop, which then reaches only the command."""
+
+        @functools.wraps(system)
+        def wait_for(command: Any) -> int:
+            status = system(command)
+            if (
+                os.name == "posix"
+                and status > 0
+                and os.waitstatus_to_exitcode(status) in _INTERRUPTED
+            ):
+                self._shown_error = KeyboardInterrupt()
+            return status
+
+        return wait_for
 
     def _noting_moves(self, magic: Callable[..., Any]) -> Callable[..., Any]:
         """%cd only prints that it couldn't."""

@@ -234,10 +234,8 @@ class Visit:
             return None
         released_at = door.machine.released_at
         # With no earlier machine to compare it with, its age shows that this visit started it.
-        is_new = (
-            not door.machine.id
-            and (reply.unused_for or math.inf) < time.monotonic() - self.joined_at
-        )
+        is_young = (reply.unused_for or math.inf) < time.monotonic() - self.joined_at
+        is_new = is_young and not door.machine.id and door.machine.used_at == -math.inf
         self.ticket, is_replaced = reply.ticket, door.machines.identify(door, reply)
         if self.is_asked and (is_first or not is_replaced):
             door.machine.used_at = time.monotonic()

@@ -28,6 +28,10 @@ _BEFORE_THE_SYNC = (
     "The project's folder or its set-up may need Drive, so the cell with drive.mount went before "
     "the sync and the set-up, which come with the next cell."
 )
+_RAN_ON_OLD_PROJECT = (
+    "The cell was not run: it was running already, on the project as it was before your edit. That "
+    "run has ended, so the same call now runs it."
+)
 _NOT_PULLED = (
     "The machine was released, so this run's results could not be pulled. Next time leave "
     "unassign() out, and call release_runtime, which pulls first."
@@ -136,8 +140,11 @@ class Passage:
 
     async def _join(self, run: CellRun, cell: Cell) -> Event | None:
         self._saw_idle_kernel = True
+        has_edits = await self._target.project.has_edits()
         if event := await join(run, self._visit, cell):
             self._last_run = run
+        if has_edits and isinstance(event, Judged) and event.status == "ok":
+            raise BridgeError(_RAN_ON_OLD_PROJECT)
         return event
 
     async def _wait_for_turn(self, run: CellRun, cell: Cell) -> None:

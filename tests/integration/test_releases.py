@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.harness import UNTIL_GO, go, outcome, printed, until, users_cells, write
+from tests.standin import Notebook
 
 PROJECT = b"""from google.colab import runtime
 def finish(): runtime.unassign()
@@ -265,3 +266,38 @@ async def test_a_wait_after_run_anyway_keeps_the_machine_that_was_asked_for(agen
     run = await agent.run("print(1)")
     colab.click_run_anyway()
     assert (outcome(await agent.wait(run)), colab.kernel.losses) == ("unconfirmed", {})
+
+
+@pytest.fixture
+async def other(agent, colab):
+    """The name of a second tab on the same kernel."""
+    notebook = Notebook(colab.kernel, seed=1)
+    await agent.pair(notebook, "other")
+    yield "other"
+    await notebook.close()
+
+
+@pytest.mark.timings(attention=0)
+@pytest.mark.parametrize("when_done", [False, True])
+async def test_a_release_through_one_tab_brings_anothers_results_home(
+    agent, colab, here, other, when_done
+):
+    await colab.execute(colab.append("train.save()"))
+    if when_done:
+        await agent.call("start_job", command="true", releaseWhenDone=True, notebook=other)
+    else:
+        await agent.call("release_runtime", notebook=other)
+    await until(lambda: colab.kernel.losses == {1: "released"})
+    assert (here / "out/a").read_text() == "1"
+
+
+async def test_a_repeated_release_names_a_tab_that_has_started_a_machine_since(agent, other):
+    await agent.call("release_runtime")
+    await agent.run("pass", notebook=other)
+    assert "notebook 'other' is not released" in (await agent.call("release_runtime"))["note"]
+
+
+@pytest.mark.timings(whole_call=0.2)
+async def test_a_release_that_gets_no_answer_says_that_it_may_have_started_a_machine(agent, colab):
+    colab.kernel.switches.start_seconds = 99
+    assert "may have started a billed" in await agent.refused("release_runtime")

@@ -35,7 +35,7 @@ class Timings:
     """The longest turn of the cell that follows jobs, while the kernel is in use."""
     turn: float = 13.5
     """And otherwise."""
-    pull: float = 5.0
+    pull: float = 6.0
     """The least time between two looks for a running job's results, unless a call wants one."""
     hold: float = 600.0
     """For which a cell that holds the kernel may show nothing new."""

@@ -1,7 +1,7 @@
 """A job from its start to its end: started, followed, started again, brought home, let go."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -66,11 +66,17 @@ class JobLife:
     """It runs in the task that owns the job. A method returns the job's last event, if any."""
 
     def __init__(
-        self, job: Job, target: Target, supervisor: Supervisor, known: Callable[[], list[Job]]
+        self,
+        job: Job,
+        target: Target,
+        tabs: Collection[Target],
+        supervisor: Supervisor,
+        known: Callable[[], list[Job]],
     ) -> None:
         self._known = known
         self._job = job
         self._target = target
+        self._tabs = tabs
         self._door = target.door
         self._supervisor = supervisor
         self._preparing = Preparing(job, target, known)
@@ -113,7 +119,7 @@ class JobLife:
             while not (event or (await self._until_it_ends() and await self._bring_home())):
                 event = await self._when_missing()
             if "release" in job.record.owed:
-                await release_when_done(self._target, job, self._supervisor)
+                await release_when_done(self._target, self._tabs, job, self._supervisor)
         finally:
             await self._supervisor.tidy()
         return event

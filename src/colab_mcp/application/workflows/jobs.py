@@ -1,7 +1,7 @@
 """All of a workspace's jobs: starting, finding, stopping, and taking them up again."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -48,6 +48,10 @@ class Jobs:
     @property
     def is_looking_after_one(self) -> bool:
         return self._tasks_going > 0
+
+    @property
+    def tabs(self) -> Collection[Target]:
+        return self._targets.values()
 
     def add_tab(self, target: Target) -> None:
         door = target.door
@@ -151,7 +155,7 @@ class Jobs:
 
     def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:
         door, pairings = job.door, job.door.connection.pairings
-        life = JobLife(job, self._targets[door], self._supervisors[door], self._known)
+        life = JobLife(job, self._targets[door], self.tabs, self._supervisors[door], self._known)
 
         async def task() -> Event | None:
             async with self._wakefulness.held(door.tell):

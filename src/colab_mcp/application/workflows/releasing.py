@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
+from colab_mcp.application.files.project import Project
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
@@ -43,38 +44,63 @@ class _NotYet(BridgeError):
         self.seconds = seconds
 
 
-async def release(target: Target) -> Json:
+async def release(target: Target, tabs: Collection[Target]) -> Json:
+    """`tabs` are all of the bridge's, since any may share the machine."""
     if not target.door.machine.released:
         with suppress(Released):  # Another release may have been ahead in the queue.
-            async with quick_visit(target.door) as visit:
-                jobs = (await visit.ask("jobs.overview")).value
-                _refuse_while_any_runs(jobs)
-                if jobs and _is_followed(visit):
-                    raise BridgeError(
-                        "Not released yet: a job has just ended, and its log isn't home. Call "
-                        "wait_for_run on it first."
-                    )
-                pulled = await target.project.before_release(visit)
-                if not await _flush_drive(visit):
-                    raise BridgeError(
-                        "Not released yet: the last writes are still being sent to Google Drive, "
-                        "which is then unmounted. That goes on; call release_runtime again."
-                    )
-                return {"status": "requested", "note": await _let_go(visit)} | pulled
-    return {
-        "status": "already_requested",
-        "note": "The release was already asked for, and the bridge has run no cell since. If "
-        "the user has connected a runtime by hand, call get_runtime_info first.",
-    }
+            try:
+                async with quick_visit(target.door) as visit:
+                    return await _release_now(target, tabs, visit)
+            except PageError as error:
+                raise BridgeError(
+                    f"{error} No release is confirmed, and if there was no machine, this call may "
+                    "have started a billed one. Call release_runtime again.",
+                    **error.facts,
+                ) from None
+    note = (
+        "The release was already asked for, and the bridge has run no cell in this tab since. If "
+        "the user has connected a runtime by hand, call get_runtime_info first."
+    )
+    doors = [tab.door for tab in tabs if tab.door.machine.id and not tab.door.machine.released]
+    if titles := " and ".join(door.title for door in doors):
+        note += f" The machine of {titles} is not released, and this tab may share it."
+    return {"status": "already_requested", "note": note}
 
 
-async def release_when_done(target: Target, job: Job, supervisor: Supervisor) -> None:
+async def _release_now(target: Target, tabs: Collection[Target], visit: Visit) -> Json:
+    jobs = (await visit.ask("jobs.overview")).value
+    _refuse_while_any_runs(jobs)
+    if jobs and _is_followed(visit):
+        raise BridgeError(
+            "Not released yet: a job has just ended, and its log isn't home. Call wait_for_run on "
+            "it first."
+        )
+    pulled: Json = {}
+    for project in (*_other_projects(target, tabs), target.project):
+        pulled |= await project.before_release(visit)
+    if not await _flush_drive(visit):
+        raise BridgeError(
+            "Not released yet: the last writes are still being sent to Google Drive, which is then "
+            "unmounted. That goes on; call release_runtime again."
+        )
+    return {"status": "requested", "note": await _let_go(visit)} | pulled
+
+
+def _other_projects(target: Target, tabs: Collection[Target]) -> list[Project]:
+    """Those that other tabs have linked to its machine, whose results would go with it too."""
+    sharing = (tab for tab in tabs if tab.door.machine is target.door.machine)
+    return [tab.project for tab in sharing if tab is not target and tab.project.folder]
+
+
+async def release_when_done(
+    target: Target, tabs: Collection[Target], job: Job, supervisor: Supervisor
+) -> None:
     """What came of it is the job's `release`: `requested`, or why it was held back."""
     job.finish_with("The machine is yet to be released: wait_for_run waits for that.")
     why = _IN_USE
     try:
         with _tab_may_go_with(job.machine):
-            await _release_after(target, job, supervisor)
+            await _release_after(target, tabs, job, supervisor)
     except TabLost:
         raise
     except BridgeError as error:
@@ -113,7 +139,9 @@ def _tab_may_go_with(machine: Machine) -> Iterator[None]:
             raise
 
 
-async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> None:
+async def _release_after(
+    target: Target, tabs: Collection[Target], job: Job, supervisor: Supervisor
+) -> None:
     door = target.door
     for tries_left in reversed(range(_MOST_TRIES)):
         if job.machine.released or job.machine is not door.machine or job.is_stopping:
@@ -121,7 +149,7 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> No
         try:
             async with door.visit(door.connection.now(), asked=False) as visit:
                 with visit.until(job.stop_asked):
-                    await _release_if_quiet(target, visit, job)
+                    await _release_if_quiet(target, tabs, visit, job)
         except PageError:
             if not tries_left:
                 raise
@@ -132,7 +160,9 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> No
             await first_of(job.stop_asked, seconds=not_yet.seconds)
 
 
-async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
+async def _release_if_quiet(
+    target: Target, tabs: Collection[Target], visit: Visit, job: Job
+) -> None:
     jobs: list[Json] = (await visit.ask("jobs.overview")).value
     if visit.door.machine is not job.machine:
         return
@@ -145,6 +175,8 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     ) as error:  # A trainer's helpers, such as a logger, often outlive it a little.
         raise _NotYet(str(error), job.timings.pull) from None
     await _refuse_unless_quiet(visit, job)
+    for project in _other_projects(target, tabs):
+        await project.before_release_unattended(visit)
     # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
     if target.project.has_results or "releases" not in job.marks:
         job.facts |= await target.project.before_release_unattended(visit)
@@ -204,8 +236,5 @@ async def _let_go(visit: Visit) -> str:
     if not await visit.release():
         note = "The release was sent, and the machine didn't answer, as happens when it goes."
     if not visit.door.machine.released:
-        raise NoAnswer(
-            "Nothing shows that the machine was released, so it may still be billed. Call "
-            "release_runtime."
-        )
+        raise NoAnswer("Nothing shows that the machine was released, so it may still be billed.")
     return f"{note} {_CHECK_IN_TAB}"

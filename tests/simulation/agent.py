@@ -119,6 +119,8 @@ class Agent:
         work.run_id = result.get("runId", work.run_id)
         if result["status"] in ("running", "cancelled", "cut off"):
             return
+        if result.get("finishing"):  # Its last pull may be the first to meet a lost machine.
+            self.world.machines_for_a_look.add(self.world.kernel.machines + 1)
         work.results.append(result)
         if result["status"] not in oracles.UNSURE:
             work.restarts_left = 0

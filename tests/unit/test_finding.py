@@ -5,7 +5,7 @@ import pytest
 from colab_mcp.domain.cells import TEMPORARY_MARK, stream
 from colab_mcp.tools.headings import heading
 
-QUIET = "A magic in it was refused, or failed."
+NO_FOLDER = "%cd didn't find its folder."
 PNG = f"data:image/png;base64,{'loSS' * 5000}"
 
 
@@ -37,7 +37,7 @@ async def test_the_failing_cell_among_eighty_is_found_in_one_small_call(agent, n
         ("f()", raised("OSError", "ignored", "OSError: disk full"), "OSError", "disk full"),
         ("# a\n%%time", stderr("UsageError: Not found.\n"), "UsageError", "Not found."),
         ("!train", [stream("step 1\n^C\n")], "shell", "A shell command was stopped or killed."),
-        ("%cd x", [stream("[Errno 2] No: 'x'\n/content\n")], "UsageError", QUIET),
+        ("%cd x", [stream("[Errno 2] No: 'x'\n/content\n")], "UsageError", NO_FOLDER),
         ("warn()", stderr("UsageError: only printed\n"), None, None),
         ("%time f()", stderr("UsageError: logged\nand carried on\n"), None, None),
         ("print('^C')", [stream("^C\n")], None, None),

@@ -11,6 +11,7 @@ from colab_mcp.domain.verdict import failure_in
 # For a cell that ran without the bridge's hooks. They count only as the last thing that it printed.
 _USAGE = re.compile(r"^UsageError: (.*)\n*\Z", re.MULTILINE)
 _KILLED = re.compile(r"(?:\^C|^Process is interrupted\.)\s*\Z", re.MULTILINE)
+_NO_FOLDER = re.compile(r"^\[Errno \d+\] .*\n/", re.MULTILINE)
 _TAIL = 2000
 
 
@@ -36,6 +37,8 @@ def failure_of(cell: Cell, known: Judged | None) -> Failure | None:
         return Failure(name, verdict.note + code)
     if re.search(r"(?m)^\s*(?:!|%%)", cell.source) and _KILLED.search(_end_of(cell, "stdout")):
         return Failure("shell", "A shell command was stopped or killed.")
+    if "%cd" in cell.source and _NO_FOLDER.search(_end_of(cell, "stdout")):
+        return Failure("UsageError", "%cd didn't find its folder.")
     return None
 
 

@@ -301,3 +301,12 @@ async def test_a_repeated_release_names_a_tab_that_has_started_a_machine_since(a
 async def test_a_release_that_gets_no_answer_says_that_it_may_have_started_a_machine(agent, colab):
     colab.kernel.switches.start_seconds = 99
     assert "may have started a billed" in await agent.refused("release_runtime")
+
+
+async def test_a_look_keeps_a_new_machine_whose_kernel_the_user_has_restarted(agent, colab):
+    await agent.run("pass")
+    await colab.kernel.replace_machine()
+    await colab.execute(installs := colab.append("'as pip install'"))
+    await colab.kernel.restart()
+    await agent.wait({"runId": installs.id})
+    assert colab.kernel.losses == {1: "replaced"}

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.harness import Process, printed
+from tests.harness import Process, printed, write
 
 NOTEBOOK = "https://colab.research.google.com/drive/1AbCdEfGhIjKlMnOpQrStUvWxYz012345"
 
@@ -77,3 +77,13 @@ async def test_a_client_hears_that_another_switched_the_notebook(join, canned):
         await second.connect(notebookUrl=NOTEBOOK, openBrowser=False)
         await second.pair(canned)
         assert NOTEBOOK in (await first.call("get_cells"))["notice"]
+
+
+async def test_ending_the_link_that_another_client_uses_is_refused_once(join, colab, home):
+    write(home / "workspace", {"a/m.py": b"", "b/m.py": b""})
+    async with join() as first, join() as second:
+        await first.pair(colab)
+        await first.call("sync_project", localPath="a")
+        await second.call("sync_project", localPath="a")
+        assert "Another client" in await second.refused("sync_project", localPath="b")
+        assert (await second.call("sync_project", localPath="b"))["remotePath"] == "/content/b"

@@ -75,6 +75,7 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("%cd nowhere\n!true\nclear_output()", "error usage"),
         ("print('entering', end=' ')\nget_ipython().run_line_magic('cd', 'no')", "error usage"),
         ("%cd .\nprint(OSError(2, 'No such file', 'a'))\n!pwd", "ok"),
+        ("import os, pickle; assert pickle.loads(pickle.dumps(os.system))('true') == 0", "ok"),
         ("%%writefile bad.py\n1 / 0", "ok"),
         ("%run bad.py\nclear_output()", "error"),
         ("%time 1 / 0\nclear_output()", "error"),
@@ -138,6 +139,8 @@ async def test_after_a_kernels_first_a_cell_costs_no_extra_cell_and_gains_no_out
         "!trap 'exit 0' INT; touch begun; sleep 60",
         "%%bash\ntouch begun; sleep 60",
         "import os; os.system('touch begun; sleep 60')",
+        "get_ipython().events.register('post_run_cell', lambda _: 1 / 0)\n"
+        "import time; open('begun', 'w').close(); time.sleep(60)",
     ],
 )
 async def test_stop_in_the_tab_is_stopped_whatever_swallows_it(agent, colab, code):

@@ -120,8 +120,9 @@ def _by_the_kernel(ending: Ending, source: str, outputs: Sequence[Json]) -> Judg
         code = int(ending.detail)
         note = f"Its last shell command {_describe_exit(code)}"
         return Judged(note, status="error", cause="shell", exit_code=code)
-    if exception := exception_in(outputs):
-        return Judged(status="stopped" if exception == "KeyboardInterrupt" else "error")
+    if exception_in(outputs):
+        is_stopped = any(record.get("ename") == "KeyboardInterrupt" for record in outputs)
+        return Judged(status="stopped" if is_stopped else "error")
     if ending.kind == "raised":
         return Judged(f"It raised {ending.detail}, and has no error output.", status="error")
     printed = (joined(record.get("text")) for record in outputs if record.get("name") == "stdout")

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any
 
-_ON_A_NEW_MACHINE = {"sample_data", ".config", "drive"}
+_ON_A_NEW_MACHINE = {"sample_data", ".config"}
 
 
 def kernel_age() -> float:
@@ -25,8 +25,15 @@ def is_first_kernel(shell: Any) -> bool:
 
 
 def unused_for(shell: Any) -> float | None:
-    """At most how old the machine is; or None if it has a cell or a file of the user's."""
+    """At most how old the machine is; or None if it has a cell or a file of the user's, or has
+    had an earlier kernel.
+    """
     with contextlib.suppress(OSError):
-        if not (any(shell.history_manager.input_hist_raw) or {*os.listdir()} - _ON_A_NEW_MACHINE):
-            return kernel_age() if is_first_kernel(shell) else time.monotonic()
+        if any(shell.history_manager.input_hist_raw) or {*os.listdir()} - _ON_A_NEW_MACHINE:
+            return None
+        if is_first_kernel(shell):
+            return kernel_age()
+        uptime = time.monotonic()
+        if os.stat(shell.profile_dir.security_dir).st_mtime < time.time() - uptime:
+            return uptime
     return None

@@ -59,9 +59,13 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
     `colab_mcp.application.files.reloads` makes the `options`, and reads the reply.
     """
     project, (first, last) = _project(root, memory), _import_folders(root, files)
+    displaced = [
+        name for name, each in memory["entered"].items() if each.is_entered and name != root
+    ]
     if options["move_in"] or not project.is_entered:
         _enter(root, files, options["move_in"], shell)
-        project.is_entered = True
+    for name, each in memory["entered"].items():
+        each.is_entered = name == root
     sys.path[:] = [*_absent(first), *sys.path, *_absent(last)]
     _set_variables(options["env"], memory)
     with contextlib.suppress(OSError):
@@ -69,7 +73,7 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
     hook(shell, memory, "pre_run_cell", project.reloader.before_cell)
     hook(shell, memory, "post_run_cell", project.reloader.after_cell)
     renamed = list(_uncover_modules(root, files))
-    return {"changed": project.reloader.plan(), "renamed": renamed}
+    return {"changed": project.reloader.plan(), "renamed": renamed, "displaced": displaced}
 
 
 def is_entered(root: str, memory: Json) -> bool:

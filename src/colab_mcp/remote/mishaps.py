@@ -104,6 +104,7 @@ class Mishaps:
                 self._shown_error = KeyboardInterrupt()
             return status
 
+        wait_for.__module__ = "os"  # Where pickle finds it, as for a pool of processes.
         return wait_for
 
     def _noting_moves(self, magic: Callable[..., Any]) -> Callable[..., Any]:

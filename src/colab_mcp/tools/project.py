@@ -44,24 +44,26 @@ def project_tool(calls: RunCalls, results: Results) -> Tool:
         project and its results back. May start a billed machine.
         """
         project = tab.project
-        if unlink:
-            return results.of(
-                tab, await project.unlink(partial(quick_visit, tab.door, asked=False))
+        ends_link = project.summary and (unlink or project.is_linked_to_another(local_path))
+        with calls.sessions.refusing_once("Ending the project's link", [tab] if ends_link else []):
+            if unlink:
+                return results.of(
+                    tab, await project.unlink(partial(quick_visit, tab.door, asked=False))
+                )
+            step = project.link(
+                local_path,
+                remote_path,
+                pull,
+                include=include,
+                exclude=exclude,
+                prune=prune,
+                setup=setup,
+                env=env,
             )
-        step = project.link(
-            local_path,
-            remote_path,
-            pull,
-            include=include,
-            exclude=exclude,
-            prune=prune,
-            setup=setup,
-            env=env,
-        )
-        return await calls.start(
-            tab,
-            partial(start_transfer, tab.target, "sync", tab.target.setup.after(step)),
-            wait_seconds,
-        )
+            return await calls.start(
+                tab,
+                partial(start_transfer, tab.target, "sync", tab.target.setup.after(step)),
+                wait_seconds,
+            )
 
     return sync_project

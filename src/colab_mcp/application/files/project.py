@@ -215,6 +215,11 @@ class Project:
             raise BridgeError(why, **facts)
         return facts
 
+    def is_linked_to_another(self, local: str | None) -> bool:
+        """Whether linking that folder would end the link that there is."""
+        linked, workspace = self._claim.linked, self._files.workspace
+        return bool(local and linked and workspace.destination(local) != linked.link.local)
+
     def link(
         self, local: str | None, remote: str | None, pull: list[str] | None, **options: object
     ) -> Step:

@@ -23,6 +23,12 @@ class Reloads:
     def take(self, finished: Json, report: SyncReport) -> None:
         """Take in the reply of a sync's last step."""
         self._changed = finished["changed"]
+        for folder in finished["displaced"]:
+            report.note(
+                f"This kernel was working in another linked project, {folder}. If another agent "
+                "still uses that, its cells now run in yours: an account's scratch notebooks share "
+                "one kernel, so one of you needs a saved notebook."
+            )
         for name in finished["renamed"]:
             report.note(f"A package on the machine hid your module of its name, and is now {name}.")
 

@@ -200,3 +200,48 @@ async def test_a_tab_that_goes_with_each_machine_looks_only_once(agent, colab, m
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "lost")
     await agent.pair(colab)
     assert ((await agent.call("get_status"))["activeRuns"], colab.kernel.machines) == ([], 2)
+
+
+async def test_a_start_that_a_dead_kernel_left_half_done_is_made_anew(agent, colab, marks):
+    job = await start(agent, counted(marks / "0"), restarts=1)
+    await until(lambda: count(marks / "0"))
+
+    async def leave_its_folder(*_):
+        if colab.kernel.machines == 2:
+            colab.before_call = None
+            (colab.kernel.home / ".colab-mcp/jobs" / job["runId"]).mkdir(parents=True)
+
+    colab.before_call = leave_its_folder
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "0") == 2)
+
+
+async def test_a_restart_on_other_code_says_so(bridge, colab, workspace, marks):
+    commits = ["first"]
+
+    async def latest(_):
+        return commits[-1]
+
+    async with bridge({"git_commit": latest}) as agent:
+        await agent.pair(colab)
+        await link(agent, workspace)
+        job = await start(agent, counted(marks / "0"), restarts=1)
+        await until(lambda: count(marks / "0"))
+        commits.append("second")
+        await colab.kernel.replace_machine()
+        await until(lambda: count(marks / "0") == 2)
+        assert "first" in (await agent.wait(job, waitSeconds=0))["codeChanged"]
+        assert (await agent.call("get_status"))["jobs"][0]["commit"] == "second"
+
+
+@pytest.mark.timings(grace=0, attention=0)
+async def test_a_start_that_fails_with_nobody_there_is_recorded_and_released(agent, colab):
+    is_back = asyncio.Event()
+    colab.before_call = lambda *_: is_back.wait()
+    options = {"secrets": ["MISSING"], "releaseWhenDone": True, "waitSeconds": 0}
+    job = await agent.call("start_job", command="true", **options)
+    is_back.set()
+    await until(lambda: colab.kernel.losses == {1: "released"})
+    end = await ended(agent, job)
+    assert (outcome(end), "Add new secret" in end["note"]) == ("error setup", True)
+    assert (await agent.call("get_status"))["jobs"][0]["status"] == "error"

@@ -31,7 +31,7 @@ class Timings:
     idle: float = 20 * 60.0
     """Colab takes back an idle machine after about 90 minutes, and sometimes sooner."""
     flush: float = 12.0
-    quick_turn: float = 1.3
+    quick_turn: float = 1.4
     """The longest turn of the cell that follows jobs, while the kernel is in use."""
     turn: float = 13.5
     """And otherwise."""

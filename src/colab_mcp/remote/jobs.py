@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -52,6 +53,9 @@ def start(
     environment = {"PYTHONUNBUFFERED": "1", **child_environment(), TAG: job}
     environment |= {name: _secret(name) for name in secrets}
     folder = home / "jobs" / job
+    if folder.exists() and state_of(folder)["state"] == "missing":  # A kernel died in its start.
+        end_processes(job)
+        shutil.rmtree(folder)
     folder.mkdir(parents=True)
     (folder / "command.sh").write_text(command, encoding="utf-8")
     (folder / "supervisor.py").write_text(own_source(), encoding="utf-8")

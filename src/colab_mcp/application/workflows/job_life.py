@@ -95,14 +95,6 @@ class JobLife:
             try:
                 with visit.until(job.stop_asked):
                     await self._preparing.for_start(visit)
-            except SetupFailed as error:  # It ends like any other failure, with a release if asked.
-                job.place_on(self._door.machine)
-                await self._end(Judged(str(error), status="error", cause="setup"))
-            except MachineReplaced:  # It is lost or restarted like any other job.
-                job.place_on(job.machine)
-                job.apply(Doubted("Its machine went before it could start."))
-                await self._note_project()
-            else:
                 if job.is_stopping:
                     return Stopped("It was not run.")
                 await self._note_project()
@@ -111,6 +103,22 @@ class JobLife:
                 await self._launch(visit, job.request.limit, linger, beside)
                 job.is_known_to_run = job.state.phase is not Phase.CHECKING
                 self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
+            except MachineReplaced:  # It is lost or restarted like any other job.
+                job.place_on(job.machine)
+                job.apply(Doubted("Its machine went before it could start."))
+                await self._note_project()
+            except (Twin, TabLost, Released, Interrupted):
+                raise
+            except BridgeError as error:
+                # With nobody there to be refused, it ends like any other failure: it is recorded,
+                # and has its release.
+                is_left = (
+                    not job.watchers and time.monotonic() > job.watch_ended + job.timings.grace
+                )
+                if not (isinstance(error, SetupFailed) or (is_left and visit.ticket)):
+                    raise
+                job.place_on(self._door.machine)
+                await self._end(Judged(str(error), status="error", cause="setup"))
         return await self.follow()
 
     async def follow(self) -> Event | None:
@@ -249,8 +257,13 @@ class JobLife:
         if self._supervisor.no_machine_for > job.timings.click:
             raise BridgeError("Colab ran no cell for minutes, as when it waits for a click.")
         if await self._preparing.for_restart(visit, is_same_notebook=is_same_notebook):
+            before = job.record.commit
+            await self._note_project()
+            if job.record.commit != before:
+                job.facts["codeChanged"] = f"It ran commit {before} before its latest restart."
             job.count_restart()
             with suppress(MachineReplaced, PageError):
                 await self._launch(visit, job.request.limit and (job.time_left or 0.1), 0, None)
-                self._door.machine.used_at = job.launched_at or 0
+                if job.spare is None:  # It is known to have started, so the machine is its own.
+                    self._door.machine.used_at = job.launched_at or 0
         job.missing_in = None

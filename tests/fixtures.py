@@ -92,7 +92,7 @@ def bridge(request, workspace, browser):
 
     @contextlib.asynccontextmanager
     async def start(ports=None, **chosen):
-        proxy = ColabSessionProxy(Settings(workspace=workspace, **chosen))
+        proxy = ColabSessionProxy(Settings(**{"workspace": workspace} | chosen))
         proxy.container.override_providers(
             **{"browser": browser, "wakefulness": FakeWakefulness(), **injected, **(ports or {})}
         )

@@ -9,11 +9,15 @@ import re
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from colab_mcp.adapters.background.address import Rendezvous
+from colab_mcp.adapters.background.listener import Listener
 from colab_mcp.adapters.local.job_records import JobFiles
+from colab_mcp.commands.host import Host
 from colab_mcp.domain.job_record import JobRecord
 from tests.harness import (
     Process,
@@ -36,6 +40,27 @@ async def agent(home, colab):
     async with Process.start(home) as agent:
         await agent.pair(colab)
         yield agent
+
+
+@pytest.fixture
+async def hosted(home, bridge, monkeypatch):
+    """An agent of a bridge in this process, which commands take for the background process.
+
+    So it has the test's timings, and its own wait for a click is short.
+    """
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    workspace = (home / "workspace").resolve()
+    variables = {"BROWSER": environment_in(home)["BROWSER"], "COLAB_MCP_CONNECT_TIMEOUT": "0.1"}
+    async with bridge(workspace=workspace) as agent:
+        host, rendezvous = Host(agent.proxy, asyncio.Event()), Rendezvous(workspace)
+
+        def attend(caller):
+            hello = replace(caller.hello, environment=variables | {"PATH": os.environ["PATH"]})
+            return host.attend(replace(caller, hello=hello))
+
+        rendezvous.folder.mkdir(parents=True, exist_ok=True)
+        async with Listener(rendezvous, attend).listening():
+            yield agent
 
 
 async def statuses(home):
@@ -122,6 +147,45 @@ async def test_with_no_browser_run_prints_the_link_and_waits(home, colab):
     async with running(home, "run", "--no-open-browser", "--", "echo", "hello") as process:
         await pair_by_hand(process, colab)
         assert (await process.stdout.read(), await process.wait()) == (b"hello\n", 0)
+
+
+async def test_run_waits_for_a_click_that_comes_after_the_tool_has_given_up(home, hosted, colab):
+    async with running(home, "run", "--", "echo", "hello") as process:
+        await said(process, "Nothing has come from the browser")
+        await Tab.dial(colab, *read_link(await opened_link(home)))
+        assert (await process.stdout.read(), await process.wait()) == (b"hello\n", 0)
+
+
+@pytest.mark.timings(step=5)
+async def test_run_stays_while_its_job_is_unconfirmed_for_a_time(home, hosted, colab):
+    await hosted.pair(colab)
+    async with running(home, "run", "--", "bash", "-c", WAITS) as process:
+        assert await process.stdout.readline() == b"begun\n"
+        (job,) = hosted.proxy.container.tabs().jobs.of(hosted.proxy.container.tabs().unnamed.door)
+        colab.switches.is_unresponsive = True
+        await until(lambda: job.status == "unconfirmed")
+        for _ in range(3):  # By its third wait from now, it has been told so and has stayed.
+            await until(lambda last=job.watch_began: job.watch_began != last)
+        colab.switches.is_unresponsive = False
+        go(colab)
+        assert (await process.stdout.read(), await process.wait()) == (b"ended\n", 0)
+
+
+async def test_whoever_leaves_a_job_hears_that_its_machine_may_stay_up(home, agent):
+    releasing = await typed(home, "run", "--detach", "--release-when-done", "--", "sleep", "99")
+    assert (releasing.returncode, "billed" in releasing.stderr) == (0, False)
+    left = await typed(home, "run", "--detach", "--", "sleep", "98")
+    assert "may stay up, and billed, after" in left.stderr
+
+
+async def test_run_tells_of_an_unconfirmed_job_before_another_tab_is_paired(home, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    records = JobFiles((home / "workspace").resolve())
+    records.save(JobRecord("job-00000001", "python train.py", 0, machine="m"))
+    records.save(JobRecord("job-00000002", "true", 1, ended=2, status="ok", machine="m"))
+    told = (await typed(home, "run", "--connect-timeout", "0.1", "--", "true")).stderr
+    assert "may still be running, and billed" in told
+    assert re.findall(r"colab-mcp wait (job-\w+)", told) == ["job-00000001"]
 
 
 async def test_a_time_limit_has_the_exit_code_of_timeout(home, agent):

@@ -8,12 +8,13 @@ from colab_mcp.adapters.local.job_records import JobFiles
 from colab_mcp.commands.client import Client, ProcessEnded
 from colab_mcp.commands.following import Follower
 from colab_mcp.commands.logs import chosen_job
-from colab_mcp.commands.machine import release_machine, reminding_of_the_machine
+from colab_mcp.commands.machine import IN_COLAB, release_machine, reminding_of_the_machine
 from colab_mcp.commands.options import Parser, project_of, to_type, workspace_in_use
 from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
 from colab_mcp.commands.status import Observer
 from colab_mcp.commands.syncing import add_project_options, sync_project
 from colab_mcp.commands.telling import outcome, tell_failure
+from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 
@@ -34,6 +35,7 @@ def run(arguments: list[str]) -> int:
     options, flags, command = _parse(arguments)
     workspace = project_of(options)
     client = start_client(workspace, options, flags)
+    _tell_of_unconfirmed_jobs(workspace, options)
     pair(client, options)
     if not options.second_copy:
         _refuse_a_second_copy(client, workspace, command, options)
@@ -70,6 +72,18 @@ def wait(arguments: list[str]) -> int:
     pair(client, options)
     with reminding_of_the_machine(client, options):
         return follower.follow(follower.find(run_id))
+
+
+def _tell_of_unconfirmed_jobs(workspace: Path, options: argparse.Namespace) -> None:
+    """Before the click: a new tab may get another machine, where nothing shows the earlier one."""
+    status = Observer(workspace).status()
+    for job in status.get("jobs", ()):
+        if job["status"] == "unconfirmed" and not status["connected"]:
+            say(
+                f"{job['runId']} may still be running, and billed, and a new tab may get a second "
+                f"machine. Come back to it with `{to_type(options, 'wait', job['runId'])}`, or "
+                f"end its machine {IN_COLAB}."
+            )
 
 
 def _refuse_a_second_copy(

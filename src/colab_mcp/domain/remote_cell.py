@@ -27,9 +27,9 @@ class Reply:
     machine: str | None
     """None when the machine couldn't store an id, as on a full disk."""
     kernel: str
-    modules: Sequence[str]
-    """The bridge's modules that this kernel has been sent."""
     ticket: str
+    modules: Sequence[str] | None = None
+    """The bridge's modules that this kernel has, if the step sent any or lacked any."""
     next_count: int | None = None
     """The execution count that the next cell will get. None unless the kernel has the hooks."""
     unused_for: float | None = None

@@ -57,20 +57,21 @@ class _Kernel:
         self._version: str = globals()["VERSION"]
         self._library = self.memory.setdefault(f"library {self._version}", _Library())
         self._library.sources |= sources
+        self._was_sent_code = bool(sources)
 
     def serve(self, request: Json, data: str) -> tuple[Json, bytes]:
         memory, tickets = self.memory, self.memory.setdefault("tickets", {})
         reply: Json = {
             "machine": self._machine_id(),
             "kernel": memory.setdefault("kernel", os.urandom(8).hex()),
-            "modules": list(self._library.sources),
             "ticket": os.urandom(8).hex(),
         }
         answer, issued = b"", tickets.pop(request.get("ticket"), None)
         is_late = issued is None or time.monotonic() - issued > request["within"]
-        if ("ticket" in request and is_late) or not {"journal", *request["needs"]} <= {
-            *reply["modules"]
-        }:
+        is_lacking = not {"journal", *request["needs"]} <= self._library.sources.keys()
+        if is_lacking or self._was_sent_code:
+            reply["modules"] = list(self._library.sources)
+        if is_lacking or ("ticket" in request and is_late):
             reply["stale"] = True
         else:
             try:

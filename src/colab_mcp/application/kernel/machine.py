@@ -116,7 +116,7 @@ class Machines:
         self._attach(door, machine)
         if reply.machine:
             machine.id, self._by_id[reply.machine] = reply.machine, machine
-        modules = frozenset(reply.modules)
+        modules = machine.kernel.modules if reply.modules is None else frozenset(reply.modules)
         machine.kernel = Kernel(
             reply.kernel, False, modules, reply.next_count, time.time(), reply.is_unused
         )

@@ -68,6 +68,11 @@ async def release(target: Target, tabs: Collection[Target]) -> Json:
 
 
 async def _release_now(target: Target, tabs: Collection[Target], visit: Visit) -> Json:
+    await visit.wait_for_turn()
+    if (
+        target.door.machine.released
+    ):  # Unlike other calls, this one has no use for the next machine.
+        raise Released
     jobs = (await visit.ask("jobs.overview")).value
     _refuse_while_any_runs(jobs)
     if jobs and _is_followed(visit):

@@ -130,6 +130,7 @@ async def test_it_ends_promptly_and_cleanly_mid_run(canned, tmp_path, how, flags
         await until(lambda: canned.executed)
         agent.process.stdin.close() if how == "stdin" else agent.process.send_signal(how)
         assert await asyncio.wait_for(agent.process.wait(), 10) == 0
+        canned.kernel.gates["x"].set()  # A background process stays for a cell that is running.
         await tab.closed()
     assert tab.socket.close_code == 1001
     assert (tmp_path / "stderr").read_text() == ""

@@ -35,8 +35,9 @@ class Mishaps:
         os.system = self._noting_stops(os.system)
         shell.getoutput, shell.reset = self._getoutput, self._reset
         shell.showtraceback = self._noting_errors(shell.showtraceback)
-        magics = shell.magics_manager.magics["line"]
-        magics |= {name: self._noting_moves(magics[name]) for name in ("cd", "pushd", "popd")}
+        # Newer IPythons load a magic as it is first found, and then list all of its family anew.
+        moves = {name: shell.find_line_magic(name) for name in ("cd", "pushd", "popd")}
+        shell.magics_manager.magics["line"] |= {n: self._noting_moves(moves[n]) for n in moves}
 
     def begin(self) -> None:
         self._shown_error, self._magic_failed = None, False

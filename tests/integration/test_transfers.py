@@ -207,7 +207,7 @@ async def test_a_machine_that_is_replaced_midway_loses_the_transfer(agent, colab
     on_run(colab, 3, colab.kernel.replace_machine)
     lost = await agent.call("upload_files", localPath="blob")
     assert lost["status"] == "lost"
-    assert "replaced" in lost["note"]
+    assert ("is gone" in lost["note"], "released again" in lost["notice"]) == (True, True)
     assert (await agent.call("upload_files", localPath="blob"))["bytes"] == len(BLOB)
 
 

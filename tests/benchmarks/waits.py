@@ -17,7 +17,7 @@ class Printing(CannedKernel):
         ]
         self._pause = pause
 
-    async def execute(self, code, emit):
+    async def execute(self, code, emit, cell_id=None):
         if code != "train":
             return await super().execute(code, emit)
         async with self._lock:

@@ -13,6 +13,7 @@ from colab_mcp.adapters.local.ipynb import IpynbFiles
 from colab_mcp.adapters.local.job_records import JobFiles
 from colab_mcp.adapters.local.notifier import CommandNotifier
 from colab_mcp.adapters.local.sent_cells import SentCellFiles
+from colab_mcp.adapters.local.state_files import short_hash
 from colab_mcp.adapters.local.store import SqliteStore
 from colab_mcp.adapters.local.wakefulness import SystemWakefulness
 from colab_mcp.adapters.local.workspace import LocalWorkspace
@@ -22,6 +23,7 @@ from colab_mcp.adapters.tab.tokens import SecretTokens
 from colab_mcp.application.files.local import ProjectFiles
 from colab_mcp.application.files.project import Projects
 from colab_mcp.application.files.transfers import Transfers
+from colab_mcp.application.kernel.machine import Machines
 from colab_mcp.application.lookup import Lookup
 from colab_mcp.application.notebook.pairing import Pairing
 from colab_mcp.application.session import Sessions
@@ -93,6 +95,9 @@ class Container(containers.DeclarativeContainer):
         projects,
         jobs,
         git_commit,
+        Singleton(
+            Machines, Singleton(lambda root: short_hash(str(root))[:8], workspace.provided.root)
+        ),
         tasks,
         timings,
         bounds,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import sys
 
@@ -10,7 +11,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from colab_mcp import COLAB
-from colab_mcp.adapters.tab.peer import is_another_user
+from colab_mcp.adapters.tab.peer import is_another_user, is_not_among_our_files
 from tests.standin import Tab, read_link
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a socket's user")
@@ -59,6 +60,19 @@ def test_only_a_live_socket_of_another_user_is_refused(tmp_path, rows, refused):
     ]
     (tmp_path / "tcp").write_text("".join(lines))
     assert is_another_user(("127.0.0.1", 50000), ("127.0.0.1", 8000), tmp_path) is refused
+
+
+@pytest.mark.skipif(not shutil.which("lsof"), reason="macOS's way needs lsof")
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_by_lsof_a_peer_is_refused_only_if_none_of_our_processes_holds_its_end(host):
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, 0), family=family) as server:
+        client = socket.create_connection(server.getsockname()[:2])
+        accepted, peer = server.accept()
+        with accepted:
+            with client:
+                assert not is_not_among_our_files(peer, accepted.getsockname())
+            assert is_not_among_our_files(peer, accepted.getsockname())
 
 
 @pytest.mark.parametrize(("version", "known"), [("2024-11-05", True), ("2031-01-01", False)])

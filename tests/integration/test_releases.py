@@ -1,5 +1,6 @@
 """No cell follows a release that a cell made, however it made it."""
 
+import asyncio
 import os
 
 import pytest
@@ -91,9 +92,65 @@ async def test_the_cell_that_a_release_strands_goes_once_the_tab_is_back(agent, 
     assert colab.kernel.machines == 1
 
 
+async def until_done(agent, run):
+    while "finishing" in (run := await agent.wait(run)) or run["status"] == "running":
+        pass
+    return run
+
+
+@pytest.mark.parametrize("releases", ["after_cell", "at_once", "later"])
+async def test_a_cells_release_waits_until_its_results_are_home(agent, colab, here, releases):
+    colab.kernel.switches.releases = releases
+    run = await until_done(agent, await agent.run("train.save(); train.finish()"))
+    assert (outcome(run), run["release"], (here / "out/a").read_text()) == ("ok", "requested", "1")
+    await until(lambda: colab.kernel.losses == {1: "released"})
+    assert colab.kernel.machines == 1
+
+
+async def test_so_does_a_batchs_and_the_batch_ends_there(agent, colab, here):
+    cells = [colab.append(source) for source in ("train.save()", "train.finish()", "print(1)")]
+    batch = await until_done(agent, await agent.call("run_cells", fromCellId=cells[0].id))
+    assert (batch["status"], batch["release"], cells[2].count) == ("stopped", "requested", None)
+    assert ((here / "out/a").exists(), colab.kernel.losses) == (True, {1: "released"})
+
+
+@pytest.mark.timings(own_release=0.5)
+async def test_with_no_bridge_to_take_it_over_the_release_goes_ahead(agent, colab, here):
+    await colab.execute(colab.append("train.save(); train.finish()"))
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_a_release_that_is_cancelled_before_it_runs_is_not_called_one(agent, colab):
+    await agent.run("x = 1")
+    is_held = asyncio.Event()
+
+    async def hold_the_third_step(tool, arguments):
+        if tool == "run_code_cell" and len(colab.executed) == steps + 2:
+            colab.before_call = None
+            is_held.set()
+            await asyncio.Future()
+
+    steps, colab.before_call = len(colab.executed), hold_the_third_step
+    releasing = asyncio.create_task(agent.call("release_runtime"))
+    await is_held.wait()
+    releasing.cancel()
+    await until(lambda: not any(cell.source.startswith("# colab-mcp") for cell in colab.cells))
+    assert "runtimeReleased" not in await agent.call("get_status")
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_a_release_is_refused_once_for_weights_that_a_cell_wrote_outside_pull(agent, here):
+    await agent.run("open('model.pt', 'w').write('1'); open('plot.png', 'w').write('1')")
+    refusal = await agent.refused("release_runtime")
+    assert ("model.pt" in refusal, "plot.png" in refusal) == (True, False)
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
 async def test_a_release_that_is_refused_is_an_ordinary_error(agent, colab, here):
     colab.kernel.switches.releases = "never"
-    assert outcome(await agent.run("train.save(); train.finish()")) == "error"
+    await agent.run("train.save()")
+    assert outcome(await agent.run("train.finish()")) == "error"
     status = await agent.status_until(lambda status: not status["activeRuns"])
     assert ("runtimeReleased" in status, (here / "out/a").exists()) == (False, True)
 

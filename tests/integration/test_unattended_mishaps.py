@@ -285,11 +285,12 @@ async def test_a_stop_after_a_drop_calls_the_release_off(agent, tab, colab):
     assert "called that off" in (await agent.call("stop_run", runId=job["runId"]))["release"]
 
 
-async def test_a_release_that_drops_the_tab_is_a_release(agent, colab):
+async def test_a_release_that_drops_the_tab_is_told_as_sent_and_no_more(agent, colab):
     colab.switches.socket_survives_machine = False
     await agent.call("start_job", command="true", releaseWhenDone=True)
     status = await agent.status_until(lambda status: not status["activeRuns"])
-    assert (status["jobs"][0]["release"], colab.kernel.has_machine) == ("requested", False)
+    assert "Nothing confirms it" in status["jobs"][0]["release"]
+    assert ("runtimeReleased" in status, colab.kernel.losses) == (False, {1: "released"})
 
 
 @pytest.mark.timings(pull=2, attention=0)

@@ -44,6 +44,7 @@ SWITCHES = {
     "releases": ["at_once", "later"],
     "start_seconds": [1],
     "restart_delay": [1],
+    "comes_with": [("files", "drive")],
     "idle_seconds": [3],
     "is_unlinked": [True],
 }
@@ -85,6 +86,9 @@ class Plan:
             dice = random.Random(f"{self.seed} {name}")
             if dice.random() < share and name not in self.without:
                 drawn[name] = dice.choice(values)
+        # Finding out that runs go unanswered takes longer than this idle limit, unlike Colab's.
+        if "answers_runs" in drawn:
+            drawn.pop("idle_seconds", None)
         return drawn
 
     @property

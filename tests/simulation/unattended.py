@@ -54,8 +54,8 @@ async def check_what_was_left(world, agent, job, losses):
     assert is_whole, f"a log isn't home: {log!r}"
     if job.options["releaseWhenDone"]:
         why = (await agent.call("wait_for_run", runId=job.run_id))["release"]
-        is_right = kernel.has_machine == (why != "requested")
-        assert is_right, f"a false release: {why}"
-        assert why == "requested" or "running jobs" in why, f"a machine was left running: {why}"
+        is_sent = why == "requested" or why.startswith("The release was sent")
+        assert kernel.has_machine != is_sent, f"a false release: {why}"
+        assert is_sent or "running jobs" in why, f"a machine was left running: {why}"
     else:
         assert kernel.losses.get(kernel.machines) != "released", f"a needless release: {job.word}"

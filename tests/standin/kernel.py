@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib.metadata
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -243,6 +244,12 @@ class RealKernel:
         self.machines += 1
         self._machine = Machine(self.machine, self.accelerator, self._unassign)
         self._save_account()
+        if "files" in self.switches.comes_with:
+            (self.content / "README.md").touch()
+            os.utime(self.content / "README.md", (0, 0))
+        if "an earlier kernel" in self.switches.comes_with:
+            (self.home / ".ipython/profile_default/security").mkdir(parents=True)
+            await asyncio.sleep(0.05)
 
     async def _reclaim(self):
         await self.replace_machine(await until_reclaimed(self))
@@ -258,6 +265,8 @@ class RealKernel:
                 self._restarting = asyncio.create_task(self._revive())
 
         self._process = await self._machine.start_kernel(FLAVOURS[self.flavour], on_death)
+        if "drive" in self.switches.comes_with:
+            (self.content / "drive").mkdir(exist_ok=True)
 
     async def _restart(self):
         process = self._process

@@ -69,6 +69,7 @@ class MachineSwitches:
     releases: str = "after_cell"
     release_delay: float = 0.2
     start_seconds: float = 0.0  # How long the first cell waits for a new machine.
+    comes_with: tuple = ()  # Of a new machine: "files", "drive", "an earlier kernel".
     gives: str = "asked"  # The notebook's accelerator; or the next "lesser" GPU, or "none".
     # A machine is taken back after so long with no cell running, with no tab open, or in all.
     idle_seconds: float | None = None

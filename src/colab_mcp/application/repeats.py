@@ -45,7 +45,7 @@ class Repeats:
             return None
         run, door = untold.run, tab.door
         # What an ended run left in a kernel that has since gone is no answer to a new call.
-        is_gone = door.machine.released or door.kernel_changes != untold.kernel_changes
+        is_gone = door.machine.may_be_released or door.kernel_changes != untold.kernel_changes
         if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone):
             return None
         is_same = untold.options == call.options and await run.is_as_asked()

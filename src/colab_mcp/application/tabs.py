@@ -45,6 +45,7 @@ class Tab:
             Setup(self.door, self.project),
             lambda: self.pairing.wanted_gpu,
             tabs.git_commit,
+            lambda: [tab.target for tab in tabs.all()],
         )
         self._jobs = tabs.jobs
         self._publish = tabs.publish
@@ -100,6 +101,7 @@ class Tabs:
         projects: Projects,
         jobs: Jobs,
         git_commit: GitCommit,
+        machines: Machines,
         tasks: TaskGroup,
         timings: Timings,
         bounds: Bounds,
@@ -113,7 +115,7 @@ class Tabs:
         self.git_commit = git_commit
         self.timings = timings
         self.bounds = bounds
-        self.machines = Machines()
+        self.machines = machines
         self.unnamed = Tab(None, self)
         """It has the listener's first slot."""
         self._state = state

@@ -33,7 +33,12 @@ class Reply:
     next_count: int | None = None
     """The execution count that the next cell will get. None unless the kernel has the hooks."""
     unused_for: float | None = None
-    """At most the machine's age in seconds, if it has had nothing but the bridge's questions."""
+    """At most the machine's age in seconds, if it shows nothing but the bridge's questions.
+
+    Infinite if it has had an earlier kernel, which may have been Colab's own or the user's.
+    """
+    is_taken: bool = False
+    """Whether the kernel works in another workspace's project."""
     stale: bool = False
     """The request's ticket was no good or a module was missing, so nothing was done."""
     remade: str | None = None
@@ -42,10 +47,6 @@ class Reply:
     error_type: str | None = None
     value: Any = None
     data: bytes = b""
-
-    @property
-    def is_unused(self) -> bool:
-        return self.unused_for is not None
 
 
 def packed(text: str) -> str:

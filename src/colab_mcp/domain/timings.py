@@ -44,8 +44,15 @@ class Timings:
     click: float = 180.0
     """A new machine that takes longer than this was waiting for the user's click."""
     own_release: float = 60.0
-    """For which a release that a job asks for waits for the bridge to take it over."""
+    """For which a release that a job or a cell asks for waits for the bridge to take it over."""
     idle_gpu: float = 600.0
+
+    @property
+    def lease(self) -> float:
+        """For which a workspace keeps the kernel after using it. For `attention`, its bridge sends
+        a cell without asking whose the kernel is; the rest is for a slow page.
+        """
+        return self.attention * 1.5
 
 
 @dataclass(frozen=True)

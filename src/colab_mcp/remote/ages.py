@@ -2,12 +2,13 @@
 
 import contextlib
 import logging
+import math
 import os
 import sys
 import time
 from typing import Any
 
-_ON_A_NEW_MACHINE = {"sample_data", ".config"}
+_COLABS_OWN = {"sample_data", "drive"}
 
 
 def kernel_age() -> float:
@@ -25,15 +26,18 @@ def is_first_kernel(shell: Any) -> bool:
 
 
 def unused_for(shell: Any) -> float | None:
-    """At most how old the machine is; or None if it has a cell or a file of the user's, or has
-    had an earlier kernel.
+    """At most how old the machine is; or None if it has a cell or a file of the user's.
+
+    It is infinite if an earlier kernel has run there, since nothing records what that one ran.
     """
     with contextlib.suppress(OSError):
-        if any(shell.history_manager.input_hist_raw) or {*os.listdir()} - _ON_A_NEW_MACHINE:
+        age = kernel_age() if is_first_kernel(shell) else time.monotonic()
+        began = time.time() - age
+        # Colab may bring files of its own, and mount Drive by itself.
+        entries = (e for e in os.scandir() if e.name[0] != "." and e.name not in _COLABS_OWN)
+        has_files = any(entry.stat(follow_symlinks=False).st_mtime > began for entry in entries)
+        if has_files or any(shell.history_manager.input_hist_raw):
             return None
-        if is_first_kernel(shell):
-            return kernel_age()
-        uptime = time.monotonic()
-        if os.stat(shell.profile_dir.security_dir).st_mtime < time.time() - uptime:
-            return uptime
+        had_kernel = began < os.stat(shell.profile_dir.security_dir).st_mtime
+        return math.inf if had_kernel and not is_first_kernel(shell) else age
     return None

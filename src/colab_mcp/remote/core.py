@@ -80,6 +80,10 @@ class _Kernel:
             except Exception as error:  # noqa: BLE001 - the bridge reports it
                 reply["error_type"] = type(error).__name__
                 reply["error"] = str(error) or reply["error_type"]
+        if (holder := memory.get("holder")) and holder["workspace"] == request["workspace"]:
+            holder["heard"] = time.time()
+        elif holder:
+            reply["is_taken"] = True
         if memory.get("hooks"):
             count = self.shell.displayhook.exec_result.execution_count
             reply["next_count"] = count if memory.get("uncounted") else count + 1
@@ -118,7 +122,7 @@ class _Kernel:
             raise OSError(f"This needs Linux, and the runtime is on {sys.platform}; cells do run")
         function = getattr(self._library.load(module), name)
         given = {"shell": self.shell, "memory": self.memory, "home": self._home}
-        given["sender"] = request["sender"]
+        given |= {name: request[name] for name in ("sender", "workspace")}
         takes = function.__code__.co_varnames[: function.__code__.co_argcount]
         arguments = {name: value for name, value in given.items() if name in takes}
         arguments |= request["arguments"] | ({"data": base64.b64decode(data)} if data else {})

@@ -10,11 +10,12 @@ LINES = {
     "shell": "failed, because its last shell command gave exit code {}",
     "raised": "failed with {}",
     "releasing": "is releasing this machine, at {}",
+    "waiting": "asked to release this machine, which waits {} s for its results to be fetched",
     "ended": "ran to its end",
     "kept": "couldn't release this machine",
 }
 """All that the kernel ever adds to a cell's output. Most cells get none of it."""
-ABOUT_A_RELEASE = ("releasing", "kept")
+ABOUT_A_RELEASE = ("releasing", "waiting", "kept")
 
 _LINE = re.compile(r"colab-mcp: cell (\d+) (.*)\.")
 

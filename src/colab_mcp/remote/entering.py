@@ -6,8 +6,10 @@ A sync calls `before_changes` in each step that may change files, and `finish` o
 import contextlib
 import hashlib
 import os
+import stat
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from colab_mcp.remote.history import hook
 from colab_mcp.remote.loaded import module_files
 from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.reloading import Reloader
+from colab_mcp.remote.selection import Selection, walk
+from colab_mcp.remote.workspaces import give_up
 
 Json = dict[str, Any]
 _INSTALLABLE = {"pyproject.toml", "setup.py", "setup.cfg"}
@@ -59,28 +63,33 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
     `colab_mcp.application.files.reloads` makes the `options`, and reads the reply.
     """
     project, (first, last) = _project(root, memory), _import_folders(root, files)
-    displaced = [
-        name for name, each in memory["entered"].items() if each.is_entered and name != root
-    ]
     if options["move_in"] or not project.is_entered:
         _enter(root, files, options["move_in"], shell)
     for name, each in memory["entered"].items():
         each.is_entered = name == root
+    others = {path for name in memory["entered"] if name != root for path in (name, f"{name}/src")}
+    sys.path[:] = [entry for entry in sys.path if entry not in others]
     sys.path[:] = [*_absent(first), *sys.path, *_absent(last)]
+    memory["release waits"] = partial(_wait_for_results, root, options, memory)
     _set_variables(options["env"], memory)
     with contextlib.suppress(OSError):
         _write_startup_file(root, (first, last, options["env"]), shell)
     hook(shell, memory, "pre_run_cell", project.reloader.before_cell)
     hook(shell, memory, "post_run_cell", project.reloader.after_cell)
     renamed = list(_uncover_modules(root, files))
-    return {"changed": project.reloader.plan(), "renamed": renamed, "displaced": displaced}
+    return {"changed": project.reloader.plan(), "renamed": renamed}
 
 
 def is_entered(root: str, memory: Json) -> bool:
     return _project(root, memory).is_entered
 
 
-def leave(root: str, memory: Json, shell: Any) -> None:
+def leave(root: str, workspace: str, home: Path, memory: Json, shell: Any) -> None:
+    is_holder = memory.get("holder", {}).get("workspace") in (None, workspace)
+    give_up(workspace, home, memory)
+    if not is_holder:
+        return
+    memory.pop("release waits", None)
     for file in _startup_files(root, shell):
         file.unlink(missing_ok=True)
     _project(root, memory).is_entered = False
@@ -99,6 +108,15 @@ def has_own_working_folder(memory: Json, shell: Any) -> bool:
 def _project(root: str, memory: Json) -> _Project:
     project: _Project = memory.setdefault("entered", {}).setdefault(root, _Project(root, memory))
     return project
+
+
+def _wait_for_results(root: str, options: Json, memory: Json) -> float:
+    """For how long a release waits for the bridge: not at all, if no result is new to it."""
+    with contextlib.suppress(OSError):
+        for _, _, status in walk(root, Selection(options["pull"]), []) if options["pull"] else ():
+            if stat.S_ISREG(status.st_mode) and status.st_mtime > memory.get("last look", 0):
+                return float(options["release_delay"])
+    return 0
 
 
 def _import_folders(root: str, files: Collection[str]) -> tuple[list[str], list[str]]:

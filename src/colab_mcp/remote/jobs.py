@@ -124,6 +124,11 @@ def overview(home: Path) -> list[Json]:
     return jobs
 
 
+def ask_for(secrets: list[str]) -> None:
+    for name in secrets:
+        _secret(name)
+
+
 def _secret(name: str) -> str:
     try:
         return str(import_module("google.colab.userdata").get(name))

@@ -28,6 +28,8 @@ class _Journal:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
         self.last_end = 0.0
+        self.put_off = threading.Timer(0, bool)
+        """Alive while a release waits."""
         self._shell = shell
         self._mark = mark
         self._home = home
@@ -79,7 +81,9 @@ class _Journal:
         if not kind and self._has_released:  # The machine might have gone under the cell.
             kind = "ended"
         count = result.execution_count if result else self._count()
-        self.entries.append(entry | {"count": count, "kind": kind, "detail": detail})
+        self.entries.append(
+            entry | {"count": count, "kind": kind, "detail": detail, "ended": self.last_end}
+        )
         with self._clearing:
             self._keeps_output_until = time.monotonic() + _UNTIL_THE_REPLY if kind else 0.0
         is_shown = error and self._last_traceback() is not self._traceback_before
@@ -94,7 +98,17 @@ class _Journal:
             self.say(line(self._shell.execution_count, "stopped"))
         return True
 
-    def release(self, unassign: Any) -> None:
+    def release(self, unassign: Any, seconds: float) -> None:
+        """A cell's release waits so long for the bridge to take it over, and pull first."""
+        if not (seconds and self._running):
+            self._release_now(unassign)
+        elif not self.put_off.is_alive():
+            self.say(line(self._count(), "waiting", f"{seconds:.0f}"))
+            self.put_off = threading.Timer(seconds, self._release_now, [unassign])
+            self.put_off.daemon = self._has_released = True
+            self.put_off.start()
+
+    def _release_now(self, unassign: Any) -> None:
         """The page must hear of it first, since the next cell would start a new, billed machine."""
         machine = ""
         with contextlib.suppress(OSError):
@@ -162,6 +176,13 @@ def arm(memory: Json, sender: str, source: str, seconds: float) -> None:
     memory["journal"].limit.arm(sender, source, seconds)
 
 
+def take_over_release(memory: Json) -> bool:
+    """Whether a cell's release was waiting. If so, it is now the bridge's to make."""
+    was_waiting = bool(memory["journal"].put_off.is_alive())
+    memory["journal"].put_off.cancel()
+    return was_waiting
+
+
 def look_up(shell: Any, memory: Json, cell: str, source: str, count: int | None) -> Json:
     """The cell's run with that count; or with none, its latest. `source` is a digest."""
     entries = [e for e in memory["journal"].entries if count in (None, e["count"])]
@@ -186,7 +207,9 @@ def _watch_releases(runtime: Any, journal: _Journal, memory: Json) -> None:
     """The function's code is replaced, so that names imported earlier are watched too."""
     function = runtime.unassign
     original = memory.setdefault("unassign", types.FunctionType(function.__code__, vars(runtime)))
-    runtime._colab_mcp_release = lambda: journal.release(original)
+    runtime._colab_mcp_release = lambda: journal.release(
+        original, memory.get("release waits", int)()
+    )
     function.__code__ = eval("lambda: _colab_mcp_release()").__code__
 
 

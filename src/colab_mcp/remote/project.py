@@ -14,6 +14,7 @@ from colab_mcp.remote.receiving import forget_compiled, state_of
 from colab_mcp.remote.selection import leads_inside
 from colab_mcp.remote.under_jobs import note_changes
 from colab_mcp.remote.uploads import look, store
+from colab_mcp.remote.workspaces import other_projects, refuse_if_taken, take
 
 Json = dict[str, Any]
 _MOST_UNASKED = 200
@@ -24,11 +25,16 @@ def fingerprint(pieces: Iterable[Piece]) -> str:
     return hashlib.sha256("\0".join(listing).encode(errors="replace")).hexdigest()
 
 
-def locate(root: str, home: Path, memory: Json, shell: Any) -> str:
+def locate(
+    root: str, is_default: bool, quiet: float, workspace: str, home: Path, memory: Json, shell: Any
+) -> str:
     """The full path. A relative one isn't taken to lie in the project that the kernel works in."""
+    refuse_if_taken(workspace, quiet, memory)
     if root[0] not in "/~" and not has_own_working_folder(memory, shell):
         root = os.path.join(shell.starting_dir, root)
     root = os.path.realpath(absolute(root))
+    while is_default and root in other_projects(workspace, home):
+        root += "-2"
     if look(root, [Piece("", FOLDER)], home)["states"][0][0] == "blocked":
         raise OSError(f"{root!r} can't be a folder, because a file is in the way.")
     return root
@@ -40,6 +46,8 @@ def check(
     gone: Sequence[str],
     whole: str | None,
     is_first: bool,
+    quiet: float,
+    workspace: str,
     home: Path,
     memory: Json,
 ) -> Json:
@@ -49,6 +57,7 @@ def check(
     fingerprint of the `whole`. Then the other files are checked too; and if this kernel can't do
     that, there are no `states`, and the bridge sends a full listing.
     """
+    take(workspace, root, quiet, home, memory)
     files = _listing(root, memory)
     if is_first:
         files.clear()

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES, describe
 from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
-from colab_mcp.remote.writers import Span, job_spans
+from colab_mcp.remote.writers import Span, cell_spans, job_spans
 
 Json = dict[str, Any]
 _MOST_NAMED = 200
@@ -96,31 +96,38 @@ def uncovered(
     """What jobs wrote and no pull brings, with the checksums of the smaller ones in the project.
 
     Outside the project, only names that match `weights` count: the rest is taken for downloads.
+    Inside a project that has a pull, so do the weights that cells wrote.
     """
-    if not (spans := job_spans(home, memory)):
+    jobs = job_spans(home, memory)
+    cells = cell_spans(memory, jobs) if filters["include"] else []
+    if not (jobs or cells):
         return []
+
+    def is_work(name: str, status: os.stat_result) -> bool:
+        return _is_within(status, [*jobs, *cells] if re.search(weights, name) else jobs)
+
     project = os.path.realpath(root)
     # Examples often pass `--output_dir /tmp/run`.
     tops = {os.path.realpath(top) for top in (shell.starting_dir, tempfile.gettempdir())}
     outside = {
         (path, "")
-        for top in tops
+        for top in (tops if jobs else ())
         for name, path, status in islice(_written(top), MOST_ENTRIES)
-        if re.search(weights, name) and _is_jobs(status, spans)
+        if re.search(weights, name) and _is_within(status, jobs)
         if not Path(path).is_relative_to(project)
     }
     sent = memory.get("listings", {}).get(root, {})
-    inside = islice(_uncovered_inside(root, filters, spans, sent), _MOST_NAMED)
+    inside = islice(_uncovered_inside(root, filters, is_work, sent), _MOST_NAMED)
     return [*inside, *sorted(outside)[:_MOST_NAMED]]
 
 
 def _uncovered_inside(
-    root: str, filters: Json, spans: list[Span], sent: Json
+    root: str, filters: Json, is_work: Callable[[str, os.stat_result], bool], sent: Json
 ) -> Iterator[tuple[str, str]]:
     has_pull = filters["include"] and not is_on_drive(root)
     covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else set()
     for name, path, status in _written(root):
-        if _is_jobs(status, spans) and name not in covered:
+        if is_work(name, status) and name not in covered:
             checksum = ""
             with contextlib.suppress(OSError):
                 checksum = (
@@ -136,7 +143,7 @@ def _written(top: str) -> Iterator[Found]:
         yield from walk(top, _Uncovered({}), [])
 
 
-def _is_jobs(status: os.stat_result, spans: list[Span]) -> bool:
+def _is_within(status: os.stat_result, spans: list[Span]) -> bool:
     is_then = any(began < status.st_mtime_ns <= ended for began, ended, _ in spans)
     return is_then and not stat.S_ISDIR(status.st_mode)
 

@@ -52,8 +52,9 @@ def flush_drive(memory: dict[str, Any], seconds: float) -> bool | str:
         thread, failures = memory.get("flush", (None, []))
         was_mounted_again = thread and not (thread.is_alive() or failures) and mounts()
         if thread is None or was_mounted_again:
-            memory["flush"] = threading.Thread(target=_flush, args=(failures,)), failures
-            memory["flush"][0].start()
+            thread = threading.Thread(target=_flush, args=(failures,), daemon=True)
+            memory["flush"] = thread, failures
+            thread.start()
         thread, failures = memory["flush"]
         thread.join(seconds)
     if thread.is_alive():

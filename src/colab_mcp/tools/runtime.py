@@ -82,6 +82,6 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         """
         affected = [] if tab.door.machine.released else tab.on_its_machine()
         with calls.sessions.refusing_once("A release", affected):
-            return results.of(tab, await releasing.release(tab.target, jobs.tabs))
+            return results.of(tab, await releasing.release(tab.target))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

@@ -105,7 +105,7 @@ class ColabWebSocketServer:
         for slot in set(self._slots.values()):
             slot.on_sighting(sighting)
 
-    def _screen(self, connection: ServerConnection, request: Request) -> Response | None:
+    async def _screen(self, connection: ServerConnection, request: Request) -> Response | None:
         verdict = screen(
             request.path,
             request.headers.get_all("Authorization"),
@@ -115,7 +115,9 @@ class ColabWebSocketServer:
         )
         ends = connection.remote_address, connection.local_address
         # Any user can read the token in the browser's command line, and claim any origin.
-        if not isinstance(verdict, Refusal) and is_another_user(*ends):
+        if not isinstance(verdict, Refusal) and await anyio.to_thread.run_sync(
+            is_another_user, *ends
+        ):
             verdict = Refusal(HTTPStatus.FORBIDDEN, Sighting.OTHER_USER, verdict)
         if not isinstance(verdict, Refusal):
             cast(TabSocket, connection).token = verdict

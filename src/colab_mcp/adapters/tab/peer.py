@@ -1,6 +1,11 @@
-"""Which user is at the other end of a loopback connection. Only Linux tells."""
+"""Which user is at the other end of a loopback connection.
+
+Linux and macOS show everyone a process's command line, and so the token in a browser's.
+"""
 
 import os
+import re
+import subprocess
 import sys
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -16,6 +21,8 @@ def is_another_user(peer: Any, ours: Any, tables: Path = Path("/proc/net")) -> b
 
     Nor is a peer that this kernel has no socket for, such as a browser on Windows outside WSL.
     """
+    if sys.platform == "darwin":
+        return is_not_among_our_files(peer, ours)
     if sys.platform != "linux":
         return False
     for _ in range(_READS):
@@ -23,6 +30,19 @@ def is_another_user(peer: Any, ours: Any, tables: Path = Path("/proc/net")) -> b
         if owner is not None:
             return owner not in (0, os.geteuid())
     return False
+
+
+def is_not_among_our_files(peer: Any, ours: Any) -> bool:
+    """Whether `lsof`, asked for this user's sockets, lists our end and not the peer's."""
+    command = ["lsof", "-nP", "-Fn", "-a", f"-u{os.geteuid()}", f"-iTCP:{peer[1]}"]
+    try:
+        listing = subprocess.run(
+            command, capture_output=True, text=True, timeout=5, env={"PATH": "/usr/sbin:/usr/bin"}
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return False
+    ends = {(int(a), int(b)) for a, b in re.findall(r"(?m)^n.*:(\d+)->.*:(\d+)$", listing)}
+    return (ours[1], peer[1]) in ends and (peer[1], ours[1]) not in ends
 
 
 def _owner(local: Any, remote: Any, tables: Path) -> int | None:

@@ -66,6 +66,7 @@ class Checking:
             gone=gone,
             whole=whole,
             is_first=is_first,
+            quiet=self._visit.door.timings.lease,
         )
         self.machine = reply.machine
         self.was_entered &= reply.value["entered"]

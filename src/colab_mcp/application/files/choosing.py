@@ -33,7 +33,12 @@ async def choose_link(
     new = Link(local, last.remote, options, results=dict(last.results), ignored=list(last.ignored))
     await files.scan(new)  # What is wrong here is found before any cell runs.
     default = last.remote or f"./{files.workspace.name(local)}"
-    reply = await visit.ask("project.locate", root=remote or default)
+    reply = await visit.ask(
+        "project.locate",
+        root=remote or default,
+        is_default=not (remote or last.remote),
+        quiet=visit.door.timings.lease,
+    )
     new.remote = reply.value
     for other in claim.others():
         if other.machine == reply.machine and (other.local, other.remote) != (local, new.remote):

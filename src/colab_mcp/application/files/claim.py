@@ -45,7 +45,8 @@ class Linked:
 
     def is_in_doubt(self, door: Door) -> bool:
         """Whether there is a reason to think that the kernel no longer has the project."""
-        return self.kernel_changes != door.kernel_changes or door.machine.released or self.is_idle
+        has_changed = self.kernel_changes != door.kernel_changes or door.machine.kernel.is_taken
+        return has_changed or door.machine.may_be_released or self.is_idle
 
 
 class Claim:

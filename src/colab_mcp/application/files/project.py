@@ -36,6 +36,7 @@ LAST_PULL_SECONDS = 8.0
 _MOUNT_FIRST = "A cell that calls drive.mount goes before the sync, so run one first"
 _NOT_ALL = "Not all results were pulled; sync_project tries again."
 _WORKTREE = "/worktree"
+_RAN_IN_ANOTHER = "Another workspace has taken the kernel, so this may have run in its project."
 _RAN_WITHOUT = (
     "The kernel is a new one, and the project has not been restored to it, so this may have run "
     "without the project. It was not run again; the next run restores the project first."
@@ -64,8 +65,6 @@ class Project:
         self._claim = claim
         self._files = files
         self._reports: WeakKeyDictionary[Work, SyncReport] = WeakKeyDictionary()
-        self._would_lose: set[tuple[str | None, str]] = set()
-        """The machines and names for which a release has been refused."""
 
     @property
     def current(self) -> Link | None:
@@ -165,7 +164,9 @@ class Project:
             return
         door, linked.used_at = self._door, time.time()
         linked.cells[cell.id] = hash(cell.source)
-        if door.kernel_changes == linked.kernel_changes:
+        if door.machine.kernel.is_taken:
+            self.note(work, _RAN_IN_ANOTHER)
+        elif door.kernel_changes == linked.kernel_changes:
             linked.reloads.remind(self._report(work), lines)
         elif door.machine.id != linked.link.machine or door.machine.kernel.id is None:
             self.note(work, _RAN_WITHOUT)
@@ -187,8 +188,7 @@ class Project:
                 **facts,
             )
         lost = await would_be_lost(self._files, self._claim, visit)
-        if news := [name for name in lost if (machine.id, name) not in self._would_lose]:
-            self._would_lose |= {(machine.id, name) for name in news}
+        if news := machine.first_warning_of(lost):
             reasons = {why: [n for n in news if lost[n] == why] for why in map(lost.get, news)}
             told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
             raise BridgeError(
@@ -266,7 +266,9 @@ class Project:
         remote = link.remote
         note = "The project is unlinked, and nothing was deleted."
         # The startup file stays if a cell might have to wait, or start a machine.
-        if linked and not (linked.is_idle or machine.released or machine.id != linked.machine):
+        if linked and not (
+            linked.is_idle or machine.may_be_released or machine.id != linked.machine
+        ):
             with suppress(BridgeError):
                 async with visit_if_free() as visit:
                     await visit.do("entering.leave", root=remote)
@@ -294,7 +296,7 @@ class Project:
         if not (linked := await self._claim.settle(visit)):
             return True
         link, machine, linked.used_at = linked.link, self._door.machine, time.time()
-        if not link.options.pull or machine.released or machine.id != link.machine:
+        if not link.options.pull or machine.may_be_released or machine.id != link.machine:
             return True
         others = {
             (result.home, result.digest)

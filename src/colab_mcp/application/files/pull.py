@@ -132,7 +132,7 @@ class Pull:
     async def _may_go_on(self) -> bool:
         await self._visit.give_way()
         machine = self._visit.door.machine
-        is_gone = machine.released or machine.id != self._machine
+        is_gone = machine.may_be_released or machine.id != self._machine
         return not (is_gone or self._link.is_ended or self._is_stopped())
 
     def _untried(self, plan: PullPlan) -> list[Batch]:

@@ -55,7 +55,7 @@ class Push:
     async def run(self, *, move_in: bool) -> Scan:
         """`move_in` makes the folder the working one, even if the kernel has been there before."""
         link, linked, check = self._link, self._linked, self._check
-        self._options = linked.reloads.options(link, move_in=move_in)
+        self._options = linked.reloads.options(link, self._visit.door.timings, move_in=move_in)
         had_machine, linked.kernel_changes = link.machine is not None, None
         for attempt in range(_ATTEMPTS):
             await anyio.sleep(attempt * 0.25)
@@ -74,7 +74,7 @@ class Push:
         if self._restore and (had_machine or link.results):
             self._restore.tell(self._report, link.remote)
         elif not (check.was_entered or move_in):
-            self._report.note(f"Restored the project in a new kernel, in {link.remote}.")
+            self._report.note(f"Restored the project in the kernel, in {link.remote}.")
         return scan
 
     async def _plan(self, scan: Scan) -> list[Piece]:

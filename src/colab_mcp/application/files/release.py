@@ -11,7 +11,7 @@ from colab_mcp.domain.checkpoints import WEIGHTS
 from colab_mcp.domain.jsontext import Json
 
 _ELSEWHERE = "written on a machine that hasn't had the project, so no pull brings them"
-UNCOVERED = "written by a job, and not covered by the link's pull"
+UNCOVERED = "written there, and not covered by the link's pull"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 
 

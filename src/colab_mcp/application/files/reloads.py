@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from colab_mcp.application.files.report import SyncReport
+from colab_mcp.domain import patterns
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.setup import variables
+from colab_mcp.domain.timings import Timings
 from colab_mcp.remote.reloading import COMPUTED, FAILED, SAID_BY, STAYS_OLD, UNDONE
 
 
@@ -16,19 +18,18 @@ class Reloads:
         self._changed: list[str] = []
         """The modules that the next cell reloads."""
 
-    def options(self, link: Link, *, move_in: bool) -> Json:
+    def options(self, link: Link, timings: Timings, *, move_in: bool) -> Json:
         """`move_in` makes the folder the working one, even if the kernel has been there before."""
-        return {"move_in": move_in, "env": variables(link.options.env)}
+        return {
+            "move_in": move_in,
+            "env": variables(link.options.env),
+            "pull": link.options.pull and patterns.filters(link.options.pull),
+            "release_delay": timings.own_release,
+        }
 
     def take(self, finished: Json, report: SyncReport) -> None:
         """Take in the reply of a sync's last step."""
         self._changed = finished["changed"]
-        for folder in finished["displaced"]:
-            report.note(
-                f"This kernel was working in another linked project, {folder}. If another agent "
-                "still uses that, its cells now run in yours: an account's scratch notebooks share "
-                "one kernel, so one of you needs a saved notebook."
-            )
         for name in finished["renamed"]:
             report.note(f"A package on the machine hid your module of its name, and is now {name}.")
 

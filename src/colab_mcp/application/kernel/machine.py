@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 RESTARTED = "The kernel restarted: variables and imports are gone; files and packages stay."
 _REPLACED = "The Colab machine was replaced: its files, variables, packages and jobs are gone."
+_TAKEN = (
+    "This tab shares its kernel with another workspace, whose project has been its working folder. "
+    "The two share variables, packages and any release."
+)
 _ANOTHER = (
     "This tab is on another machine than before it was re-paired: it was replaced, or this is "
     "another notebook. The earlier files, variables, packages and jobs aren't here."
@@ -36,6 +41,8 @@ class Kernel:
     """By the wall clock, which goes on while this computer sleeps."""
     is_unused: bool = False
     """Whether its machine has run nothing but the bridge's questions."""
+    is_taken: bool = False
+    """Whether it works in another workspace's project."""
 
     @property
     def is_known(self) -> bool:
@@ -46,6 +53,13 @@ class Kernel:
         return time.time() - self.heard_at
 
 
+@dataclass(frozen=True)
+class Release:
+    at: float
+    is_confirmed: bool
+    """Whether the kernel said that it began on it. Otherwise it was only sent to the page."""
+
+
 class Machine:
     def __init__(self) -> None:
         self.id: str | None = None
@@ -53,27 +67,42 @@ class Machine:
         self.kernel = Kernel()
         self.queue: Queue[Visit] = Queue()
         """The page gets one cell at a time, in the order of the calls."""
-        self.released_at: float | None = None
+        self.release: Release | None = None
         """Set from a release until a cell is run, which starts a new, billed machine."""
         self.was_replaced = False
         """Whether it is known to be gone, with no release of ours."""
+        self.came_between_turns = False
+        """Whether it replaced another while a job was followed, with no time for other use."""
         self.used_at = -math.inf
         """When a call last wanted its kernel."""
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()
+        self._warned_of: set[str] = set()
 
     @property
     def released(self) -> bool:
-        return self.released_at is not None
+        """What may be told."""
+        return bool(self.release and self.release.is_confirmed)
+
+    @property
+    def may_be_released(self) -> bool:
+        """Whether a cell might start a new machine."""
+        return self.release is not None
 
     @property
     def is_stray(self) -> bool:
         """Whether only the bridge's own looks have ever run there."""
-        return self.kernel.is_unused and self.used_at < 0 and not self.released
+        return self.kernel.is_unused and self.used_at < 0 and not self.may_be_released
 
-    def note_release(self, at: float | None = None) -> None:
-        self.released_at, self.kernel.next_count = at or time.monotonic(), None
+    def first_warning_of(self, losses: Iterable[str]) -> list[str]:
+        """Those for which no release of it has been refused yet. Each refuses only one."""
+        news = [each for each in losses if each not in self._warned_of]
+        self._warned_of.update(news)
+        return news
+
+    def note_release(self, at: float | None = None, *, is_confirmed: bool = True) -> None:
+        self.release, self.kernel.next_count = Release(at or time.monotonic(), is_confirmed), None
 
     def note_restart(self) -> None:
         self.kernel = Kernel()
@@ -83,7 +112,9 @@ class Machine:
 
 
 class Machines:
-    def __init__(self) -> None:
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        """What a kernel knows this workspace by."""
         self._by_id: WeakValueDictionary[str, Machine] = WeakValueDictionary()
         self._re_paired: set[Door] = set()
         """Tabs that may be in another notebook than when their machine last answered."""
@@ -95,7 +126,7 @@ class Machines:
 
     def paired_anew(self, door: "Door") -> None:
         """A pairing code can be pasted into any notebook, so only a reply shows the machine."""
-        if door.machine.released:
+        if door.machine.may_be_released:
             self.detach(door)
         elif (kernel := door.machine.kernel).is_known:
             self._re_paired.add(door)
@@ -113,12 +144,18 @@ class Machines:
         if machine.kernel.id not in (None, reply.kernel):
             machine.note_restart()
         is_meeting = machine.id is None
+        if is_meeting and replaced:
+            machine.came_between_turns = door.keeps_cell and not is_re_paired
+        if reply.is_taken and not machine.kernel.is_taken:
+            door.tell(_TAKEN)
         self._attach(door, machine)
         if reply.machine:
             machine.id, self._by_id[reply.machine] = reply.machine, machine
         modules = machine.kernel.modules if reply.modules is None else frozenset(reply.modules)
+        age = reply.unused_for
+        is_unused = age is not None and (age < math.inf or machine.came_between_turns)
         machine.kernel = Kernel(
-            reply.kernel, False, modules, reply.next_count, time.time(), reply.is_unused
+            reply.kernel, False, modules, reply.next_count, time.time(), is_unused, reply.is_taken
         )
         if is_meeting:
             door.on_meeting()

@@ -173,7 +173,7 @@ class Visit:
         except BaseException:
             # After a cancel or a drop the machine may be gone, and a step would start another.
             if self.may_have_run:
-                machine.note_release(at)
+                machine.note_release(at, is_confirmed=False)
             raise
         return False
 
@@ -186,7 +186,7 @@ class Visit:
             machine = self.door.machine
             self.door.tell(_STRAY if machine.released else _STRAY_KEPT)
             if self.may_have_run and not machine.released:  # Another step could start another.
-                machine.note_release()
+                machine.note_release(is_confirmed=False)
 
     async def _call(self, request: Json, data: bytes = b"", patience: float | None = None) -> Reply:
         await self.wait_for_turn()
@@ -232,7 +232,7 @@ class Visit:
         if reply is None:
             door.machine.kernel.modules = frozenset()
             return None
-        released_at = door.machine.released_at
+        released_at = door.machine.release.at if door.machine.release else -math.inf
         # With no earlier machine to compare it with, its age shows that this visit started it.
         is_young = (reply.unused_for or math.inf) < time.monotonic() - self.joined_at
         is_new = is_young and not door.machine.id and door.machine.used_at == -math.inf
@@ -240,7 +240,7 @@ class Visit:
         if self.is_asked and (is_first or not is_replaced):
             door.machine.used_at = time.monotonic()
         if is_replaced or is_new:
-            await self._on_another_machine(reply, is_first, released_at or -math.inf)
+            await self._on_another_machine(reply, is_first, released_at)
         if reply.remade:
             door.tell(f"The working folder {reply.remade} had been deleted, and was made again.")
         if reply.error:
@@ -285,7 +285,9 @@ class Visit:
         if not is_first:  # The call that wanted a machine ends here.
             self._asked_at = -math.inf
         is_unwanted = not self._wants_machine(released_at)
-        if is_unwanted and (await self.hello() if reply.stale else reply).is_unused:
+        if is_unwanted and reply.stale:
+            await self.hello()
+        if is_unwanted and self.door.machine.kernel.is_unused:
             await self.release_if_unwanted(released_at)
             raise MachineReplaced("The Colab machine is gone, and its files with it.")
         if not is_first:
@@ -293,14 +295,15 @@ class Visit:
 
     def pass_billing_guard(self) -> None:
         machine = self.door.machine
-        if machine.released_at is not None and self._asked_at < machine.released_at:
+        if machine.release and self._asked_at < machine.release.at:
             raise Released
-        machine.released_at = None
+        machine.release = None
 
     def _source(self, request: Json, data: bytes) -> str:
         kernel = self.door.machine.kernel
         needs = needed_by("journal") | needed_by(request.get("function", "journal").split(".")[0])
-        request |= {"sender": self.door.sender, "needs": sorted(needs - needed_by("journal"))}
+        request |= {"sender": self.door.sender, "workspace": self.door.machines.workspace}
+        request["needs"] = sorted(needs - needed_by("journal"))
         # After a silence the kernel may be another, and sending the code spares a second try.
         is_same = self.ticket or kernel.silent_for < self.door.timings.attention
         known = kernel.modules if is_same else frozenset()

@@ -87,7 +87,7 @@ class CellRun(Run):
     @property
     def has_no_machine(self) -> bool:
         """Whether a question about it would go to a new machine, because of a release."""
-        return self.door.machine.released or self.gathered.has_released
+        return self.door.machine.may_be_released or self.gathered.has_released
 
     @property
     def is_going(self) -> bool:
@@ -154,7 +154,7 @@ class CellRun(Run):
             if evidence.has_released:
                 self.door.machine.note_release()
             elif evidence.release == "kept":
-                self.door.machine.released_at = None
+                self.door.machine.release = None
         self.evidence, self.looked_at = evidence, time.monotonic()
         if evidence.outputs or evidence.count:
             # The status says what the kernel's own lines do.

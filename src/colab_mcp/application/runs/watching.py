@@ -98,8 +98,8 @@ class Watch:
         return run.has_no_machine and time.monotonic() >= self._gives_up_at()
 
     def _gives_up_at(self) -> float:
-        released_at = self._run.door.machine.released_at
-        return released_at + self._timings.quiet if released_at and self._request else -math.inf
+        release = self._run.door.machine.release
+        return release.at + self._timings.quiet if release and self._request else -math.inf
 
     async def _sleep(self) -> None:
         run, visit = self._run, self._visit

@@ -1,7 +1,7 @@
 """A job from its start to its end: started, followed, started again, brought home, let go."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -40,6 +40,7 @@ from colab_mcp.domain.verdict import job_verdict
 
 _RELEASES = "It called runtime.unassign(), so it was ended there, as with releaseWhenDone."
 _GONE = "The Colab machine that ran this job is gone, and its files with it."
+_NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
     "machine. Otherwise it may still be running, and billing, in the notebook that started it."
@@ -69,14 +70,12 @@ class JobLife:
         self,
         job: Job,
         target: Target,
-        tabs: Collection[Target],
         supervisor: Supervisor,
         known: Callable[[], list[Job]],
     ) -> None:
         self._known = known
         self._job = job
         self._target = target
-        self._tabs = tabs
         self._door = target.door
         self._supervisor = supervisor
         self._preparing = Preparing(job, target, known)
@@ -107,7 +106,11 @@ class JobLife:
                 job.place_on(job.machine)
                 job.apply(Doubted("Its machine went before it could start."))
                 await self._note_project()
-            except (Twin, TabLost, Released, Interrupted):
+            except TabLost:
+                if not job.state.has_begun:  # Whoever has left it to its set-up must hear of this.
+                    job.note_down(machine=self._door.machine.id or "unknown", ended=time.time())
+                raise
+            except (Twin, Released, Interrupted):
                 raise
             except BridgeError as error:
                 # With nobody there to be refused, it ends like any other failure: it is recorded,
@@ -127,7 +130,7 @@ class JobLife:
             while not (event or (await self._until_it_ends() and await self._bring_home())):
                 event = await self._when_missing()
             if "release" in job.record.owed:
-                await release_when_done(self._target, self._tabs, job, self._supervisor)
+                await release_when_done(self._target, job, self._supervisor)
         finally:
             await self._supervisor.tidy()
         return event
@@ -228,7 +231,7 @@ class JobLife:
         if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.
             job.count_restart()
         # A job that this process never saw may have been given up long ago.
-        is_due = job.is_placed and job.may_restart and not (old.released or door.machine.released)
+        is_due = job.is_placed and job.may_restart and not (old.release or door.machine.release)
         is_due &= is_elsewhere or job.spare is door.machine
         if is_due or job.spare is door.machine:
             async with door.visit(door.connection.now(), job, asked=False) as visit:
@@ -243,6 +246,8 @@ class JobLife:
                 visit.wants_new_machine = False
                 if job.spare:
                     await give_back_spare(visit, job, job.spare)
+        if job.is_placed and not (door.machine is old or door.machine.released):
+            note = sentences(note, _NEW_MACHINE)
         if job.set_aside:
             await self._end(job.set_aside)
         if stop.done() and is_due and not job.state.outcome:

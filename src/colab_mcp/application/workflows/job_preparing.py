@@ -52,6 +52,9 @@ class Preparing:
                     "connect tool with this notebook's notebookUrl and no gpu."
                 )
         try:
+            # Colab may ask for a click, and the user may be gone by the end of a sync or a set-up.
+            if (secrets := self._job.request.secrets) and await self._target.needs_preparing():
+                await visit.do("jobs.ask_for", secrets=secrets)
             await self._sync_and_set_up(visit)
         except BridgeError as error:
             if visit.ticket and not isinstance(error, _FINAL | MachineReplaced):

@@ -1,7 +1,7 @@
 """All of a workspace's jobs: starting, finding, stopping, and taking them up again."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -48,10 +48,6 @@ class Jobs:
     @property
     def is_looking_after_one(self) -> bool:
         return self._tasks_going > 0
-
-    @property
-    def tabs(self) -> Collection[Target]:
-        return self._targets.values()
 
     def add_tab(self, target: Target) -> None:
         door = target.door
@@ -155,7 +151,7 @@ class Jobs:
 
     def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:
         door, pairings = job.door, job.door.connection.pairings
-        life = JobLife(job, self._targets[door], self.tabs, self._supervisors[door], self._known)
+        life = JobLife(job, self._targets[door], self._supervisors[door], self._known)
 
         async def task() -> Event | None:
             async with self._wakefulness.held(door.tell):
@@ -177,7 +173,7 @@ class Jobs:
 
     async def _notify(self, job: Job) -> None:
         news = job.status, job.is_settled, job.record.owed
-        if job.is_placed and job.over and job.told_as != news:
+        if job.record.machine and job.over and job.told_as != news:
             job.told_as = news
             note = {"note": job.state.note} if job.state.note else {}
             await self._notifier.tell(job.facts | job.summary() | note)

@@ -10,6 +10,7 @@ from colab_mcp.application.runs.cell import NOT_SENT, CellRun
 from colab_mcp.application.runs.run import QUEUED, Run
 from colab_mcp.application.runs.sending import join, may_be_running, send
 from colab_mcp.application.waiting import Place
+from colab_mcp.application.workflows.releasing import release_for_a_cell
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, may_release, mounts_drive
 from colab_mcp.domain.errors import (
@@ -32,10 +33,7 @@ _RAN_ON_OLD_PROJECT = (
     "The cell was not run: it was running already, on the project as it was before your edit. That "
     "run has ended, so the same call now runs it."
 )
-_NOT_PULLED = (
-    "The machine was released, so this run's results could not be pulled. Next time leave "
-    "unassign() out, and call release_runtime, which pulls first."
-)
+_NOT_PULLED = "The machine was released, so any results that weren't home could not be pulled."
 
 
 async def read_code_cell(run: CellRun) -> Cell:
@@ -54,6 +52,8 @@ async def bring_home(target: Target, visit: Visit, work: Run, last: CellRun) -> 
             target.project.note(work, _NOT_PULLED)
         return
     with visit.until(work.stop_asked):
+        if last.gathered.release == "waiting":
+            await release_for_a_cell(target, visit, work)
         await target.bring_home(visit, work)
     runs = work.parts if isinstance(work, Batch) else [last]
     outputs = [record for run in runs for record in run.records]
@@ -81,6 +81,8 @@ class Passage:
         `cell` is as just read, in the `turn` that the call took. If nothing must come first, the
         turn lasts until the cell is sent, so that an edit that was called later comes later.
         """
+        if self._last_run and self._last_run.gathered.release == "waiting":
+            return Stopped(f"The cell before it releases the machine. {NOT_SENT}")
         prepared = None
         while not run.is_stopping:
             async with turn or run.notebook.turn():

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from colab_mcp.application.files.project import Project
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
+from colab_mcp.application.runs.run import PULLING, Run
 from colab_mcp.application.waiting import first_of
 from colab_mcp.application.workflows.runtime import has_processes, quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
@@ -27,6 +27,10 @@ _CHECK_IN_TAB = (
     "The bridge can't check without starting a new machine; the user can, under Runtime > Manage "
     "sessions. Running any cell starts a new one."
 )
+_UNCONFIRMED = (
+    "The release was sent, and the tab disconnected before it answered, as it may when its machine "
+    "goes. Nothing confirms it: the user can check under Runtime > Manage sessions."
+)
 CALLED_OFF = "Not released: stop_run called that off."
 _IN_USE = "Not released: the kernel is in use for other work."
 _USED_SINCE = (
@@ -34,6 +38,7 @@ _USED_SINCE = (
     "release_runtime when that work is done."
 )
 _MOST_TRIES = 10
+_OTHERS_SHOWN = 5
 
 
 class _NotYet(BridgeError):
@@ -44,13 +49,12 @@ class _NotYet(BridgeError):
         self.seconds = seconds
 
 
-async def release(target: Target, tabs: Collection[Target]) -> Json:
-    """`tabs` are all of the bridge's, since any may share the machine."""
+async def release(target: Target) -> Json:
     if not target.door.machine.released:
         with suppress(Released):  # Another release may have been ahead in the queue.
             try:
                 async with quick_visit(target.door) as visit:
-                    return await _release_now(target, tabs, visit)
+                    return await _release_now(target, visit)
             except PageError as error:
                 raise BridgeError(
                     f"{error} No release is confirmed, and if there was no machine, this call may "
@@ -61,27 +65,32 @@ async def release(target: Target, tabs: Collection[Target]) -> Json:
         "The release was already asked for, and the bridge has run no cell in this tab since. If "
         "the user has connected a runtime by hand, call get_runtime_info first."
     )
-    doors = [tab.door for tab in tabs if tab.door.machine.id and not tab.door.machine.released]
+    doors = [
+        tab.door
+        for tab in target.all_tabs()
+        if tab.door.machine.id and not tab.door.machine.released
+    ]
     if titles := " and ".join(door.title for door in doors):
         note += f" The machine of {titles} is not released, and this tab may share it."
     return {"status": "already_requested", "note": note}
 
 
-async def _release_now(target: Target, tabs: Collection[Target], visit: Visit) -> Json:
+async def _release_now(target: Target, visit: Visit) -> Json:
     await visit.wait_for_turn()
-    if (
-        target.door.machine.released
-    ):  # Unlike other calls, this one has no use for the next machine.
+    # Unlike other calls, this one has no use for the next machine.
+    if target.door.machine.released:
         raise Released
-    jobs = (await visit.ask("jobs.overview")).value
+    jobs, others = await _work_there(visit)
     _refuse_while_any_runs(jobs)
     if jobs and _is_followed(visit):
         raise BridgeError(
             "Not released yet: a job has just ended, and its log isn't home. Call wait_for_run on "
             "it first."
         )
+    if news := target.door.machine.first_warning_of(others):
+        raise BridgeError(f"{_would_end(news)} The next release_runtime goes ahead.")
     pulled: Json = {}
-    for project in (*_other_projects(target, tabs), target.project):
+    for project in (*target.other_projects, target.project):
         pulled |= await project.before_release(visit)
     if not await _flush_drive(visit):
         raise BridgeError(
@@ -91,21 +100,13 @@ async def _release_now(target: Target, tabs: Collection[Target], visit: Visit) -
     return {"status": "requested", "note": await _let_go(visit)} | pulled
 
 
-def _other_projects(target: Target, tabs: Collection[Target]) -> list[Project]:
-    """Those that other tabs have linked to its machine, whose results would go with it too."""
-    sharing = (tab for tab in tabs if tab.door.machine is target.door.machine)
-    return [tab.project for tab in sharing if tab is not target and tab.project.folder]
-
-
-async def release_when_done(
-    target: Target, tabs: Collection[Target], job: Job, supervisor: Supervisor
-) -> None:
+async def release_when_done(target: Target, job: Job, supervisor: Supervisor) -> None:
     """What came of it is the job's `release`: `requested`, or why it was held back."""
     job.finish_with("The machine is yet to be released: wait_for_run waits for that.")
     why = _IN_USE
     try:
         with _tab_may_go_with(job.machine):
-            await _release_after(target, tabs, job, supervisor)
+            await _release_after(target, job, supervisor)
     except TabLost:
         raise
     except BridgeError as error:
@@ -113,11 +114,33 @@ async def release_when_done(
         why = str(error)
     if job.machine.released:  # Perhaps after another job that ended with it.
         why = "requested"
+    elif job.machine.may_be_released:
+        why = _UNCONFIRMED
     elif job.is_stopping:
         why = CALLED_OFF
     elif job.machine is not target.door.machine:
         why = "Not released: the job's machine is gone, or is no longer this tab's."
     job.note_release(why)
+
+
+async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
+    """Make the release that a cell's `unassign()` has left waiting, once its results are home."""
+    work.finish_with(PULLING)
+    if not (await visit.do("journal.take_over_release")).value:
+        return
+    work.facts["release"] = "Not released so far, so the machine may still be billed."
+    try:
+        for project in (*target.other_projects, target.project):
+            if not await project.pull(visit, work):
+                raise BridgeError("Not released: some results couldn't be brought home.")
+        while not await _flush_drive(visit):
+            pass
+        await _let_go(visit)
+    except BridgeError as error:
+        is_sent = target.door.machine.may_be_released
+        work.facts["release"] = _UNCONFIRMED if is_sent else f"{error} Call release_runtime."
+    else:
+        work.facts["release"] = "requested"
 
 
 async def give_back_spare(visit: Visit, job: Job, machine: Machine) -> None:
@@ -140,21 +163,19 @@ def _tab_may_go_with(machine: Machine) -> Iterator[None]:
     try:
         yield
     except TabLost:
-        if not machine.released:
+        if not machine.may_be_released:
             raise
 
 
-async def _release_after(
-    target: Target, tabs: Collection[Target], job: Job, supervisor: Supervisor
-) -> None:
+async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> None:
     door = target.door
     for tries_left in reversed(range(_MOST_TRIES)):
-        if job.machine.released or job.machine is not door.machine or job.is_stopping:
+        if job.machine.may_be_released or job.machine is not door.machine or job.is_stopping:
             return
         try:
             async with door.visit(door.connection.now(), asked=False) as visit:
                 with visit.until(job.stop_asked):
-                    await _release_if_quiet(target, tabs, visit, job)
+                    await _release_if_quiet(target, visit, job)
         except PageError:
             if not tries_left:
                 raise
@@ -165,22 +186,21 @@ async def _release_after(
             await first_of(job.stop_asked, seconds=not_yet.seconds)
 
 
-async def _release_if_quiet(
-    target: Target, tabs: Collection[Target], visit: Visit, job: Job
-) -> None:
-    jobs: list[Json] = (await visit.ask("jobs.overview")).value
+async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
+    jobs, others = await _work_there(visit)
     if visit.door.machine is not job.machine:
         return
     _refuse_while_any_runs([each for each in jobs if each["state"] == "running"])
     job.leftovers = sum(each.get("left", 0) for each in jobs if each["id"] == job.id)
     try:
         _refuse_while_any_runs(jobs)
-    except (
-        BridgeError
-    ) as error:  # A trainer's helpers, such as a logger, often outlive it a little.
+        if others:
+            raise BridgeError(f"{_would_end(others)} Call release_runtime when that is done.")
+    except BridgeError as error:
+        # A trainer's helpers, such as a logger, often outlive it a little.
         raise _NotYet(str(error), job.timings.pull) from None
     await _refuse_unless_quiet(visit, job)
-    for project in _other_projects(target, tabs):
+    for project in target.other_projects:
         await project.before_release_unattended(visit)
     # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
     if target.project.has_results or "releases" not in job.marks:
@@ -191,6 +211,18 @@ async def _release_if_quiet(
             raise _NotYet(_IN_USE, 0)
     await _refuse_unless_quiet(visit, job)
     await _let_go(visit)
+
+
+async def _work_there(visit: Visit) -> tuple[list[Json], list[str]]:
+    """The machine's jobs, and in words whatever else is going on there."""
+    work = (await visit.ask("in_use.work")).value
+    others = [f"{each}, which a cell left running" for each in work["left"]]
+    others += [f"another workspace's project, {root}, and its results" for root in work["projects"]]
+    return work["jobs"], others
+
+
+def _would_end(others: list[str]) -> str:
+    return f"Not released, since the machine also has {'; '.join(others[:_OTHERS_SHOWN])}."
 
 
 def _is_followed(visit: Visit) -> bool:

@@ -83,7 +83,7 @@ class Supervisor:
         """
 
         def has_machine() -> bool:
-            return job.machine is self._door.machine and not job.machine.released
+            return job.machine is self._door.machine and not job.machine.may_be_released
 
         self._ended.add(job)
         try:

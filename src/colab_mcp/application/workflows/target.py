@@ -28,6 +28,14 @@ class Target:
     wish: Callable[[], Gpu | None]
     """The accelerator that was asked for when the tab was opened."""
     git_commit: GitCommit
+    all_tabs: Callable[[], list["Target"]]
+    """The bridge's, since any may share the machine."""
+
+    @property
+    def other_projects(self) -> list[Project]:
+        """Those that other tabs have linked to its machine, whose results would go with it too."""
+        sharing = (tab for tab in self.all_tabs() if tab.door.machine is self.door.machine)
+        return [tab.project for tab in sharing if tab is not self and tab.project.folder]
 
     @property
     def needs_greeting(self) -> bool:
@@ -67,6 +75,6 @@ class Target:
         await self.setup.run(visit, run)
 
     async def bring_home(self, visit: Visit, run: Run) -> None:
-        if self.project.has_results and not self.door.machine.released:
+        if self.project.has_results and not self.door.machine.may_be_released:
             run.finish_with(PULLING)
             await self.project.pull(visit, run)

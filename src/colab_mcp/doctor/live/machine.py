@@ -73,7 +73,7 @@ async def release(rig: Rig) -> str | None:
             answer = "was answered" if has_answered else "went unanswered"
             tab = "stayed connected" if rig.is_connected else "disconnected"
             return f"the request {answer}, and the tab {tab}"
-    return "the tab disconnected over the request" if rig.tab.door.machine.released else None
+    return "the tab disconnected over the request" if rig.tab.door.machine.release else None
 
 
 async def _once_back(rig: Rig, code: str) -> str:

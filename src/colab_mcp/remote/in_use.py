@@ -1,0 +1,66 @@
+"""What a release would end or delete, other than the caller's own files."""
+
+import contextlib
+import multiprocessing
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from colab_mcp.remote.jobs import overview
+from colab_mcp.remote.supervisor import TAG
+from colab_mcp.remote.workspaces import other_projects
+
+# ipykernel sets these for its children. So they also find a program that `nohup` has cut loose.
+_INHERITED = {b"GIT_PAGER=cat", b"CLICOLOR=1"}
+# Libraries keep these for as long as the kernel lives, whether or not there is work.
+_HELPERS = re.compile(
+    r" -c from multiprocessing\.|\.loky\.|_inductor[/.]compile_worker|\bdebugpy\b"
+    r"|bin/tensorboard\b|tensorboard(\.main|_data_server)|wandb/bin/|-m wandb service"
+)
+_COMMAND_SHOWN = 60
+
+
+def work(workspace: str, home: Path) -> dict[str, Any]:
+    return {
+        "jobs": overview(home),
+        "left": [*_programs(), *_threads_and_forks()],
+        "projects": other_projects(workspace, home),
+    }
+
+
+def _programs() -> Iterator[str]:
+    """Those that cells have started, and that are no job's."""
+    kernel = Path("/proc/self")
+    own_command, marks = (kernel / "cmdline").read_bytes(), _INHERITED - _environment(kernel)
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            command, environment = (process / "cmdline").read_bytes(), _environment(process)
+            parent = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            is_a_cells = parent == os.getpid() or (marks and marks <= environment)
+            is_a_jobs = any(each.startswith(f"{TAG}=".encode()) for each in environment)
+            # A zombie has no command, a fork has the kernel's, and a container has another root.
+            is_program = command not in (b"", own_command) and (process / "root").samefile("/")
+            words = command.replace(b"\0", b" ").decode(errors="replace").strip()
+            if is_a_cells and is_program and not (is_a_jobs or _HELPERS.search(words)):
+                yield f"process {process.name}, {words[:_COMMAND_SHOWN]}"
+
+
+def _environment(process: Path) -> set[bytes]:
+    """As it was when the process started."""
+    return set((process / "environ").read_bytes().split(b"\0"))
+
+
+def _threads_and_forks() -> Iterator[str]:
+    """Those that Python itself would wait for before it exits, but for a pool's idle threads."""
+    frames = sys._current_frames()
+    for thread in set(threading.enumerate()) - {threading.main_thread()}:
+        frame = frames.get(thread.ident or 0)
+        if frame and not thread.daemon and frame.f_code.co_name != "_worker":
+            yield f"thread {thread.name}"
+    for child in multiprocessing.active_children():
+        if not child.daemon:
+            yield f"process {child.pid}, {child.name}"

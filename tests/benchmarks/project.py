@@ -54,7 +54,8 @@ async def _results(agent, notebook):
     await sound(agent, "sync_project", pull=["out/"])
     notebook.switches.bytes_per_second = rate
     command = f"sleep 2; mkdir -p out; head -c {size} /dev/urandom > out/last.pt; sleep 12"
-    await sound(agent, "start_job", command=command, waitSeconds=120)
+    job = await sound(agent, "start_job", command=command, waitSeconds=120)
+    await agent.wait(job, waitSeconds=120)  # Its end is told before its results are home.
     notebook.switches.bytes_per_second = None
     # It keeps the time at which the job wrote it.
     ratio = (time.time() - (here / "out/last.pt").stat().st_mtime) / (size * 8 / 3 / rate)

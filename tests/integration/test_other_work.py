@@ -142,3 +142,11 @@ async def test_another_workspaces_project_holds_a_release_back(two, colab):
     assert "another workspace's project, /content/repo" in await release_after_a_job(second)
     assert "another workspace's project" in await second.refused("release_runtime")
     assert colab.kernel.has_machine
+
+
+async def test_the_status_tells_of_an_idle_machine_until_it_is_released(agent):
+    assert "machine" not in await agent.call("get_status")
+    await agent.run("pass")
+    assert "may be billed" in (await agent.call("get_status"))["machine"]
+    await agent.call("release_runtime")
+    assert "machine" not in await agent.call("get_status")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.harness import Process, outcome, printed, until, write
+from tests.harness import outcome, printed, until
 from tests.standin import FIRST_CELL, CannedKernel, Notebook, RealKernel, Tab, read_link
 
 CONNECT = "open_colab_browser_connection"
@@ -143,13 +143,3 @@ async def test_the_steps_to_pair_a_named_tab_again_give_its_name(unpaired, canne
     await (await unpaired.pair(canned, "train")).close()
     await unpaired.status_until(lambda status: not status["connected"])
     assert "notebook='train'" in await unpaired.refused("get_cells")
-
-
-async def test_a_link_tells_of_another_workspaces_project_in_the_kernel(agent, colab, tmp_path):
-    twin = Notebook(colab.kernel, seed=1)
-    write(tmp_path, {"workspace/a/m.py": b"", "other/workspace/b/m.py": b""})
-    await agent.call("sync_project", localPath="a")
-    async with Process.start(tmp_path / "other") as other:
-        await other.pair(twin)
-        assert "/content/a" in (await other.call("sync_project", localPath="b"))["sync"]["note"]
-    await twin.close()

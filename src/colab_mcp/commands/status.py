@@ -70,6 +70,8 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
         yield "Notebook", found["notebook"]
     if found.get("advice"):
         yield "Advice", for_a_person(found["advice"])
+    if found.get("machine"):
+        yield "Machine", found["machine"]
     if project := found.get("project"):
         yield "Project", f"{project['localPath']} -> {project['remotePath']}"
         if project.get("pull"):

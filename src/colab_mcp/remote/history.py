@@ -20,9 +20,13 @@ def hook(shell: Any, memory: dict[str, Any], event: str, callback: Callable[[Any
     if "events" not in memory:
         ours, trigger = type(theirs)(shell, theirs.callbacks), theirs.trigger
 
-        def trigger_both(*arguments: Any, **options: Any) -> None:
-            trigger(*arguments, **options)
-            ours.trigger(*arguments, **options)
+        def trigger_both(event: str, *arguments: Any, **options: Any) -> None:
+            memory["their event"] = event
+            try:
+                trigger(event, *arguments, **options)
+            finally:
+                memory["their event"] = ""
+            ours.trigger(event, *arguments, **options)
 
         theirs.trigger, memory["events"] = trigger_both, ours
     if earlier := memory.pop(f"hook {name}", None):  # Version 0.2.0 used the shell's list.
@@ -30,6 +34,11 @@ def hook(shell: Any, memory: dict[str, Any], event: str, callback: Callable[[Any
             theirs.unregister(event, earlier)
     callbacks = memory["events"].callbacks[event]
     callbacks[:] = [*(each for each in callbacks if each.__qualname__ != name), callback]
+
+
+def is_in_their_callback(memory: dict[str, Any]) -> bool:
+    """Whether the shell is running a library's callback from before or after a cell."""
+    return memory.get("their event") in ("pre_run_cell", "post_run_cell")
 
 
 def install(shell: Any, memory: dict[str, Any], mark: str) -> None:

@@ -24,7 +24,7 @@ _UNTIL_THE_REPLY = 2.0
 
 
 class _Journal:
-    def __init__(self, shell: Any, home: Path, mark: str) -> None:
+    def __init__(self, shell: Any, memory: Json, home: Path, mark: str) -> None:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
         self.last_end = 0.0
@@ -33,7 +33,7 @@ class _Journal:
         self._shell = shell
         self._mark = mark
         self._home = home
-        self._mishaps = Mishaps(shell)
+        self._mishaps = Mishaps(shell, memory)
         self._running: Json | None = None
         """The start of the running cell's entry."""
         self._request: object = None
@@ -157,7 +157,7 @@ class _Journal:
 
 def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
     memory.setdefault("died in", _cell_that_the_last_kernel_died_in(shell, home))
-    journal = memory["journal"] = _Journal(shell, home, mark)
+    journal = memory["journal"] = _Journal(shell, memory, home, mark)
     log = shell.kernel.log
     log.removeFilter(memory.get("log filter"))
     log.addFilter(journal.on_log)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from colab_mcp.remote.endings import script_is_missing
+from colab_mcp.remote.history import is_in_their_callback
 
 _INTERRUPTED = -signal.SIGINT, 128 + signal.SIGINT
 
@@ -25,8 +26,9 @@ class _Earlier(int):
 class Mishaps:
     """It stands in for some of the shell's methods and magics, to see what they keep quiet."""
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, memory: dict[str, Any]) -> None:
         self._shell = shell
+        self._memory = memory
         self._stop = _Stop()
         self._captured_code = 0
         self._shown_error: BaseException | None = None
@@ -76,14 +78,9 @@ class Mishaps:
         """%run and %time show an exception and carry on, and its traceback may then be cleared."""
 
         def showtraceback(*arguments: Any, **options: Any) -> Any:
-            given, caller = (
-                arguments[0] if arguments else options.get("exc_tuple"),
-                sys._getframe(1),
-            )
+            given = arguments[0] if arguments else options.get("exc_tuple")
             # A library's callback around each cell shows its traceback in cells that went well.
-            if caller.f_code.co_name == "trigger" and "run_cell" in str(
-                caller.f_locals.get("event")
-            ):
+            if is_in_their_callback(self._memory):
                 self._callback_failed = True
             else:
                 self._shown_error = (given or sys.exc_info())[1]

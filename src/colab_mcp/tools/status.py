@@ -15,6 +15,7 @@ from colab_mcp.tools.definition import tool
 from colab_mcp.tools.render.results import content
 
 _RUNS_SHOWN = 3
+_IDLE = "No release of it is known, so it may be billed while idle."
 
 
 def status_tool(tabs: Tabs, sessions: Sessions, workspace: Path, limit: int) -> Tool:
@@ -45,7 +46,7 @@ def status_tool(tabs: Tabs, sessions: Sessions, workspace: Path, limit: int) -> 
 
 
 def _status(tab: Tab, active: list[Run], recent: list[Run]) -> Json:
-    connection, pairing = tab.connection, tab.pairing
+    connection, pairing, machine = tab.connection, tab.pairing, tab.door.machine
     status: Json = {
         "connected": connection.current is not None,
         "port": connection.channel.port,
@@ -58,7 +59,8 @@ def _status(tab: Tab, active: list[Run], recent: list[Run]) -> Json:
         "recentRuns": list(map(_summary, recent)),
         "reason": diagnosis and diagnosis.reason,
         "advice": diagnosis and diagnosis.advice,
-        "runtimeReleased": tab.door.machine.released,
+        "runtimeReleased": machine.released,
+        "machine": _IDLE if machine.id and not (machine.released or active) else None,
         "lastRefusal": _event(connection.last_refusal),
         "lastDisconnect": _event(connection.last_disconnect),
         "pageDifferences": page and page.differences,

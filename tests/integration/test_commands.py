@@ -366,6 +366,25 @@ async def test_a_job_that_never_starts_has_its_machine_released_too(home, colab,
     assert "the user" not in told
 
 
+async def test_a_second_failed_run_is_no_consent_to_lose_a_machines_files(home, agent, colab):
+    await typed(home, "run", "--", "bash", "-c", "echo 1 > model.pt")
+    for mistake in (["--setup", "false"], ["--setup", "", "--secrets", "ABSENT"]) * 2:
+        failed = await typed(home, "run", "--release-when-done", *mistake, "--", "true")
+        assert (failed.returncode, colab.kernel.has_machine) == (1, True)
+
+
+async def test_a_terminal_that_closes_during_the_set_up_leaves_the_job_to_run(home, agent, colab):
+    setup = "until [ -e /content/go ]; do sleep 0.05; done"
+    async with running(
+        home, "run", "--release-when-done", "--setup", setup, "--", "true"
+    ) as process:
+        await agent.status_until(lambda status: status.get("jobs"))
+        process.kill()
+    await until(lambda: colab.kernel.has_machine and colab.kernel.content.exists())
+    go(colab)
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
 async def test_run_waits_for_the_click_on_run_anyway(home, colab):
     colab.switches.awaits_run_anyway = True
     async with running(home, "run", "--no-open-browser", "--", "echo", "hello") as process:

@@ -5,7 +5,9 @@ import contextlib
 import pytest
 
 from tests.harness import outcome, printed, until, write
-from tests.integration.test_following import board, start
+from tests.integration.test_following import UNTIL_GO, board, go, start
+from tests.integration.test_project_on_drive import MOUNT
+from tests.integration.test_unattended_mishaps import count, counted, link, waiting_for_its_release
 from tests.standin import Notebook
 
 LEFT_BY_A_CELL = {
@@ -24,8 +26,8 @@ spawned.apply(int)
 zombie = subprocess.Popen(["true"])"""
 
 
-async def release_after_a_job(agent):
-    await agent.call("start_job", command="true", releaseWhenDone=True)
+async def release_after_a_job(agent, command="true"):
+    await agent.call("start_job", command=command, releaseWhenDone=True)
     status = await agent.status_until(lambda status: not status["activeRuns"])
     return status["jobs"][0]["release"]
 
@@ -150,3 +152,73 @@ async def test_the_status_tells_of_an_idle_machine_until_it_is_released(agent):
     assert "may be billed" in (await agent.call("get_status"))["machine"]
     await agent.call("release_runtime")
     assert "machine" not in await agent.call("get_status")
+
+
+async def test_a_job_that_had_drive_is_not_restarted_without_it(agent, colab, marks):
+    await agent.run(MOUNT.format(folder="/content/drive"))
+    job = await start(agent, counted(marks / "0"), restarts=1)
+    await until(lambda: count(marks / "0"))
+    await colab.kernel.replace_machine()
+    await until(lambda: colab.kernel.losses.get(2) == "released")
+    lost = await agent.wait(job)
+    assert (outcome(lost), "Drive" in lost["note"], count(marks / "0")) == ("lost", True, 1)
+
+
+async def test_a_release_that_is_held_back_tells_that_drive_is_unmounted(agent, colab):
+    await agent.run(MOUNT.format(folder="/content/drive"))
+    colab.kernel.set_drive(fails=True)
+    await agent.refused("release_runtime")
+    assert "mount Drive again" in (await agent.run("pass"))["notice"]
+
+
+@pytest.mark.timings(attention=0)
+async def test_an_earlier_jobs_weights_do_not_vouch_for_a_later_ones(agent, colab, workspace):
+    await link(agent, workspace)
+    await agent.call("start_job", command="mkdir out; echo 1 > out/trial.pt; sleep 0.1")
+    await agent.status_until(lambda status: not status["activeRuns"])
+    assert "Not released" in await release_after_a_job(agent, "echo 2 > real.pt")
+    assert colab.kernel.has_machine
+
+
+@pytest.mark.timings(attention=0)
+async def test_a_running_jobs_results_are_not_given_up_for_another_folder(agent, colab, workspace):
+    write(workspace, {"a/m.py": b"", "b/m.py": b""})
+    await agent.call("sync_project", localPath="a", pull=["out/"])
+    await start(agent, releaseWhenDone=True)
+    assert "stop coming home" in await agent.refused("sync_project", localPath="b")
+    await agent.call("sync_project", unlink=True)
+    go(colab)
+    status = await agent.status_until(lambda status: not status["activeRuns"])
+    assert ("unlinked" in status["jobs"][0]["release"], colab.kernel.has_machine) == (True, True)
+
+
+async def test_a_release_settles_a_job_that_was_waiting_for_its_own(agent):
+    await waiting_for_its_release(agent)
+    await agent.call("release_runtime")
+    status = await agent.call("get_status")
+    assert (status["activeRuns"], status["jobs"][0]["release"]) == ([], "requested")
+
+
+async def test_a_later_process_that_releases_has_made_the_last_pull(bridge, colab, workspace):
+    async with bridge() as first:
+        await first.pair(colab)
+        await link(first, workspace)
+        job = await start(first, f"{UNTIL_GO}; mkdir out; echo 1 > out/a")
+    go(colab)
+    await until(lambda: list(colab.kernel.home.glob(".colab-mcp/jobs/*/exit")))
+    async with bridge() as later:
+        await later.pair(colab)
+        while (await later.raw("release_runtime")).get("isError"):
+            await later.wait(job)
+        ended = await later.wait(job)
+    assert (outcome(ended), "results" in ended, "Not all" in str(ended)) == ("ok 0", False, False)
+    assert (workspace / "out/a").exists()
+
+
+async def test_a_job_that_waited_for_a_failed_set_up_does_not_repeat_it(agent, workspace, marks):
+    write(workspace, {"m.py": b""})
+    setup = f"{counted(marks / 'setups').replace('/content', str(marks))}; exit 7"
+    await agent.call("sync_project", setup=setup, waitSeconds=0)
+    job = await agent.call("start_job", command="true", waitSeconds=0)
+    (marks / "go").touch()
+    assert (outcome(await agent.wait(job)), count(marks / "setups")) == ("error setup", 1)

@@ -38,6 +38,7 @@ async def assert_nothing_followed(agent, colab, source):
         "train.finish()",
         "alias()",
         "early()",
+        "!python -c 'import train; train.finish()' || true",
         "%%capture\ntrain.finish()",
         "train.finish()\nfrom IPython.display import clear_output; clear_output()",
         "import threading; t = threading.Thread(target=alias); t.start(); t.join()",
@@ -107,7 +108,41 @@ async def test_a_cells_release_waits_until_its_results_are_home(agent, colab, he
     assert colab.kernel.machines == 1
 
 
-async def test_so_does_a_batchs_and_the_batch_ends_there(agent, colab, here):
+CHILD = "!python -c 'import train; train.save(); train.finish()'"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("source", ["import train; train.save(); train.finish()", CHILD])
+async def test_so_does_a_scripts_and_one_in_a_later_kernel(agent, colab, here, source, restarts):
+    if restarts:
+        await colab.kernel.restart()
+    await until_done(agent, await agent.run(source))
+    assert ((here / "out/a").exists(), colab.kernel.losses) == (True, {1: "released"})
+
+
+async def while_a_large_result_comes_home(agent, colab, then=""):
+    colab.switches.bytes_per_second = 4_000_000
+    source = f"import os; train.save(); open('out/big', 'wb').write(os.urandom(3_000_000)); {then}"
+    before, run = colab.bytes_sent, await agent.run(source, waitSeconds=0)
+    await until(lambda: colab.bytes_sent > before + 300_000)
+    return run
+
+
+async def test_so_does_one_that_comes_during_an_earlier_runs_pull(agent, colab, here):
+    await while_a_large_result_comes_home(agent, colab)
+    assert (await until_done(agent, await agent.run("train.finish()")))["release"] == "requested"
+    assert (here / "out/big").stat().st_size == 3_000_000
+
+
+async def test_a_job_that_starts_meanwhile_is_not_ended_by_it(agent, colab, here):
+    run = await while_a_large_result_comes_home(agent, colab, "train.finish()")
+    job = await agent.call("start_job", command="sleep 99", waitSeconds=0)
+    release = (await until_done(agent, run))["release"]
+    status = (await agent.wait(job, waitSeconds=0))["status"]
+    assert (status, colab.kernel.has_machine) in (("running", True), ("stopped", False)), release
+
+
+async def test_a_batch_ends_at_a_release_that_waits(agent, colab, here):
     cells = [colab.append(source) for source in ("train.save()", "train.finish()", "print(1)")]
     batch = await until_done(agent, await agent.call("run_cells", fromCellId=cells[0].id))
     assert (batch["status"], batch["release"], cells[2].count) == ("stopped", "requested", None)
@@ -142,6 +177,7 @@ async def test_a_release_that_is_cancelled_before_it_runs_is_not_called_one(agen
 
 async def test_a_release_is_refused_once_for_weights_that_a_cell_wrote_outside_pull(agent, here):
     await agent.run("open('model.pt', 'w').write('1'); open('plot.png', 'w').write('1')")
+    await agent.call("restart_kernel")
     refusal = await agent.refused("release_runtime")
     assert ("model.pt" in refusal, "plot.png" in refusal) == (True, False)
     assert (await agent.call("release_runtime"))["status"] == "requested"
@@ -149,8 +185,7 @@ async def test_a_release_is_refused_once_for_weights_that_a_cell_wrote_outside_p
 
 async def test_a_release_that_is_refused_is_an_ordinary_error(agent, colab, here):
     colab.kernel.switches.releases = "never"
-    await agent.run("train.save()")
-    assert outcome(await agent.run("train.finish()")) == "error"
+    assert outcome(await agent.run("try: train.finish()\nfinally: train.save()")) == "error"
     status = await agent.status_until(lambda status: not status["activeRuns"])
     assert ("runtimeReleased" in status, (here / "out/a").exists()) == (False, True)
 
@@ -209,10 +244,10 @@ async def test_a_machine_that_a_held_probe_starts_is_released_again(agent, colab
     assert (colab.kernel.has_machine, users_cells(colab)[-1]) == (False, source)
 
 
-async def test_so_is_one_that_a_pull_starts_after_a_child_process_released(agent, colab, here):
+async def test_so_is_one_that_a_pull_starts_after_a_release_that_no_hook_saw(agent, colab, here):
     (colab.kernel.content / "child.py").write_text(
         "import http.client, os\n"
-        "service = http.client.HTTPConnection(os.environ['TBE_RUNTIME_ADDR'])\n"
+        "service = http.client.HTTPConnection(os.environ['COLAB_MCP_SERVICE'])\n"
         "service.request('POST', '/unassign'); service.getresponse()"
     )
     run = await agent.run("!python /content/child.py")

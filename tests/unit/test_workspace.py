@@ -2,10 +2,10 @@ import pytest
 
 from colab_mcp.adapters.local.names import FileSystem
 from colab_mcp.adapters.local.workspace import LocalWorkspace
-from colab_mcp.application.files.plan import MOST_UP, Plan
+from colab_mcp.application.files.plan import Plan
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.remote import sending
-from colab_mcp.remote.files import Piece
+from colab_mcp.remote.files import MOST_UP, Piece
 
 
 @pytest.mark.parametrize(

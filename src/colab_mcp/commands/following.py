@@ -1,7 +1,7 @@
 """Waiting for runs in a terminal: their news, a job's log, and Ctrl-C."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,13 +18,14 @@ _WAIT_SECONDS = 1
 _TIMED_OUT, _INTERRUPTED = 124, 130
 
 
-def finished(client: Client, tool: str, arguments: Json, doing: str) -> Json:
-    """Start a run that isn't a job, and return its last result. Ctrl-C stops it."""
-    teller = Teller()
-    with progress(doing) as show:
-        run = teller.tell(client.call(tool, arguments | {"waitSeconds": 0}))
+def synced(client: Client, link: Json, teller: Teller, on_linked: Callable[[], object]) -> Json:
+    """The last result of a sync. `on_linked` is called if it goes on. Ctrl-C stops it."""
+    with progress("Syncing the project") as show:
+        run = teller.tell(client.call("sync_project", link | {"waitSeconds": 0}))
         try:
             while is_active(run):
+                if "remotePath" in run:
+                    on_linked()
                 show(activity(run))
                 run = teller.tell(_wait(client, run["runId"]))
         except KeyboardInterrupt:
@@ -43,11 +44,14 @@ class Follower:
         self._client = client
         self._workspace = workspace
         self._options = options
-        self._teller = Teller()
+        self.teller = Teller()
+        self.started: Json | None = None
 
     def start(self, job: Json) -> Json:
+        """Its first result. Only the first call starts it."""
         try:
-            return self._client.call("start_job", job | {"waitSeconds": 0})
+            self.started = self.started or self._client.call("start_job", job | {"waitSeconds": 0})
+            return self.started
         except KeyboardInterrupt:
             say(f"The job may have started: `{to_type(self._options, 'status')}` shows it.")
             raise
@@ -82,7 +86,7 @@ class Follower:
         except (OSError, ProcessEnded):  # Its log can't be written, or can't be had.
             self._say_how_to_return(run_id)
             raise
-        self._teller.conclude(run)
+        self.teller.conclude(run)
         say(f"{run_id}: {outcome(run)}")
         return exit_code(run)
 
@@ -100,17 +104,17 @@ class Follower:
                     show = show or finishing.enter_context(progress("Finishing"))
                     show(activity(run))
                 elif run is not first and run["status"] in ("running", "unconfirmed"):
-                    self._teller.say_once(run.get("note"))
+                    self.teller.say_once(run.get("note"))
         return run
 
     def _results(self, run: Json) -> Iterator[Json]:
         """This result and the later ones, for as long as the bridge looks after the job."""
-        yield self._teller.tell(run)
+        yield self.teller.tell(run)
         while is_active(run) or run["status"] == "unconfirmed":
             # Asked first, so that a job that ends in between is seen to end.
             is_given_up = not (is_active(run) or run["runId"] in self._followed())
             run = self.find(run["runId"])
-            yield self._teller.tell(run)
+            yield self.teller.tell(run)
             if is_given_up and run["status"] == "unconfirmed":
                 return
 

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from functools import partial
 from pathlib import Path
 
 from colab_mcp.adapters.local.job_records import JobFiles
@@ -16,6 +17,7 @@ from colab_mcp.commands.syncing import add_project_options, sync_project
 from colab_mcp.commands.telling import outcome, tell_failure
 from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.job_record import MOST_RESTARTS
 from colab_mcp.domain.jsontext import Json
 
 _ABOUT = """\
@@ -39,22 +41,44 @@ def run(arguments: list[str]) -> int:
     pair(client, options)
     if not options.second_copy:
         _refuse_a_second_copy(client, workspace, command, options)
-    follower, synced = Follower(client, workspace, options), None
+    follower, before = Follower(client, workspace, options), client.call("get_status", {})
     with reminding_of_the_machine(client, options):
         try:
-            synced = sync_project(client, options)
-            if synced["status"] != "ok":
-                raise BridgeError(f"Nothing was started: the sync ended as {outcome(synced)}.")
-            started = follower.start(_job(command, options))
+            started = _sync_and_start(client, follower, command, options)
             return follower.follow(started, detach=options.detach)
         except ProcessEnded:
             raise
         except BridgeError as error:
             tell_failure(error)
-            # A sync that was refused outright has no id, and has started no machine.
-            if options.release_when_done and (synced or "runId" in error.facts):
-                release_machine(client)  # There is no job to do it. If there is, this is refused.
+            # There is no job to release it. A machine from before may hold work, and a second try
+            # at this command would pass for the user's consent to lose that.
+            is_new = "machine" not in before and "machine" in client.call("get_status", {})
+            if options.release_when_done and is_new and not before["activeRuns"]:
+                release_machine(client)
             return 1
+
+
+def _sync_and_start(
+    client: Client, follower: Follower, command: str, options: argparse.Namespace
+) -> Json:
+    """The job is queued behind the sync and the set-up, so it starts though the terminal closes."""
+    start = partial(follower.start, _job(command, options))
+    try:
+        sync = sync_project(client, options, follower.teller, start)
+    except KeyboardInterrupt:
+        if follower.started:
+            client.call("stop_run", {"runId": follower.started["runId"]})
+        raise
+    except ProcessEnded:
+        raise
+    except BridgeError as error:
+        if not follower.started:
+            raise
+        tell_failure(error)  # The job syncs again for itself.
+        return follower.started
+    if sync["status"] != "ok" and not follower.started:
+        raise BridgeError(f"Nothing was started: the sync ended as {outcome(sync)}.")
+    return start()
 
 
 def wait(arguments: list[str]) -> int:
@@ -121,7 +145,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], str]:
     add = parser.add_argument_group("the job").add_argument
     add("--secrets", action="append", metavar="NAME", help="from Colab's Secrets panel; repeatable")
     add("--timeout-seconds", type=float, metavar="N", help="stop it after this long")
-    add("--restarts", type=int, metavar="N", help="how often to resume on a new machine")
+    restarts: Json = {"type": int, "choices": range(MOST_RESTARTS + 1), "metavar": "N"}
+    add("--restarts", **restarts, help="how often to resume on a new machine")
     add("--release-when-done", **switch, help="release the machine once results are home")
     add("--hold-kernel", **switch, help="follow it with one unbroken cell")
     add("--second-copy", **switch, help="start it though the same command is running")

@@ -3,9 +3,10 @@
 import argparse
 import os
 import time
+from collections.abc import Callable
 
 from colab_mcp.commands.client import Client
-from colab_mcp.commands.following import exit_code, finished
+from colab_mcp.commands.following import exit_code, synced
 from colab_mcp.commands.machine import reminding_of_the_machine
 from colab_mcp.commands.options import Parser, project_of
 from colab_mcp.commands.pairing import add_pairing_options, deadline_for_a_click, pair, start_client
@@ -33,9 +34,9 @@ def sync(arguments: list[str]) -> int:
         teller.conclude(teller.tell(client.call("sync_project", {"unlink": True})))
         return 0
     with reminding_of_the_machine(client, options):
-        synced = sync_project(client, options)
-        say(f"{synced['runId']}: {outcome(synced)}")
-    return exit_code(synced)
+        run = sync_project(client, options, Teller())
+        say(f"{run['runId']}: {outcome(run)}")
+    return exit_code(run)
 
 
 def add_project_options(parser: Parser) -> None:
@@ -51,7 +52,12 @@ def add_project_options(parser: Parser) -> None:
     add("--remote-path", metavar="DIR", help="where it goes on the machine")
 
 
-def sync_project(client: Client, options: argparse.Namespace) -> Json:
+def sync_project(
+    client: Client,
+    options: argparse.Namespace,
+    teller: Teller,
+    on_linked: Callable[[], object] = lambda: None,
+) -> Json:
     link = {
         "localPath": options.local_path and os.path.abspath(options.local_path),
         "remotePath": options.remote_path,
@@ -62,10 +68,10 @@ def sync_project(client: Client, options: argparse.Namespace) -> Json:
         "env": _listed(options.env),
         "prune": options.prune,
     }
-    give_up, teller = deadline_for_a_click(options), Teller()
+    give_up = deadline_for_a_click(options)
     while True:
         try:
-            return finished(client, "sync_project", link, "Syncing the project")
+            return synced(client, link, teller, on_linked)
         except BridgeError as error:
             if _RUN_ANYWAY not in str(error) or time.monotonic() > give_up:
                 raise

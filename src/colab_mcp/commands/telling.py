@@ -63,14 +63,17 @@ class Teller:
         """`result` is the last one, and has been through `tell`."""
         sync = result.get("sync", {})
         moved = {heading: _latest(list(names)) for heading, names in self._moved.items()}
+        self._moved = {}
         for key, value in (result | sync | moved).items():
             if key in ("release", "results"):
                 advise(f"{key}: {value}")
             elif key not in _NOT_LISTED:
                 say(f"{key}: {_words(value)}")
         if (setup := result.get("setup", {})).get("status") == "error":
-            for line in setup.get("log", "").splitlines():
+            log = setup.get("log", "")
+            for line in () if log in self._said else log.splitlines():
                 say(f"set-up: {line}")
+            self._said.add(log)
         self.say_once(sync.get("note"))
         self.say_once(result.get("note"))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from colab_mcp.domain.jsontext import Json
 
+MOST_RESTARTS = 5
 _ENDED_SHOWN = 5
 _COMMAND_SHOWN = 120
 _NOT_HOME = "Its last pull is unfinished, so they may not all be home."

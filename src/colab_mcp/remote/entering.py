@@ -6,10 +6,8 @@ A sync calls `before_changes` in each step that may change files, and `finish` o
 import contextlib
 import hashlib
 import os
-import stat
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,6 @@ from colab_mcp.remote.history import hook
 from colab_mcp.remote.loaded import module_files
 from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.reloading import Reloader
-from colab_mcp.remote.selection import Selection, walk
 from colab_mcp.remote.workspaces import give_up
 
 Json = dict[str, Any]
@@ -70,7 +67,6 @@ def finish(root: str, files: Mapping[str, str], options: Json, memory: Json, she
     others = {path for name in memory["entered"] if name != root for path in (name, f"{name}/src")}
     sys.path[:] = [entry for entry in sys.path if entry not in others]
     sys.path[:] = [*_absent(first), *sys.path, *_absent(last)]
-    memory["release waits"] = partial(_wait_for_results, root, options, memory)
     _set_variables(options["env"], memory)
     with contextlib.suppress(OSError):
         _write_startup_file(root, (first, last, options["env"]), shell)
@@ -89,7 +85,6 @@ def leave(root: str, workspace: str, home: Path, memory: Json, shell: Any) -> No
     give_up(workspace, home, memory)
     if not is_holder:
         return
-    memory.pop("release waits", None)
     for file in _startup_files(root, shell):
         file.unlink(missing_ok=True)
     _project(root, memory).is_entered = False
@@ -108,15 +103,6 @@ def has_own_working_folder(memory: Json, shell: Any) -> bool:
 def _project(root: str, memory: Json) -> _Project:
     project: _Project = memory.setdefault("entered", {}).setdefault(root, _Project(root, memory))
     return project
-
-
-def _wait_for_results(root: str, options: Json, memory: Json) -> float:
-    """For how long a release waits for the bridge: not at all, if no result is new to it."""
-    with contextlib.suppress(OSError):
-        for _, _, status in walk(root, Selection(options["pull"]), []) if options["pull"] else ():
-            if stat.S_ISREG(status.st_mode) and status.st_mtime > memory.get("last look", 0):
-                return float(options["release_delay"])
-    return 0
 
 
 def _import_folders(root: str, files: Collection[str]) -> tuple[list[str], list[str]]:

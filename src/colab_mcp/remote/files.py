@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 MOST_ENTRIES = 50_000
 MOST_UNPACKED = 16 * 2**20
+MOST_UP = 512 * 2**20
 MOST_DOWN = 4 * 2**30
 SMALL = 256 * 2**10
 """So many bytes of changed results come along with their listing."""

@@ -7,8 +7,12 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
+from colab_mcp.remote.supervisor import SERVICE
+
 _CELL_NAME = "IPYKERNEL_CELL_NAME"
 _OUR_CELL = "<colab-mcp>"
+REAL_SERVICE = "COLAB_MCP_SERVICE"
+"""It keeps the address of the machine's service, while the usual variable leads to the kernel."""
 
 
 def hook(shell: Any, memory: dict[str, Any], event: str, callback: Callable[[Any], None]) -> None:
@@ -79,6 +83,8 @@ def install(shell: Any, memory: dict[str, Any], mark: str) -> None:
 def child_environment() -> dict[str, str]:
     """The kernel's environment, without what only makes sense inside the kernel."""
     environment = {name: value for name, value in os.environ.items() if name != _CELL_NAME}
+    if service := environment.pop(REAL_SERVICE, None):
+        environment[SERVICE] = service
     if "inline" in environment.get("MPLBACKEND", ""):
         del environment["MPLBACKEND"]
     return environment

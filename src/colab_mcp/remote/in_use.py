@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.jobs import overview
 from colab_mcp.remote.supervisor import TAG
 from colab_mcp.remote.workspaces import other_projects
@@ -28,6 +29,7 @@ def work(workspace: str, home: Path) -> dict[str, Any]:
     return {
         "jobs": overview(home),
         "left": [*_programs(), *_threads_and_forks()],
+        "has_drive": bool(mounts()),
         "projects": other_projects(workspace, home),
     }
 

@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.history import child_environment
 from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
 from colab_mcp.remote.under_jobs import changes_under
@@ -76,7 +77,9 @@ def start(
     reaper = threading.Thread(target=supervisor.wait, daemon=True)
     reaper.start()
     reaper.join(linger)
-    return poll(home, {job: 0}, room)
+    states, data = poll(home, {job: 0}, room)
+    states[job]["drive"] = bool(mounts())
+    return states, data
 
 
 def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
@@ -120,7 +123,9 @@ def overview(home: Path) -> list[Json]:
     jobs = []
     for record in sorted(records, key=lambda file: -file.stat().st_mtime):
         command = record.with_name("command.sh").read_text(encoding="utf-8")
-        jobs.append({"id": record.parent.name, "command": command[:80], **state_of(record.parent)})
+        began = record.with_name("command.sh").stat().st_mtime_ns
+        job = {"id": record.parent.name, "command": command[:80], "began": began}
+        jobs.append(job | state_of(record.parent))
     return jobs
 
 

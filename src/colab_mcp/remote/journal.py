@@ -2,13 +2,10 @@
 
 import collections
 import contextlib
-import datetime
 import logging
 import sys
 import threading
 import time
-import types
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.endings import digest, line
 from colab_mcp.remote.history import hook
 from colab_mcp.remote.mishaps import Mishaps
+from colab_mcp.remote.releases import Releases
 from colab_mcp.remote.time_limit import TimeLimit
 
 Json = dict[str, Any]
@@ -28,8 +26,7 @@ class _Journal:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
         self.last_end = 0.0
-        self.put_off = threading.Timer(0, bool)
-        """Alive while a release waits."""
+        self.releases = Releases(home, memory, lambda *said: self.say(line(self._count(), *said)))
         self._shell = shell
         self._mark = mark
         self._home = home
@@ -40,7 +37,6 @@ class _Journal:
         """The page's message that it runs for. Any other cell under that is an inner one."""
         self._inner_cells = 0
         self._traceback_before: object = None
-        self._has_released = False
         self._keeps_output_until = 0.0
         self._is_redrawn = False
         """Whether a thread has cleared the running cell's output."""
@@ -56,7 +52,7 @@ class _Journal:
             cell_id = request.get("metadata", {}).get("colab", {}).get("cell_id")
             source = digest(info.raw_cell)
             self._running = {"id": cell_id, "source": source, "began": time.time()}
-            self._request, self._inner_cells, self._has_released = request, 0, False
+            self._request, self._inner_cells, self.releases.was_asked_for = request, 0, False
             self._traceback_before, self._is_redrawn = self._last_traceback(), False
             self.note_running(source)
             self._mishaps.begin()
@@ -78,7 +74,7 @@ class _Journal:
         kind, detail = self._mishaps.end(raised)
         if timed_out:
             kind, detail = "timeout", ""
-        if not kind and self._has_released:  # The machine might have gone under the cell.
+        if not kind and self.releases.was_asked_for:  # The machine might have gone under the cell.
             kind = "ended"
         count = result.execution_count if result else self._count()
         self.entries.append(
@@ -98,35 +94,10 @@ class _Journal:
             self.say(line(self._shell.execution_count, "stopped"))
         return True
 
-    def release(self, unassign: Any, seconds: float) -> None:
-        """A cell's release waits so long for the bridge to take it over, and pull first."""
-        if not (seconds and self._running):
-            self._release_now(unassign)
-        elif not self.put_off.is_alive():
-            self.say(line(self._count(), "waiting", f"{seconds:.0f}"))
-            self.put_off = threading.Timer(seconds, self._release_now, [unassign])
-            self.put_off.daemon = self._has_released = True
-            self.put_off.start()
-
-    def _release_now(self, unassign: Any) -> None:
-        """The page must hear of it first, since the next cell would start a new, billed machine."""
-        machine = ""
-        with contextlib.suppress(OSError):
-            machine = (self._home / "machine").read_text()
-        # These tell this line from one that the same cell left earlier.
-        self.say(line(self._count(), "releasing", f"{datetime.datetime.now():%X.%f} ({machine})"))
-        time.sleep(0.2)  # Another thread sends it, and the machine may go at once.
-        try:
-            unassign()
-        except Exception:
-            self.say(line(self._count(), "kept"))
-            raise
-        self._has_released = True
-
     def _clear_output(self, *arguments: Any, **options: Any) -> None:
         """The rest of a cell mustn't wipe its release, nor a thread that redraws its failure."""
         with self._clearing:
-            if not self._has_released and time.monotonic() > self._keeps_output_until:
+            if not self.releases.was_asked_for and time.monotonic() > self._keeps_output_until:
                 publisher = self._shell.display_pub
                 type(publisher).clear_output(publisher, *arguments, **options)
                 self._is_redrawn |= threading.current_thread() is not threading.main_thread()
@@ -165,8 +136,6 @@ def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
     journal.note_running("")
     hook(shell, memory, "pre_run_cell", journal.before_cell)
     hook(shell, memory, "post_run_cell", journal.after_cell)
-    with contextlib.suppress(ImportError):
-        _watch_releases(import_module("google.colab.runtime"), journal, memory)
 
 
 def arm(memory: Json, sender: str, source: str, seconds: float) -> None:
@@ -174,13 +143,6 @@ def arm(memory: Json, sender: str, source: str, seconds: float) -> None:
     if sys.platform != "linux":
         raise OSError(f"A time limit needs Linux, and this runtime is on {sys.platform}")
     memory["journal"].limit.arm(sender, source, seconds)
-
-
-def take_over_release(memory: Json) -> bool:
-    """Whether a cell's release was waiting. If so, it is now the bridge's to make."""
-    was_waiting = bool(memory["journal"].put_off.is_alive())
-    memory["journal"].put_off.cancel()
-    return was_waiting
 
 
 def look_up(shell: Any, memory: Json, cell: str, source: str, count: int | None) -> Json:
@@ -201,16 +163,6 @@ def look_up(shell: Any, memory: Json, cell: str, source: str, count: int | None)
     if count and count < len(history) and history[count].strip():
         return said | {"unrecorded": digest(history[count])}
     return said
-
-
-def _watch_releases(runtime: Any, journal: _Journal, memory: Json) -> None:
-    """The function's code is replaced, so that names imported earlier are watched too."""
-    function = runtime.unassign
-    original = memory.setdefault("unassign", types.FunctionType(function.__code__, vars(runtime)))
-    runtime._colab_mcp_release = lambda: journal.release(
-        original, memory.get("release waits", int)()
-    )
-    function.__code__ = eval("lambda: _colab_mcp_release()").__code__
 
 
 def _cell_that_the_last_kernel_died_in(shell: Any, home: Path) -> str | None:

@@ -14,7 +14,7 @@ from colab_mcp.remote.receiving import forget_compiled, state_of
 from colab_mcp.remote.selection import leads_inside
 from colab_mcp.remote.under_jobs import note_changes
 from colab_mcp.remote.uploads import look, store
-from colab_mcp.remote.workspaces import other_projects, refuse_if_taken, take
+from colab_mcp.remote.workspaces import note_project, other_projects, refuse_if_taken, take
 
 Json = dict[str, Any]
 _MOST_UNASKED = 200
@@ -57,7 +57,7 @@ def check(
     fingerprint of the `whole`. Then the other files are checked too; and if this kernel can't do
     that, there are no `states`, and the bridge sends a full listing.
     """
-    take(workspace, root, quiet, home, memory)
+    take(workspace, root, quiet, memory)
     files = _listing(root, memory)
     if is_first:
         files.clear()
@@ -91,6 +91,7 @@ def apply(
     pieces: Sequence[Any],
     lengths: list[int],
     options: Json | None,
+    workspace: str,
     home: Path,
     memory: Json,
     shell: Any,
@@ -116,6 +117,7 @@ def apply(
     ):
         checksums = {name: piece.digest for name, piece in files.items()}
         reply["finished"] = finish(root, checksums, options, memory, shell)
+        note_project(workspace, root, options["pull"], options["release_delay"], home)
     return reply
 
 

@@ -5,18 +5,19 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.drive import mounts
-from colab_mcp.remote.files import MOST_ENTRIES, describe
+from colab_mcp.remote.files import MOST_ENTRIES, MOST_UP, describe
 from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
-from colab_mcp.remote.writers import Span, cell_spans, job_spans
+from colab_mcp.remote.writers import Span, job_spans
 
 Json = dict[str, Any]
 _MOST_NAMED = 200
+_SMALL = 2**25
 # Credentials, caches, and what git, an agent, an editor or a shell would obey.
 _NEVER = re.compile(
     r"\.(git.*|hg|svn|env.*|ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|config|netrc"
@@ -96,16 +97,11 @@ def uncovered(
     """What jobs wrote and no pull brings, with the checksums of the smaller ones in the project.
 
     Outside the project, only names that match `weights` count: the rest is taken for downloads.
-    Inside a project that has a pull, so do the weights that cells wrote.
+    Inside a project that has a pull, weights count whoever wrote them.
     """
     jobs = job_spans(home, memory)
-    cells = cell_spans(memory, jobs) if filters["include"] else []
-    if not (jobs or cells):
+    if not (jobs or filters["include"]):
         return []
-
-    def is_work(name: str, status: os.stat_result) -> bool:
-        return _is_within(status, [*jobs, *cells] if re.search(weights, name) else jobs)
-
     project = os.path.realpath(root)
     # Examples often pass `--output_dir /tmp/run`.
     tops = {os.path.realpath(top) for top in (shell.starting_dir, tempfile.gettempdir())}
@@ -113,26 +109,28 @@ def uncovered(
         (path, "")
         for top in (tops if jobs else ())
         for name, path, status in islice(_written(top), MOST_ENTRIES)
-        if re.search(weights, name) and _is_within(status, jobs)
+        if re.search(weights, name) and _is_jobs(status, jobs)
         if not Path(path).is_relative_to(project)
     }
     sent = memory.get("listings", {}).get(root, {})
-    inside = islice(_uncovered_inside(root, filters, is_work, sent), _MOST_NAMED)
+    inside = islice(_uncovered_inside(root, filters, weights, jobs, sent), _MOST_NAMED)
     return [*inside, *sorted(outside)[:_MOST_NAMED]]
 
 
 def _uncovered_inside(
-    root: str, filters: Json, is_work: Callable[[str, os.stat_result], bool], sent: Json
+    root: str, filters: Json, weights: str, jobs: list[Span], sent: Json
 ) -> Iterator[tuple[str, str]]:
     has_pull = filters["include"] and not is_on_drive(root)
     covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else set()
     for name, path, status in _written(root):
-        if is_work(name, status) and name not in covered:
+        is_jobs = _is_jobs(status, jobs)
+        is_weights = has_pull and stat.S_ISREG(status.st_mode) and re.search(weights, name)
+        if (is_jobs or is_weights) and name not in covered:
             checksum = ""
-            with contextlib.suppress(OSError):
-                checksum = (
-                    describe(name, path, status, True).digest if status.st_size < 2**25 else ""
-                )
+            # A checksum shows that a file was moved. A job's large ones aren't worth the time.
+            if status.st_size <= (_SMALL if is_jobs else MOST_UP):
+                with contextlib.suppress(OSError):
+                    checksum = describe(name, path, status, True).digest
             if not (name in sent and sent[name].digest == checksum):
                 yield name, checksum
 
@@ -143,7 +141,7 @@ def _written(top: str) -> Iterator[Found]:
         yield from walk(top, _Uncovered({}), [])
 
 
-def _is_within(status: os.stat_result, spans: list[Span]) -> bool:
+def _is_jobs(status: os.stat_result, spans: list[Span]) -> bool:
     is_then = any(began < status.st_mtime_ns <= ended for began, ended, _ in spans)
     return is_then and not stat.S_ISDIR(status.st_mode)
 

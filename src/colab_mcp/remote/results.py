@@ -39,7 +39,7 @@ def look(
     A token works once. Without a good one the listing starts afresh and carries no bytes, so a
     stranded cell prints none. The versions named in `hold` are kept until the next such list.
     """
-    readers, memory["last look"] = memory.setdefault("readers", {}), time.time() - _CLOCK_TICK
+    readers = memory.setdefault("readers", {})
     is_fresh = token not in readers
     told, told_spans = readers.pop(token, ({}, None))
     # Spans first: a job that ends between the two looks must not vouch for what it was writing.

@@ -72,9 +72,5 @@ def _flush(failures: list[str]) -> None:
             failures.append(f"{type(error).__name__}: {error}")
 
 
-def release() -> None:
-    import_module("google.colab.runtime").unassign()
-
-
 def _gib(size: int) -> float:
     return round(size / 2**30, 1)

@@ -16,12 +16,13 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 TAG = "COLAB_MCP_JOB"
 _MASK = b"***"
 _SHORTEST_LINE = 16
-_SERVICE = "TBE_RUNTIME_ADDR"
+SERVICE = "TBE_RUNTIME_ADDR"
 """It holds the address to which Colab's `runtime.unassign()` posts, from any process."""
 
 
@@ -106,22 +107,20 @@ def _as_printed(value: bytes) -> list[bytes]:
     return [value, *map(os.fsencode, escaped)]
 
 
-def _put_off_releases(folder: Path, service: str, seconds: float) -> str:
-    """Returns an address that leads to the machine's service, and holds a release for a while.
+def intercept_releases(service: str, on_release: Callable[[], bytes | None]) -> str:
+    """Returns an address that leads to the machine's service.
 
-    A machine that just went would take the last results with it, and look like one that Colab took
-    back. So the request is noted for the bridge, which stops the job and this process, and releases
-    once the results are home. If no bridge does that in time, the request goes through.
+    A request for a release first calls `on_release`, which may answer it in the service's place.
     """
     listener = socket.create_server(("127.0.0.1", 0))
     address, (host, _, port) = f"127.0.0.1:{listener.getsockname()[1]}", service.rpartition(":")
 
     def relay(caller: socket.socket) -> None:
         with caller, contextlib.suppress(OSError):
-            if (request := caller.recv(2**16)).startswith(b"POST /unassign "):
-                with contextlib.suppress(OSError):
-                    (folder / "releases").touch()
-                time.sleep(seconds)
+            request = caller.recv(2**16)
+            if request.startswith(b"POST /unassign ") and (answer := on_release()):
+                caller.sendall(answer)
+                return
             with socket.create_connection((host, int(port))) as server:
                 server.sendall(request.replace(address.encode(), service.encode()))
                 other = {caller: server, server: caller}
@@ -137,8 +136,17 @@ def _put_off_releases(folder: Path, service: str, seconds: float) -> str:
 
 
 def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[str]) -> None:
-    if service := os.environ.get(_SERVICE):
-        os.environ[_SERVICE] = _put_off_releases(folder, service, release_delay)
+    def put_off_release() -> None:
+        """A machine that just went would take the last results with it, and look like one that
+        Colab took back. So the bridge is told. It stops the job and this process, and releases
+        once the results are home. If no bridge does that in time, the request goes through.
+        """
+        with contextlib.suppress(OSError):
+            (folder / "releases").touch()
+        time.sleep(release_delay)
+
+    if service := os.environ.get(SERVICE):
+        os.environ[SERVICE] = intercept_releases(service, put_off_release)
     deadline = time.monotonic() + (limit or float("inf"))
     masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
     # Given the log file itself, a command would wipe it with `> /dev/stderr`.

@@ -6,9 +6,14 @@ before its next cell, and the reply tells it that the kernel is taken.
 """
 
 import contextlib
+import json
+import stat
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from colab_mcp.remote.selection import Selection, walk
 
 Json = dict[str, Any]
 
@@ -30,15 +35,22 @@ def refuse_if_taken(workspace: str, quiet: float, memory: Json) -> None:
         )
 
 
-def take(workspace: str, root: str, quiet: float, home: Path, memory: Json) -> None:
+def take(workspace: str, root: str, quiet: float, memory: Json) -> None:
     refuse_if_taken(workspace, quiet, memory)
     if memory.get("holder", {}).get("workspace") not in (None, workspace):
         for project in memory.get("entered", {}).values():
             project.is_entered = False
     memory["holder"] = {"workspace": workspace, "root": root, "heard": time.time()}
+
+
+def note_project(
+    workspace: str, root: str, pull: Json | None, release_delay: float, home: Path
+) -> None:
+    """On disk, since a release must take care of it in a later kernel too."""
+    record = {"root": root, "pull": pull, "release_delay": release_delay}
     with contextlib.suppress(OSError):  # A full disk mustn't stop the cell that frees it.
         (home / "workspaces").mkdir(exist_ok=True)
-        (home / "workspaces" / workspace).write_text(root, "utf-8", "surrogateescape")
+        (home / "workspaces" / workspace).write_text(json.dumps(record))
 
 
 def give_up(workspace: str, home: Path, memory: Json) -> None:
@@ -49,5 +61,20 @@ def give_up(workspace: str, home: Path, memory: Json) -> None:
 
 def other_projects(workspace: str, home: Path) -> list[str]:
     """The folders that other workspaces have linked on this machine."""
-    files = (file for file in home.glob("workspaces/*") if file.name != workspace)
-    return sorted(file.read_text("utf-8", "surrogateescape") for file in files)
+    return sorted(record["root"] for name, record in _records(home) if name != workspace)
+
+
+def release_delay(home: Path) -> float:
+    """For how long the user's own release waits for a bridge: not at all, if no result exists."""
+    for _, record in _records(home):
+        with contextlib.suppress(OSError):
+            found = walk(record["root"], Selection(record["pull"]), []) if record["pull"] else ()
+            if any(not stat.S_ISDIR(status.st_mode) for _, _, status in found):
+                return float(record["release_delay"])
+    return 0
+
+
+def _records(home: Path) -> Iterator[tuple[str, Json]]:
+    for file in home.glob("workspaces/*"):
+        with contextlib.suppress(OSError, ValueError):
+            yield file.name, json.loads(file.read_text())

@@ -8,11 +8,12 @@ from pydantic import Field
 
 from colab_mcp.application.kernel.machine import RESTARTED
 from colab_mcp.application.repeats import Call
-from colab_mcp.application.runs.job import MOST_RESTARTS, JobRequest
+from colab_mcp.application.runs.job import JobRequest
 from colab_mcp.application.tabs import Tab
-from colab_mcp.application.workflows import releasing, runtime
+from colab_mcp.application.workflows import runtime
 from colab_mcp.application.workflows.jobs import Jobs
 from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.job_record import MOST_RESTARTS
 from colab_mcp.tools.calls import RunCalls
 from colab_mcp.tools.definition import Limit, Wait, tool
 from colab_mcp.tools.render.results import Results
@@ -82,6 +83,6 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         """
         affected = [] if tab.door.machine.released else tab.on_its_machine()
         with calls.sessions.refusing_once("A release", affected):
-            return results.of(tab, await releasing.release(tab.target))
+            return results.of(tab, await jobs.release(tab.target))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import get_args
 
-from colab_mcp.application.files.plan import MOST_UP, listed
+from colab_mcp.application.files.plan import listed
 from colab_mcp.application.files.report import SyncReport, some
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.ports import Store, Workspace
 from colab_mcp.domain.project import Link, Reason
 from colab_mcp.domain.reconcile import Synced
-from colab_mcp.remote.files import FOLDER, Piece
+from colab_mcp.remote.files import FOLDER, MOST_UP, Piece
 
 _WHY: dict[Reason, str] = {
     "once ignored": "git ignored it earlier: git add it, or name it in include",

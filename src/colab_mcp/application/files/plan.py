@@ -9,7 +9,6 @@ from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.reconcile import TRANSFER, Synced, reconcile
 from colab_mcp.remote.files import FOLDER, MOST_ENTRIES, Piece
 
-MOST_UP = 512 * 2**20
 _NAMES_SHOWN = 20
 _ADVICE = {
     "kept": "A kept file was changed at the destination; to replace it, name that file alone.",

@@ -174,6 +174,9 @@ class Project:
     def note(self, work: Work, text: str) -> None:
         self._report(work).note(text)
 
+    def note_all_home(self, work: Work) -> None:
+        self._report(work).note(None, "pull")
+
     async def before_release(self, visit: Visit) -> Json:
         """A job may have ended while nobody waited, and its results would go with the machine."""
         facts: Json = {}
@@ -199,13 +202,19 @@ class Project:
             )
         return facts
 
-    async def before_release_unattended(self, visit: Visit) -> Json:
-        """Nobody is there to call twice, so what `pull` doesn't cover is named and let go."""
+    async def before_release_unattended(self, visit: Visit, since: int = 0) -> Json:
+        """Nobody is there to call twice, so what `pull` doesn't cover is named and let go.
+
+        `since` is when the job began, by the machine's clock: older results don't vouch for it.
+        """
         facts: Json = {}
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
         lost = await would_be_lost(self._files, self._claim, visit, by_any_job=True)
         results = self._claim.linked.link.results if self._claim.linked else {}
-        home = [name for name, each in results.items() if each.machine == self._door.machine.id]
+        machine = self._door.machine.id
+        home = [
+            n for n, each in results.items() if each.machine == machine and each.modified >= since
+        ]
         if lost:
             facts["notHome"] = by_folder(list(lost))
         if not is_all or set(lost.values()) - {UNCOVERED}:
@@ -233,12 +242,21 @@ class Project:
         async def step(visit: Visit, work: Work) -> bool:
             before, report = self._claim.linked, self._report(work)
             link = await choose_link(self._files, self._claim, visit, folder, remote, given)
+            is_switch = before and (before.link.local, before.link.remote) != (
+                link.local,
+                link.remote,
+            )
+            if is_switch and self._door.keeps_cell:
+                raise BridgeError(
+                    f"Nothing was changed: a job is running, and its results in {self.folder} "
+                    "would stop coming home. Call wait_for_run or stop_run first."
+                )
             linked = await self._claim.take(link)
             await self._files.store.save(link)
             if before and before.link is not link:
                 before.link.is_ended = True
                 await self._files.store.save(before.link)
-            if before and (before.link.local, before.link.remote) != (link.local, link.remote):
+            if before and is_switch:
                 with suppress(RemoteError):
                     await visit.do("entering.leave", root=before.link.remote)
             work.facts["remotePath"] = link.remote

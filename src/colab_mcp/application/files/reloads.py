@@ -23,7 +23,7 @@ class Reloads:
         return {
             "move_in": move_in,
             "env": variables(link.options.env),
-            "pull": link.options.pull and patterns.filters(link.options.pull),
+            "pull": patterns.filters(link.options.pull) if link.options.pull else None,
             "release_delay": timings.own_release,
         }
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import PurePosixPath
 
 from colab_mcp.application.files.move import Move
-from colab_mcp.application.files.plan import MOST_UP, Plan, listed
+from colab_mcp.application.files.plan import Plan, listed
 from colab_mcp.application.files.remote_folders import RemoteFolders
 from colab_mcp.application.files.report import megabytes
 from colab_mcp.application.files.work import Step, Work
@@ -14,7 +14,7 @@ from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import Folders, Store, Workspace
 from colab_mcp.domain.reconcile import Ends, Synced, Way
-from colab_mcp.remote.files import FOLDER, MOST_DOWN, Piece, means_folder
+from colab_mcp.remote.files import FOLDER, MOST_DOWN, MOST_UP, Piece, means_folder
 
 AGAIN = "Repeat the same call to continue; whole files stay."
 

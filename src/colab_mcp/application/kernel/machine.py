@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from colab_mcp.application.waiting import Queue
+from colab_mcp.application.waiting import Queue, Signal
 from colab_mcp.domain.remote_cell import Reply
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Machine:
         """The page gets one cell at a time, in the order of the calls."""
         self.release: Release | None = None
         """Set from a release until a cell is run, which starts a new, billed machine."""
+        self.on_release = Signal()
         self.was_replaced = False
         """Whether it is known to be gone, with no release of ours."""
         self.came_between_turns = False
@@ -103,6 +104,7 @@ class Machine:
 
     def note_release(self, at: float | None = None, *, is_confirmed: bool = True) -> None:
         self.release, self.kernel.next_count = Release(at or time.monotonic(), is_confirmed), None
+        self.on_release.give()
 
     def note_restart(self) -> None:
         self.kernel = Kernel()

@@ -36,7 +36,7 @@ from colab_mcp.domain.remote_cell import Reply, cell_source, read_reply
 if TYPE_CHECKING:
     from colab_mcp.application.kernel.door import Door, Holder
 
-_RELEASE = "runtime.release"
+_RELEASE = "releases.release"
 _STRAY_KEPT = (
     "Looking for it started a new machine, which may be billed, and nothing shows that the "
     "bridge's release of it worked. The user can end it under Runtime > Manage sessions."

@@ -31,7 +31,6 @@ from colab_mcp.domain.run import (
     step,
 )
 
-MOST_RESTARTS = 5
 UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
 _IF_LOST = (
     "The job may still be running, and is followed again once the tab is re-paired. Don't start "
@@ -49,6 +48,8 @@ class JobRequest:
     hold_kernel: bool = False
     gpu: Gpu | None = None
     """What a machine must have for a restart."""
+    drive: bool = False
+    """Whether Drive was mounted at its start, and so must be for a restart."""
     project: str | None = None
     """The linked folder that it starts in."""
 

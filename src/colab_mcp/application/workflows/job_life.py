@@ -40,6 +40,10 @@ from colab_mcp.domain.verdict import job_verdict
 
 _RELEASES = "It called runtime.unassign(), so it was ended there, as with releaseWhenDone."
 _GONE = "The Colab machine that ran this job is gone, and its files with it."
+_DRIVE_AND_RESTARTS = (
+    "Drive is mounted, and the job may need it. So it is restarted only on a machine that has "
+    "Drive too, which usually takes the user's click."
+)
 _NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
@@ -142,7 +146,8 @@ class JobLife:
             job.finish_with(PULLING)
             self._supervisor.let_go(job)
             with suppress(Interrupted, Released, MachineReplaced):
-                job.owe("pull", not await self._supervisor.bring_home(job))
+                if await self._supervisor.bring_home(job):
+                    job.owe("pull", False)
         return job.machine is self._door.machine or not job.lacks_results
 
     async def _end(self, outcome: Judged) -> None:
@@ -182,6 +187,9 @@ class JobLife:
         else:
             if "twin" in reply.value:
                 raise Twin(reply.value["twin"])
+            job.request = replace(job.request, drive=reply.value[job.id]["drive"])
+            if job.request.drive and job.may_restart and not job.record.restarts:
+                self._door.tell(_DRIVE_AND_RESTARTS)
             job.place_on(self._door.machine)
             with suppress(PageError, RemoteError, MachineReplaced):  # The first turn reads on.
                 await self._take((await read_logs(visit, [job], reply.value, reply.data))[job])

@@ -106,6 +106,9 @@ class Preparing:
         wish = request.gpu or ("any" if "gpu" in job.facts else None)
         if wish and not has_wanted(wish, found):
             raise _Refused(what_came(wish, found))
+        # It would save to a plain folder of that name, which goes with the machine.
+        if request.drive and not (await visit.ask("drive.mounts")).value:
+            raise _Refused("Its machine had Google Drive mounted, and the new one doesn't.")
         for other in self._known():
             is_new = other.is_placed and other.machine is door.machine and not other.record.restarts
             if is_new and other is not job and other.request.command == request.command:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import anyio
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.kernel.door import Door
@@ -14,7 +15,7 @@ from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.runs.wait import wait
 from colab_mcp.application.workflows.job_life import JobLife, Twin
-from colab_mcp.application.workflows.releasing import CALLED_OFF
+from colab_mcp.application.workflows.releasing import CALLED_OFF, release
 from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
@@ -126,6 +127,19 @@ class Jobs:
                         job.facts["processesEnded"] = left
             job.leftovers = 0
             await wait([job], job.timings.fetch)
+
+    async def release(self, target: Target) -> Json:
+        """Its pull is also the last one of each job that still lacked that."""
+        machine, project = target.door.machine, target.project
+        result = await release(target)
+        jobs = [job for job in self._known() if job.machine is machine and job.state.outcome]
+        for job in jobs if result["status"] == "requested" else ():
+            with anyio.move_on_after(job.timings.grace):
+                await job.ended()
+            if project.has_results and job.request.project == project.folder:
+                job.owe("pull", False)
+                project.note_all_home(job)
+        return result
 
     def _known(self) -> list[Job]:
         return [job for job in self._runs.known() if isinstance(job, Job)]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
@@ -31,6 +32,10 @@ _UNCONFIRMED = (
     "The release was sent, and the tab disconnected before it answered, as it may when its machine "
     "goes. Nothing confirms it: the user can check under Runtime > Manage sessions."
 )
+_UNMOUNTED = (
+    "A release has begun to flush and unmount Google Drive. If the machine stays, mount Drive "
+    "again before anything uses it."
+)
 CALLED_OFF = "Not released: stop_run called that off."
 _IN_USE = "Not released: the kernel is in use for other work."
 _USED_SINCE = (
@@ -47,6 +52,15 @@ class _NotYet(BridgeError):
     def __init__(self, why: str, seconds: float) -> None:
         super().__init__(why)
         self.seconds = seconds
+
+
+class _Work(NamedTuple):
+    """What a machine has that a release would end. All but the jobs are in words."""
+
+    jobs: list[Json]
+    left_by_cells: list[str]
+    other_projects: list[str]
+    has_drive: bool
 
 
 async def release(target: Target) -> Json:
@@ -80,19 +94,19 @@ async def _release_now(target: Target, visit: Visit) -> Json:
     # Unlike other calls, this one has no use for the next machine.
     if target.door.machine.released:
         raise Released
-    jobs, others = await _work_there(visit)
-    _refuse_while_any_runs(jobs)
-    if jobs and _is_followed(visit):
+    there = await _work_there(visit)
+    _refuse_while_any_runs(there.jobs)
+    if there.jobs and _is_followed(visit):
         raise BridgeError(
             "Not released yet: a job has just ended, and its log isn't home. Call wait_for_run on "
             "it first."
         )
-    if news := target.door.machine.first_warning_of(others):
+    if news := target.door.machine.first_warning_of(there.left_by_cells + there.other_projects):
         raise BridgeError(f"{_would_end(news)} The next release_runtime goes ahead.")
     pulled: Json = {}
     for project in (*target.other_projects, target.project):
         pulled |= await project.before_release(visit)
-    if not await _flush_drive(visit):
+    if not await _flush_drive(visit, there):
         raise BridgeError(
             "Not released yet: the last writes are still being sent to Google Drive, which is then "
             "unmounted. That goes on; call release_runtime again."
@@ -126,14 +140,22 @@ async def release_when_done(target: Target, job: Job, supervisor: Supervisor) ->
 async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
     """Make the release that a cell's `unassign()` has left waiting, once its results are home."""
     work.finish_with(PULLING)
-    if not (await visit.do("journal.take_over_release")).value:
+    if not (await visit.do("releases.take_over")).value:
         return
     work.facts["release"] = "Not released so far, so the machine may still be billed."
     try:
         for project in (*target.other_projects, target.project):
-            if not await project.pull(visit, work):
-                raise BridgeError("Not released: some results couldn't be brought home.")
-        while not await _flush_drive(visit):
+            while not await project.pull(visit, work):
+                # An earlier run's pull may be moving them. It waits behind this one.
+                if not visit.behind or _is_followed(visit):
+                    raise BridgeError("Not released: some results couldn't be brought home.")
+                await visit.give_way()
+        # Work may have been started during the pull. What cells left running is meant to end.
+        there = await _work_there(visit)
+        _refuse_while_any_runs(there.jobs)
+        if there.other_projects:
+            raise BridgeError(_would_end(there.other_projects))
+        while not await _flush_drive(visit, there):
             pass
         await _let_go(visit)
     except BridgeError as error:
@@ -183,18 +205,19 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> No
         except _NotYet as not_yet:
             if not tries_left:
                 raise
-            await first_of(job.stop_asked, seconds=not_yet.seconds)
+            await first_of(job.stop_asked, job.machine.on_release.next, seconds=not_yet.seconds)
 
 
 async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
-    jobs, others = await _work_there(visit)
+    there = await _work_there(visit)
     if visit.door.machine is not job.machine:
         return
-    _refuse_while_any_runs([each for each in jobs if each["state"] == "running"])
-    job.leftovers = sum(each.get("left", 0) for each in jobs if each["id"] == job.id)
+    _refuse_while_any_runs([each for each in there.jobs if each["state"] == "running"])
+    own = next((each for each in there.jobs if each["id"] == job.id), {})
+    job.leftovers = own.get("left", 0)
     try:
-        _refuse_while_any_runs(jobs)
-        if others:
+        _refuse_while_any_runs(there.jobs)
+        if others := there.left_by_cells + there.other_projects:
             raise BridgeError(f"{_would_end(others)} Call release_runtime when that is done.")
     except BridgeError as error:
         # A trainer's helpers, such as a logger, often outlive it a little.
@@ -202,23 +225,26 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     await _refuse_unless_quiet(visit, job)
     for project in target.other_projects:
         await project.before_release_unattended(visit)
+    if job.request.project not in (None, target.project.folder):
+        raise BridgeError(
+            "Not released: the job's project was unlinked, so its results stay there."
+        )
     # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
     if target.project.has_results or "releases" not in job.marks:
-        job.facts |= await target.project.before_release_unattended(visit)
+        job.facts |= await target.project.before_release_unattended(visit, own.get("began", 0))
     job.owe("pull", False)
-    while not await _flush_drive(visit):
+    while not await _flush_drive(visit, there):
         if visit.behind:
             raise _NotYet(_IN_USE, 0)
     await _refuse_unless_quiet(visit, job)
     await _let_go(visit)
 
 
-async def _work_there(visit: Visit) -> tuple[list[Json], list[str]]:
-    """The machine's jobs, and in words whatever else is going on there."""
+async def _work_there(visit: Visit) -> _Work:
     work = (await visit.ask("in_use.work")).value
-    others = [f"{each}, which a cell left running" for each in work["left"]]
-    others += [f"another workspace's project, {root}, and its results" for root in work["projects"]]
-    return work["jobs"], others
+    left = [f"{each}, which a cell left running" for each in work["left"]]
+    roots = [f"another workspace's project, {root}, and its results" for root in work["projects"]]
+    return _Work(work["jobs"], left, roots, work["has_drive"])
 
 
 def _would_end(others: list[str]) -> str:
@@ -254,8 +280,10 @@ def _refuse_while_any_runs(jobs: list[Json]) -> None:
         )
 
 
-async def _flush_drive(visit: Visit) -> bool:
-    """False while that goes on."""
+async def _flush_drive(visit: Visit, there: _Work) -> bool:
+    """False while that goes on, which it does even if the release is then held back."""
+    if there.has_drive and visit.door.news[-1:] != [_UNMOUNTED]:
+        visit.door.tell(_UNMOUNTED)
     try:
         flushed = (await visit.do("runtime.flush_drive", seconds=visit.door.timings.flush)).value
     except PageError as error:

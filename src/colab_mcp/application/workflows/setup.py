@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import time
 import zlib
 from contextlib import suppress
+from typing import NamedTuple
 
 from colab_mcp.application.files.project import Project
 from colab_mcp.application.files.work import Step, Work
@@ -21,6 +23,13 @@ _FAILED_POLLS = 3
 _LONGEST_PAUSE = 4.0
 
 
+class _Failure(NamedTuple):
+    wanted: object
+    at: float
+    error: SetupFailed
+    told: Json
+
+
 class Setup:
     """One for each tab. The machine has the record; this only spares asking it before each run."""
 
@@ -28,6 +37,7 @@ class Setup:
         self._door = door
         self._project = project
         self._done: object = None
+        self._failure: _Failure | None = None
         self._suggested: set[str] = set()
 
     @property
@@ -39,7 +49,10 @@ class Setup:
         """Call it after a whole sync. The visit keeps its turn, so later runs wait behind it."""
         if not (self.is_due and (link := self._project.current)):
             return
-        self._done = None
+        self._done, failure = None, self._failure
+        if failure and failure.wanted == self._wanted(link) and visit.joined_at < failure.at:
+            work.facts["setup"] = failure.told  # It was waiting for that very set-up.
+            raise failure.error
         while "job" in (reply := await self._ensure(visit, link)):
             job = reply["job"]
             try:
@@ -48,6 +61,10 @@ class Setup:
                 with visit.until(asyncio.Future()):
                     await visit.do("jobs.stop", job=job)
                 work.facts["setup"] = {"runId": job, "status": "stopped"}
+                raise
+            except SetupFailed as error:
+                told = work.facts["setup"]
+                self._failure = _Failure(self._wanted(link), time.monotonic(), error, told)
                 raise
         self._done = self._wanted(link)
         if names := reply["replaced"]:

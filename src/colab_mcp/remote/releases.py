@@ -1,0 +1,96 @@
+"""Watching the user's own `runtime.unassign()`, in the kernel and in what its cells start."""
+
+import contextlib
+import datetime
+import os
+import threading
+import time
+import types
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from colab_mcp.remote.history import REAL_SERVICE
+from colab_mcp.remote.supervisor import SERVICE, intercept_releases
+from colab_mcp.remote.workspaces import release_delay
+
+Json = dict[str, Any]
+
+
+class Releases:
+    def __init__(self, home: Path, memory: Json, say: Callable[[str, str], None]) -> None:
+        """`say` adds a line of that kind and detail to the running cell."""
+        self.was_asked_for = False
+        """Whether the running cell has made a release, or one that waits."""
+        self._home = home
+        self._say = say
+        self._put_off = threading.Timer(0, bool)
+        self._is_under_way = False
+        with contextlib.suppress(ImportError):
+            runtime: Any = import_module("google.colab.runtime")
+            function = runtime.unassign
+            original = types.FunctionType(function.__code__, vars(runtime))
+            self._unassign = memory.setdefault("unassign", original)
+            # The function's code is replaced, so that names imported earlier are watched too.
+            runtime._colab_mcp_release = self._ask
+            function.__code__ = eval("lambda: _colab_mcp_release()").__code__
+            if service := os.environ.get(REAL_SERVICE) or os.environ.get(SERVICE):
+                address = intercept_releases(service, self._answer_a_child)
+                os.environ |= {REAL_SERVICE: service, SERVICE: address}
+
+    def take_over(self) -> bool:
+        was_waiting = self._put_off.is_alive()
+        self._put_off.cancel()
+        return was_waiting
+
+    def release_now(self) -> None:
+        """The page must hear of it first, since the next cell would start a new, billed machine."""
+        machine = ""
+        with contextlib.suppress(OSError):
+            machine = (self._home / "machine").read_text()
+        # These tell this line from one that the same cell left earlier.
+        self._say("releasing", f"{datetime.datetime.now():%X.%f} ({machine})")
+        time.sleep(0.2)  # Another thread sends it, and the machine may go at once.
+        self._is_under_way = True
+        try:
+            self._unassign()
+        except Exception:
+            self._say("kept", "")
+            raise
+        finally:
+            self._is_under_way = False
+        self.was_asked_for = True
+
+    def _ask(self) -> None:
+        """With results on the machine, it waits a while for the bridge to take it over."""
+        if not (seconds := release_delay(self._home)):
+            self.release_now()
+            return
+        self._say("waiting", f"{seconds:.0f}")
+        if not self._put_off.is_alive():
+            self._put_off = threading.Timer(seconds, self.release_now)
+            self._put_off.daemon = True
+            self._put_off.start()
+        self.was_asked_for = True
+
+    def _answer_a_child(self) -> bytes | None:
+        """None lets the kernel's own request through."""
+        if self._is_under_way:
+            return None
+        try:
+            self._ask()
+        except Exception:  # noqa: BLE001 - the child's `unassign()` raises in turn
+            return b"HTTP/1.0 500 Not released\r\n\r\n"
+        return b"HTTP/1.0 200 OK\r\n\r\n"
+
+
+def release(memory: Json) -> None:
+    """The bridge's own, which waits for nothing."""
+    import_module("google.colab.runtime")  # Elsewhere than on Colab, this is the error to give.
+    memory["journal"].releases.release_now()
+
+
+def take_over(memory: Json) -> bool:
+    """Whether a release was waiting. If so, it is now the bridge's to make."""
+    return bool(memory["journal"].releases.take_over())

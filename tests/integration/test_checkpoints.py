@@ -168,7 +168,9 @@ async def test_a_release_is_refused_once_for_what_a_job_wrote_outside_the_pull(a
     await agent.call("release_runtime")
 
 
-@pytest.mark.parametrize("weights", ["model.pt", "/content/model.pt", "/vm/tmp/model.pt"])
+@pytest.mark.parametrize(
+    "weights", ["model.pt", "/content/model.pt", "/vm/tmp/model.pt", "/vm/home/model.pt"]
+)
 async def test_a_machine_that_has_a_jobs_only_weights_is_not_let_go(agent, colab, there, weights):
     command = f"mkdir out; touch out/train.log ../data.csv {weights}"
     run = await job(agent, command, releaseWhenDone=True)

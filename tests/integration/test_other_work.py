@@ -74,13 +74,24 @@ async def test_a_drop_during_a_jobs_set_up_is_recorded_and_notified(bridge, cola
         tab = await agent.pair(colab)
         await agent.call("sync_project", setup="sleep 99", waitSeconds=0)
         await until(lambda: list(colab.kernel.home.glob(".colab-mcp/jobs/*/record.json")))
-        job = await agent.call("start_job", command="true", waitSeconds=0)
+        job = await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
         await tab.close()
         await until(lambda: (workspace / "told").exists() and (workspace / "told").read_text())
     assert "It was not run" in (workspace / "told").read_text()
     async with bridge() as later:
         (listed,) = (await later.call("get_status"))["jobs"]
     assert (listed["runId"], listed["status"]) == (job["runId"], "lost")
+    assert "may still be billed" in listed["release"]
+
+
+async def test_a_job_that_is_stopped_in_its_set_up_says_that_its_machine_stays(
+    agent, colab, workspace
+):
+    write(workspace, {"m.py": b""})
+    await agent.call("sync_project", setup="sleep 99", waitSeconds=0)
+    job = await agent.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
+    stopped = await agent.call("stop_run", runId=job["runId"])
+    assert (stopped["status"], "may still be billed" in stopped["release"]) == ("stopped", True)
 
 
 async def test_secrets_are_asked_for_before_the_set_up(agent, colab, workspace, marks):

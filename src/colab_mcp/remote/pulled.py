@@ -103,8 +103,8 @@ def uncovered(
     if not (jobs or filters["include"]):
         return []
     project = os.path.realpath(root)
-    # Examples often pass `--output_dir /tmp/run`.
-    tops = {os.path.realpath(top) for top in (shell.starting_dir, tempfile.gettempdir())}
+    # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
+    tops = set(map(os.path.realpath, (shell.starting_dir, tempfile.gettempdir(), home.parent)))
     outside = {
         (path, "")
         for top in (tops if jobs else ())

@@ -45,6 +45,7 @@ _DRIVE_AND_RESTARTS = (
     "Drive too, which usually takes the user's click."
 )
 _NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
+_NEVER_STARTED = "Not released, since the job never started. A machine may still be billed."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
     "machine. Otherwise it may still be running, and billing, in the notebook that started it."
@@ -99,6 +100,7 @@ class JobLife:
                 with visit.until(job.stop_asked):
                     await self._preparing.for_start(visit)
                 if job.is_stopping:
+                    self._note_no_release()
                     return Stopped("It was not run.")
                 await self._note_project()
                 known = self._known() if is_informed else []
@@ -110,11 +112,15 @@ class JobLife:
                 job.place_on(job.machine)
                 job.apply(Doubted("Its machine went before it could start."))
                 await self._note_project()
+            except Interrupted:
+                self._note_no_release()
+                raise
             except TabLost:
                 if not job.state.has_begun:  # Whoever has left it to its set-up must hear of this.
+                    self._note_no_release()
                     job.note_down(machine=self._door.machine.id or "unknown", ended=time.time())
                 raise
-            except (Twin, Released, Interrupted):
+            except (Twin, Released):
                 raise
             except BridgeError as error:
                 # With nobody there to be refused, it ends like any other failure: it is recorded,
@@ -155,6 +161,10 @@ class JobLife:
         job.owe("pull", await self._target.project.may_have_results())
         job.owe("release", job.request.release_when_done)
         job.apply(noted(outcome, _RELEASES if "releases" in job.marks else None))
+
+    def _note_no_release(self) -> None:
+        if self._job.request.release_when_done:
+            self._job.note_release(_NEVER_STARTED)
 
     async def _note_project(self) -> None:
         self._job.request = replace(self._job.request, project=self._target.project.folder)

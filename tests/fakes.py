@@ -226,6 +226,10 @@ class FakeJobRecords:
             self.logs[run_id] = self.log(run_id) + text
         return not self.is_full
 
+    def remove(self, run_id):
+        self.records.pop(run_id, None)
+        self.logs.pop(run_id, None)
+
     def recent(self):
         return sorted(self.records.values(), key=lambda record: -record.started)
 

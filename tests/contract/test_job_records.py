@@ -66,6 +66,13 @@ def test_records_come_back_whole_and_the_newest_first(records):
     assert records.get("job-2") == ended
 
 
+def test_a_job_that_is_removed_takes_its_log_along(records):
+    assert all((records.save(job(1)), records.save(job(2)), records.append_log("job-1", "text")))
+    records.remove("job-1")
+    records.remove("job-9")
+    assert (records.recent(), records.log("job-1")) == ([job(2)], "")
+
+
 @pytest.mark.parametrize("run_id", ["job-9", "", "..", "../x", "a\0b", "x" * 1000])
 def test_an_unknown_job_has_no_record_and_an_empty_log(records, run_id):
     records.save(job(1))

@@ -176,7 +176,7 @@ async def test_a_machine_that_has_a_jobs_only_weights_is_not_let_go(agent, colab
     run = await job(agent, command, releaseWhenDone=True)
     while "release" not in run:
         run = await agent.wait(run)
-    assert (run["notHome"], colab.kernel.has_machine) == ([weights], True)
+    assert (weights in run["notHome"], colab.kernel.has_machine) == (True, True)
 
 
 async def test_a_release_is_refused_once_after_a_cell_on_a_machine_without_the_project(

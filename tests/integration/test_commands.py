@@ -354,9 +354,8 @@ async def test_run_sets_up_passes_variables_and_releases(home, agent, colab):
     assert "may still be up" not in done.stderr
 
 
-@pytest.mark.parametrize("mistake", [["--setup", "false"], ["--secrets", "ABSENT"]])
-async def test_a_job_that_never_starts_has_its_machine_released_too(home, colab, mistake):
-    words = ["run", "--no-open-browser", "--release-when-done", *mistake, "--", "true"]
+async def test_a_job_whose_set_up_fails_has_its_machine_released_too(home, colab):
+    words = ["run", "--no-open-browser", "--release-when-done", "--setup", "false", "--", "true"]
     async with running(home, *words) as process:
         await pair_by_hand(process, colab)
         told = (await process.stderr.read()).decode()
@@ -364,6 +363,29 @@ async def test_a_job_that_never_starts_has_its_machine_released_too(home, colab,
     await until(lambda: colab.kernel.losses)
     assert colab.kernel.losses == {1: "released"}
     assert "the user" not in told
+
+
+async def test_a_run_that_is_refused_at_once_releases_nothing_and_says_so(home, agent, colab):
+    await colab.execute(colab.append("model = 'trained by hand'"))
+    done = await typed(home, "run", "--release-when-done", "--secrets", "ABSENT", "--", "true")
+    assert (done.returncode, "billed" in done.stderr, colab.kernel.losses) == (1, True, {})
+
+
+async def test_a_run_beside_a_job_leaves_it_its_pull(home, agent, colab):
+    training = ["--pull", "ckpt", "--", "bash", "-c", f"{WAITS}; touch ckpt"]
+    job = (await typed(home, "run", "--detach", *training)).stdout.strip()
+    assert (await typed(home, "run", "--pull", "plot", "--", "touch", "plot")).returncode == 0
+    go(colab)
+    assert (await typed(home, "wait", job)).returncode == 0
+    assert [(home / "workspace" / name).exists() for name in ("ckpt", "plot")] == [True, True]
+
+
+async def test_a_run_that_is_typed_again_during_its_set_up_is_refused(home, agent):
+    words = ["run", "--setup", "sleep 99", "--", "true"]
+    async with running(home, *words) as process:
+        await agent.status_until(lambda status: status.get("jobs"))
+        process.kill()
+    assert "the same command is still running" in (await typed(home, *words)).stderr
 
 
 async def test_a_second_failed_run_is_no_consent_to_lose_a_machines_files(home, agent, colab):

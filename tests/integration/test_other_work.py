@@ -233,3 +233,54 @@ async def test_a_job_that_waited_for_a_failed_set_up_does_not_repeat_it(agent, w
     job = await agent.call("start_job", command="true", waitSeconds=0)
     (marks / "go").touch()
     assert (outcome(await agent.wait(job)), count(marks / "setups")) == ("error setup", 1)
+
+
+async def test_a_running_jobs_pull_is_dropped_only_at_the_second_asking(agent, workspace):
+    await link(agent, workspace)
+    await start(agent)
+    await agent.call("sync_project", pull=["plots/", "out/"])
+    assert "pull out/" in await agent.refused("sync_project", pull=["plots/"])
+    await agent.call("sync_project", pull=["plots/"])
+
+
+async def test_a_restart_has_the_variables_of_the_first_start(agent, colab, workspace, marks):
+    await link(agent, workspace, env=["RATE=1"])
+    job = await start(agent, f"echo $RATE$OTHER >> {marks}/saw; {UNTIL_GO}", restarts=1)
+    await agent.call("sync_project", env=["RATE=2", "OTHER=3"])
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "saw") == 2)
+    go(colab)
+    assert (outcome(await agent.wait(job)), (marks / "saw").read_text()) == ("ok 0", "1\n1\n")
+
+
+@pytest.mark.parametrize("is_new_machine", [False, True])
+async def test_a_job_whose_process_ends_in_its_set_up_is_not_forgotten(
+    bridge, colab, workspace, marks, is_new_machine
+):
+    write(workspace, {"m.py": b""})
+    async with bridge() as first:
+        await first.pair(colab)
+        await first.run("'this notebook'")
+        await first.call(
+            "sync_project", setup=f"echo x >> {marks}/n; [ -e {marks}/slow ]; sleep 99"
+        )
+        (marks / "slow").touch()
+        if is_new_machine:
+            await first.call("release_runtime")
+        job = await first.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
+        await until(lambda: count(marks / "n") == 2)
+    async with bridge() as later:
+        (listed,) = (await later.call("get_status"))["jobs"]
+        assert (listed["runId"], listed["status"]) == (job["runId"], "unconfirmed")
+        await later.pair(colab)
+        lost = await later.wait(job)
+    assert (lost["status"], "may still be billed" in lost["release"]) == ("lost", True)
+
+
+async def test_a_job_that_is_refused_leaves_no_record(bridge, colab):
+    async with bridge() as first:
+        await first.pair(colab)
+        await first.run("pass")
+        await first.refused("start_job", command="true", secrets=["ABSENT"])
+    async with bridge() as later:
+        assert "jobs" not in await later.call("get_status")

@@ -402,3 +402,48 @@ async def test_a_look_keeps_a_new_machine_whose_kernel_the_user_has_restarted(ag
     await colab.kernel.restart()
     await agent.wait({"runId": installs.id})
     assert colab.kernel.losses == {1: "replaced"}
+
+
+async def in_a_cell_that_will_release(agent, colab):
+    """A range's run, and the cell that is queued behind that one."""
+    first, later = colab.append(f"{UNTIL_GO}\ntrain.save(); train.finish()"), colab.append("1")
+    run = await agent.call("run_cells", fromCellId=first.id, waitSeconds=0)
+    await until(lambda: first.outputs)
+    await agent.call("get_cells")
+    return run, later
+
+
+@pytest.mark.parametrize("how", ["stop_run", "delete_cell"])
+async def test_a_range_that_is_cut_short_still_takes_over_a_release(agent, colab, here, how):
+    run, later = await in_a_cell_that_will_release(agent, colab)
+    await agent.call(
+        how, **({"runId": run["runId"]} if how == "stop_run" else {"cellId": later.id})
+    )
+    go(colab)
+    await until(lambda: colab.kernel.losses)
+    assert (here / "out/a").exists()
+
+
+async def test_a_cell_that_releases_and_ends_its_kernel_is_released(agent, colab, here):
+    source = "import os, time; train.save(); train.finish(); time.sleep(0.3); os._exit(0)"
+    await agent.run(source)
+    await until(lambda: colab.kernel.losses)
+    assert (here / "out/a").exists()
+
+
+async def test_a_cells_release_holds_back_for_a_result_that_cannot_come(agent, colab, here):
+    source = "train.save(); open('out/model.bin', 'wb').truncate(5 << 30); train.finish()"
+    run = await until_done(agent, await agent.run(source))
+    assert (run["notHome"], colab.kernel.has_machine) == (["out/model.bin"], True)
+
+
+@pytest.mark.timings(own_release=4)
+async def test_new_work_calls_off_a_release_that_nobody_took_over(agent, tab, colab, here):
+    await in_a_cell_that_will_release(agent, colab)
+    await tab.close()
+    go(colab)
+    await until(lambda: not colab.kernel.is_busy)
+    await agent.pair(colab)
+    run = await until_done(agent, first := await agent.run("import time; time.sleep(4)"))
+    assert (outcome(run), "called it off" in first["notice"]) == ("ok", True)
+    assert ((here / "out/a").exists(), colab.kernel.losses) == (True, {})

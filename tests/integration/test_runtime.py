@@ -217,9 +217,9 @@ async def test_release_waits_for_jobs_and_afterwards_nothing_starts_a_machine(ag
 
 
 async def test_a_release_that_fails_is_an_error_and_can_be_tried_again(agent, colab):
-    await agent.run("import google.colab.runtime as r; r.unassign = lambda: 1 / 0")
-    assert "division by zero" in await agent.refused("release_runtime")
-    assert "division by zero" in await agent.refused("release_runtime")
+    colab.kernel.switches.releases = "never"
+    assert "refused to release" in await agent.refused("release_runtime")
+    assert "refused to release" in await agent.refused("release_runtime")
 
 
 @pytest.mark.parametrize("reaction", ["error", "ignore"])

@@ -9,7 +9,7 @@ from colab_mcp.adapters.local.job_records import JobFiles
 from colab_mcp.commands.client import Client, ProcessEnded
 from colab_mcp.commands.following import Follower
 from colab_mcp.commands.logs import chosen_job
-from colab_mcp.commands.machine import IN_COLAB, release_machine, reminding_of_the_machine
+from colab_mcp.commands.machine import IN_COLAB, reminding_of_the_machine
 from colab_mcp.commands.options import Parser, project_of, to_type, workspace_in_use
 from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
 from colab_mcp.commands.status import Observer
@@ -41,7 +41,8 @@ def run(arguments: list[str]) -> int:
     pair(client, options)
     if not options.second_copy:
         _refuse_a_second_copy(client, workspace, command, options)
-    follower, before = Follower(client, workspace, options), client.call("get_status", {})
+    _keep_the_pull_of_other_jobs(client, options)
+    follower = Follower(client, workspace, options)
     with reminding_of_the_machine(client, options):
         try:
             started = _sync_and_start(client, follower, command, options)
@@ -50,11 +51,6 @@ def run(arguments: list[str]) -> int:
             raise
         except BridgeError as error:
             tell_failure(error)
-            # There is no job to release it. A machine from before may hold work, and a second try
-            # at this command would pass for the user's consent to lose that.
-            is_new = "machine" not in before and "machine" in client.call("get_status", {})
-            if options.release_when_done and is_new and not before["activeRuns"]:
-                release_machine(client)
             return 1
 
 
@@ -121,6 +117,15 @@ def _refuse_a_second_copy(
                 "Nothing was started: the same command is still running. Follow it with "
                 f"`{to_type(options, 'wait', record.run_id)}`, or add --second-copy."
             )
+
+
+def _keep_the_pull_of_other_jobs(client: Client, options: argparse.Namespace) -> None:
+    """A project has one `pull`, and a job beside this one must still get its results home."""
+    status = client.call("get_status", {})
+    others = [job for job in status.get("jobs", ()) if job["status"] in ("running", "unconfirmed")]
+    if others and options.pull:
+        link = status.get("project") or status.get("earlierProject", {})
+        options.pull = list(dict.fromkeys([*link.get("pull", ()), *options.pull]))
 
 
 def _job(command: str, options: argparse.Namespace) -> Json:

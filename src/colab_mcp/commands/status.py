@@ -85,3 +85,5 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
         for key in ("results", "release"):
             if key in job:
                 yield "", for_a_person(f"{key}: {job[key]}")
+        if "notHome" in job:
+            yield "", f"notHome: {', '.join(job['notHome'])}"

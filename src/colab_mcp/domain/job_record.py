@@ -36,6 +36,8 @@ class JobRecord:
     """What is still to be done after its end: its last `pull`, its `release`, or both."""
     release: str | None = None
     """`requested`, or what held the release back."""
+    facts: Json = field(default_factory=dict)
+    """Those of its result's keys that whoever comes back to it must hear, such as `notHome`."""
 
 
 def facts_of(record: JobRecord) -> Json:
@@ -44,6 +46,7 @@ def facts_of(record: JobRecord) -> Json:
         "restarts": record.restarts or None,
         "results": _NOT_HOME if "pull" in record.owed else None,
         "release": _NOT_RELEASED if "release" in record.owed else record.release,
+        "notHome": record.facts.get("notHome"),
     }
 
 

@@ -126,6 +126,8 @@ class JobRecords(Protocol):
 
     def append_log(self, run_id: str, text: str) -> bool: ...
 
+    def remove(self, run_id: str) -> None: ...
+
     def recent(self) -> list[JobRecord]:
         """The newest first."""
 

@@ -39,6 +39,8 @@ class Reply:
     """
     is_taken: bool = False
     """Whether the kernel works in another workspace's project."""
+    release_waits: bool = False
+    """Whether the user's own `unassign()` is waiting for a bridge to take it over."""
     stale: bool = False
     """The request's ticket was no good or a module was missing, so nothing was done."""
     remade: str | None = None

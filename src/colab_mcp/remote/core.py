@@ -87,6 +87,8 @@ class _Kernel:
         if memory.get("hooks"):
             count = self.shell.displayhook.exec_result.execution_count
             reply["next_count"] = count if memory.get("uncounted") else count + 1
+            if memory["hooks"] == self._version and memory["journal"].releases.is_waiting:
+                reply["release_waits"] = True
             if not memory.get("is used", True):
                 reply["unused_for"] = self._library.load("ages").unused_for(self.shell)
         _keep(tickets, reply["ticket"], time.monotonic())

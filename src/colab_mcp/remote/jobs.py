@@ -33,6 +33,7 @@ _SECRET_ADVICE = {
 
 def start(
     home: Path,
+    memory: Json,
     job: str,
     command: str,
     limit: float | None,
@@ -42,16 +43,21 @@ def start(
     room: int,
     beside: list[str] | None = None,
     release_delay: float = 0,
+    env: dict[str, str] | None = None,
 ) -> tuple[Json, bytes]:
     """Start the job, in the folder of a linked `project` if there is one, and poll it once.
 
     With `beside`, it isn't started if the same command is running as a job that isn't listed there.
+    `env` takes the place of the link's variables.
     """
     for file in () if beside is None else home.glob("jobs/*/command.sh"):
         is_same = file.parent.name not in (beside or ()) and file.read_text("utf-8") == command
         if is_same and state_of(file.parent)["state"] == "running":
             return {"twin": file.parent.name}, b""
     environment = {"PYTHONUNBUFFERED": "1", **child_environment(), TAG: job}
+    if env is not None:
+        unlinked = {name: before for name, (before, _) in memory.get("env", {}).items()}
+        environment = {k: v for k, v in (environment | unlinked | env).items() if v is not None}
     environment |= {name: _secret(name) for name in secrets}
     folder = home / "jobs" / job
     if folder.exists() and state_of(folder)["state"] == "missing":  # A kernel died in its start.

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,8 @@ from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, wa
 from colab_mcp.remote.writers import Span, job_spans
 
 Json = dict[str, Any]
+UNSEARCHED = "(more files than could be searched)"
+_SEARCH_SECONDS = 10
 _MOST_NAMED = 200
 _SMALL = 2**25
 # Credentials, caches, and what git, an agent, an editor or a shell would obey.
@@ -92,53 +95,61 @@ def walk_results(root: str, filters: Json, left_out: list[str]) -> list[Found]:
 
 
 def uncovered(
-    root: str, filters: Json, weights: str, home: Path, memory: Json, shell: Any
+    root: str, filters: Json, weights: str, since: int, home: Path, memory: Json, shell: Any
 ) -> list[tuple[str, str]]:
     """What jobs wrote and no pull brings, with the checksums of the smaller ones in the project.
 
-    Outside the project, only names that match `weights` count: the rest is taken for downloads.
-    Inside a project that has a pull, weights count whoever wrote them.
+    Names that match `weights` come first, and in a project that has a pull they count whoever wrote
+    them. Outside the project the rest is taken for downloads, unless the job that began at `since`
+    wrote it in Colab's own folder.
     """
     jobs = job_spans(home, memory)
     if not (jobs or filters["include"]):
         return []
-    project = os.path.realpath(root)
-    # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
-    tops = set(map(os.path.realpath, (shell.starting_dir, tempfile.gettempdir(), home.parent)))
-    outside = {
-        (path, "")
-        for top in (tops if jobs else ())
-        for name, path, status in islice(_written(top), MOST_ENTRIES)
-        if re.search(weights, name) and _is_jobs(status, jobs)
-        if not Path(path).is_relative_to(project)
-    }
-    sent = memory.get("listings", {}).get(root, {})
-    inside = islice(_uncovered_inside(root, filters, weights, jobs, sent), _MOST_NAMED)
-    return [*inside, *sorted(outside)[:_MOST_NAMED]]
-
-
-def _uncovered_inside(
-    root: str, filters: Json, weights: str, jobs: list[Span], sent: Json
-) -> Iterator[tuple[str, str]]:
+    is_weights, listings = re.compile(weights).search, memory.get("listings", {})
     has_pull = filters["include"] and not is_on_drive(root)
     covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else set()
-    for name, path, status in _written(root):
-        is_jobs = _is_jobs(status, jobs)
-        is_weights = has_pull and stat.S_ISREG(status.st_mode) and re.search(weights, name)
-        if (is_jobs or is_weights) and name not in covered:
-            checksum = ""
-            # A checksum shows that a file was moved. A job's large ones aren't worth the time.
-            if status.st_size <= (_SMALL if is_jobs else MOST_UP):
-                with contextlib.suppress(OSError):
-                    checksum = describe(name, path, status, True).digest
-            if not (name in sent and sent[name].digest == checksum):
-                yield name, checksum
+    project, content = os.path.realpath(root), os.path.realpath(shell.starting_dir)
+    projects = tuple(f"{folder}/" for folder in (project, *listings))
+    # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
+    tops = {content, os.path.realpath(tempfile.gettempdir()), os.path.realpath(home.parent)}
+    found: dict[str, Found | None] = {}
+    give_up = time.monotonic() + _SEARCH_SECONDS
+    try:
+        for name, path, status in _written(root, give_up):
+            is_wanted = has_pull and stat.S_ISREG(status.st_mode) and is_weights(name)
+            if (is_wanted or _is_jobs(status, jobs)) and name not in covered:
+                found[name] = name, path, status
+        for top in sorted(tops) if jobs else ():
+            for name, path, status in _written(top, give_up):
+                is_own = top == content and 0 < since < status.st_mtime_ns
+                is_wanted = is_weights(name) or (is_own and not path.startswith(projects))
+                if is_wanted and _is_jobs(status, jobs) and not path.startswith(projects[0]):
+                    found[path] = None
+    except TimeoutError:
+        found = {UNSEARCHED: None} | found
+    sent = listings.get(root, {})
+    names = sorted(found, key=lambda name: not (name == UNSEARCHED or is_weights(name)))
+    summed = ((name, _checksum(found[name], jobs)) for name in names)
+    unsent = (each for each in summed if each[0] not in sent or sent[each[0]].digest != each[1])
+    return list(islice(unsent, _MOST_NAMED))
 
 
-def _written(top: str) -> Iterator[Found]:
+def _checksum(file: Found | None, jobs: list[Span]) -> str:
+    """It shows that a file was moved. A job's large ones aren't worth the time."""
+    if file and file[2].st_size <= (_SMALL if _is_jobs(file[2], jobs) else MOST_UP):
+        with contextlib.suppress(OSError):
+            return describe(*file, True).digest
+    return ""
+
+
+def _written(top: str, give_up: float) -> Iterator[Found]:
     """What is on Drive outlasts the machine."""
     if os.path.isdir(top) and not is_on_drive(top):
-        yield from walk(top, _Uncovered({}), [])
+        for found in walk(top, _Uncovered({}), []):
+            if time.monotonic() > give_up:
+                raise TimeoutError
+            yield found
 
 
 def _is_jobs(status: os.stat_result, spans: list[Span]) -> bool:
@@ -146,11 +157,12 @@ def _is_jobs(status: os.stat_result, spans: list[Span]) -> bool:
     return is_then and not stat.S_ISDIR(status.st_mode)
 
 
-def strays(root: str, filters: Json, shell: Any) -> list[str]:
+def strays(root: str, filters: Json, has_project: bool, shell: Any) -> list[str]:
     """On a machine that lacks the project, a cell writes its results where the kernel started."""
     tops = [top for top in (root, os.path.realpath(shell.starting_dir)) if not is_on_drive(top)]
     found = (entry for top in tops for entry in walk_results(top, filters, []))
     paths = (p for n, p, s in found if stat.S_ISREG(s.st_mode) and not n.startswith("sample_data/"))
+    paths = (path for path in paths if not (has_project and path.startswith(f"{root}/")))
     return sorted(set(islice(paths, _MOST_NAMED)))
 
 

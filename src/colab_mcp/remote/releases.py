@@ -25,6 +25,8 @@ class Releases:
         """Whether the running cell has made a release, or one that waits."""
         self._home = home
         self._say = say
+        self._request = home / "release"
+        """It exists while a release waits. A file, since the cell may go on to end its kernel."""
         self._put_off = threading.Timer(0, bool)
         self._is_under_way = False
         with contextlib.suppress(ImportError):
@@ -39,13 +41,19 @@ class Releases:
                 address = intercept_releases(service, self._answer_a_child)
                 os.environ |= {REAL_SERVICE: service, SERVICE: address}
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._request.exists()
+
     def take_over(self) -> bool:
-        was_waiting = self._put_off.is_alive()
+        was_waiting = self.is_waiting
         self._put_off.cancel()
+        self._request.unlink(missing_ok=True)
         return was_waiting
 
     def release_now(self) -> None:
         """The page must hear of it first, since the next cell would start a new, billed machine."""
+        self.take_over()
         machine = ""
         with contextlib.suppress(OSError):
             machine = (self._home / "machine").read_text()
@@ -68,10 +76,12 @@ class Releases:
             self.release_now()
             return
         self._say("waiting", f"{seconds:.0f}")
-        if not self._put_off.is_alive():
-            self._put_off = threading.Timer(seconds, self.release_now)
-            self._put_off.daemon = True
-            self._put_off.start()
+        self._put_off.cancel()
+        self._put_off = threading.Timer(seconds, self.release_now)
+        self._put_off.daemon = True
+        self._put_off.start()
+        with contextlib.suppress(OSError):  # On a full disk it goes ahead after the wait.
+            self._request.touch()
         self.was_asked_for = True
 
     def _answer_a_child(self) -> bytes | None:

@@ -37,7 +37,8 @@ def ensure(home: Path, memory: Json, root: str, command: str, version: str, job:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps({"version": version, "job": job}))
     # Any step that fails must fail it, since a run would start on a half-prepared machine.
-    start(home, job, f"set -e; {command}", limit=None, secrets=[], project=root, linger=1.0, room=0)
+    script = f"set -e; {command}"
+    start(home, memory, job, script, limit=None, secrets=[], project=root, linger=1.0, room=0)
     return {"job": job}
 
 

@@ -44,6 +44,9 @@ class JobFiles:
     def append_log(self, run_id: str, text: str) -> bool:
         return self._write(run_id, lambda folder: LogFiles(folder, self._part_bytes).append(text))
 
+    def remove(self, run_id: str) -> None:
+        shutil.rmtree(self._folder(run_id), ignore_errors=True)
+
     def recent(self) -> list[JobRecord]:
         records = filter(None, map(self._read, self._folders()))
         return sorted(records, key=lambda record: record.started, reverse=True)

@@ -37,6 +37,8 @@ class Linked:
     """What is said only once: of a name that stays home, or of a worktree."""
     changing: set[str] = field(default_factory=set)
     """The local files that were being written at the last sync."""
+    lacked_project: bool = False
+    """Whether a cell has run on a machine that hadn't had the project yet."""
     reloads: Reloads = field(default_factory=Reloads)
 
     @property

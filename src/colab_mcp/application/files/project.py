@@ -30,6 +30,7 @@ from colab_mcp.domain.errors import (
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.setup import variables
+from colab_mcp.remote.files import FOLDER
 
 LAST_PULL_SECONDS = 8.0
 """A release or a stop isn't a run, so all of it must fit into the time that a client allows."""
@@ -76,6 +77,10 @@ class Project:
     def folder(self) -> str | None:
         """Where the tab's jobs start, if not in the kernel's working folder."""
         return linked.link.remote if (linked := self._claim.linked) else None
+
+    @property
+    def env(self) -> list[str]:
+        return list(linked.link.options.env) if (linked := self._claim.linked) else []
 
     @property
     def summary(self) -> Json | None:
@@ -164,12 +169,20 @@ class Project:
             return
         door, linked.used_at = self._door, time.time()
         linked.cells[cell.id] = hash(cell.source)
-        if door.machine.kernel.is_taken:
-            self.note(work, _RAN_IN_ANOTHER)
-        elif door.kernel_changes == linked.kernel_changes:
+        if door.kernel_changes == linked.kernel_changes and not door.machine.kernel.is_taken:
             linked.reloads.remind(self._report(work), lines)
+        self.note_where_it_ran(work)
+
+    def note_where_it_ran(self, work: Work) -> None:
+        """For a cell that may have run outside the project."""
+        door, linked = self._door, self._claim.linked
+        if linked and door.machine.kernel.is_taken:
+            self.note(work, _RAN_IN_ANOTHER)
+        elif not linked or door.kernel_changes == linked.kernel_changes:
+            return
         elif door.machine.id != linked.link.machine or door.machine.kernel.id is None:
             self.note(work, _RAN_WITHOUT)
+            linked.lacked_project = True
 
     def note(self, work: Work, text: str) -> None:
         self._report(work).note(text)
@@ -196,8 +209,8 @@ class Project:
             told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
             raise BridgeError(
                 f"Not released, since files could be lost: {told}. Fetch what you need with "
-                "download_files or sync_project. The next release_runtime lets these go.",
-                notHome=by_folder(news),
+                "download_files or sync_project, or call release_runtime again to let these go.",
+                notHome=by_folder(news[::-1]),
                 **facts,
             )
         return facts
@@ -209,14 +222,16 @@ class Project:
         """
         facts: Json = {}
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
-        lost = await would_be_lost(self._files, self._claim, visit, by_any_job=True)
+        lost = await would_be_lost(self._files, self._claim, visit, since=since)
         results = self._claim.linked.link.results if self._claim.linked else {}
         machine = self._door.machine.id
         home = [
-            n for n, each in results.items() if each.machine == machine and each.modified >= since
+            name
+            for name, each in results.items()
+            if each.machine == machine and each.modified >= since and each.size != FOLDER
         ]
         if lost:
-            facts["notHome"] = by_folder(list(lost))
+            facts["notHome"] = by_folder(list(lost)[::-1])  # The last are the ones shown.
         if not is_all or set(lost.values()) - {UNCOVERED}:
             raise BridgeError("Not released: some results couldn't be brought home.", **facts)
         if has_missed(lost, home):
@@ -241,6 +256,7 @@ class Project:
 
         async def step(visit: Visit, work: Work) -> bool:
             before, report = self._claim.linked, self._report(work)
+            self._refuse_to_drop_a_jobs_pull(pull)
             link = await choose_link(self._files, self._claim, visit, folder, remote, given)
             is_switch = before and (before.link.local, before.link.remote) != (
                 link.local,
@@ -293,6 +309,16 @@ class Project:
                 return {"status": "ok", "remotePath": remote, "note": note}
         note += " If its machine is still there, a restarted kernel begins in that folder."
         return {"status": "ok", "remotePath": remote, "note": note}
+
+    def _refuse_to_drop_a_jobs_pull(self, pull: list[str] | None) -> None:
+        if pull is None or not (self._door.keeps_cell and (linked := self._claim.linked)):
+            return
+        dropped = [f"pull {each}" for each in linked.link.options.pull if each not in pull]
+        if news := self._door.machine.first_warning_of(dropped):
+            raise BridgeError(
+                f"Nothing was changed: a job is running, and without {some(news)} its results "
+                "would stop coming home. Give the old patterns too, or call again to drop them."
+            )
 
     def _report(self, work: Work) -> SyncReport:
         return self._reports.setdefault(work, SyncReport(work.facts))

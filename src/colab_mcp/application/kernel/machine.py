@@ -102,6 +102,10 @@ class Machine:
         self._warned_of.update(news)
         return news
 
+    def note_work(self) -> None:
+        """A cell or a job may write anew what a refusal has named."""
+        self._warned_of.clear()
+
     def note_release(self, at: float | None = None, *, is_confirmed: bool = True) -> None:
         self.release, self.kernel.next_count = Release(at or time.monotonic(), is_confirmed), None
         self.on_release.give()

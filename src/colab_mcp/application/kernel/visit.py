@@ -41,6 +41,10 @@ _STRAY_KEPT = (
     "Looking for it started a new machine, which may be billed, and nothing shows that the "
     "bridge's release of it worked. The user can end it under Runtime > Manage sessions."
 )
+_CALLED_OFF = (
+    "A cell's runtime.unassign() was still waiting for its results to come home, and this call has "
+    "called it off. The machine is billed until release_runtime."
+)
 _STRAY = "Looking for it started a new machine, which the bridge has released again."
 
 
@@ -126,6 +130,7 @@ class Visit:
     def run_cell(self, cell_id: str) -> "asyncio.Future[list[Json]]":
         """Send the user's cell. Whatever follows it in this visit is the bridge's own doing."""
         self.pass_billing_guard()
+        self.door.machine.note_work()
         self._asked_at, self.ticket = -math.inf, None
         return asyncio.ensure_future(self.notebook.page.run(cell_id))
 
@@ -208,6 +213,10 @@ class Visit:
                 self.door.machine.kernel = foreign
                 raise
             if reply and not reply.stale:
+                # Nobody has taken it over, so it would soon end the work that is now asked for.
+                if reply.release_waits and self.is_asked:
+                    await self.do("releases.take_over")
+                    self.door.tell(_CALLED_OFF)
                 return reply
             # The reply proves that nothing was done, so this is no replay.
             self._within *= 4 if reply and "ticket" in request else 1

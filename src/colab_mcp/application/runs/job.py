@@ -52,6 +52,8 @@ class JobRequest:
     """Whether Drive was mounted at its start, and so must be for a restart."""
     project: str | None = None
     """The linked folder that it starts in."""
+    env: Sequence[str] = ()
+    """The link's variables at its first start, which a later job may have changed."""
 
 
 class Job(Run):
@@ -62,7 +64,7 @@ class Job(Run):
     ) -> None:
         super().__init__(record.run_id, door.timings, if_lost=_IF_LOST)
         self.record = record
-        """It is stored from when the job is known to exist, which `record.machine` then says."""
+        """It is stored once it has a `machine`, which it runs on or waits for."""
         self.request = request
         self.door = door
         """The one that it is followed through."""
@@ -168,7 +170,11 @@ class Job(Run):
     def apply(self, event: Event) -> None:
         super().apply(event)
         state, outcome = self.state, self.state.outcome
-        ended = self.record.ended or (time.time() if outcome else None)
+        if state.phase in (Phase.REFUSED, Phase.FAILED) and not self.is_placed:
+            self.record = replace(self.record, machine=None)
+            self._store.remove(self.id)
+        is_final = outcome or state.phase in (Phase.WITHDRAWN, Phase.DROPPED)
+        ended = self.record.ended or (time.time() if is_final else None)
         status = "running" if state.phase in (Phase.QUEUED, Phase.CHECKING) else state.status
         cause, code = (outcome.cause, outcome.exit_code) if outcome else (None, None)
         note = state.note if state.is_over or outcome else None
@@ -195,6 +201,15 @@ class Job(Run):
     def note_release(self, what_came_of_it: str) -> None:
         self.note_down(release=what_came_of_it)
         self.owe("release", False)
+
+    def keep(self, **facts: Any) -> None:
+        """As `facts`, but for later processes too. None takes one back."""
+        self.note_down(facts=self.record.facts | facts)
+
+    def note_waiting(self) -> None:
+        """It is stored before it starts, since this process may end during a long set-up."""
+        if not (self.is_placed or self.over):
+            self.note_down(machine=self.door.machine.id)
 
     def note_down(self, **changes: Any) -> None:
         before = self.record
@@ -245,7 +260,7 @@ class Job(Run):
         self._keep_news(_gap(state))
         self.looked_at, self.leftovers = time.monotonic(), state.get("left", 0)
         if changed := state.get("changed"):
-            self.facts["filesSyncedWhileRunning"] = changed
+            self.keep(filesSyncedWhileRunning=changed)
         if not self.record.restarts:
             self.started = time.monotonic() - state["elapsed"]
 
@@ -263,7 +278,7 @@ class Job(Run):
         return Inconclusive(event.note) if may_run else event
 
     def _show_record(self) -> None:
-        for key, value in facts_of(self.record).items():
+        for key, value in (self.record.facts | facts_of(self.record)).items():
             if value is None:
                 self.facts.pop(key, None)
             else:
@@ -285,7 +300,11 @@ class Job(Run):
 
 
 def _options(request: JobRequest) -> Json:
-    options = asdict(request) | {"secrets": list(request.secrets), "command": None}
+    options = asdict(request) | {
+        "secrets": list(request.secrets),
+        "env": list(request.env),
+        "command": None,
+    }
     return cast(Json, {name: value for name, value in options.items() if value})
 
 

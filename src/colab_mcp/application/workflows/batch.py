@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from colab_mcp.application.notebook.editor import Editor
@@ -16,7 +16,16 @@ from colab_mcp.application.workflows.passage import FRESH, Passage, read_code_ce
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, fingerprint
 from colab_mcp.domain.errors import BridgeError, NoSuchCell
-from colab_mcp.domain.run import Admitted, Event, Judged, Phase, Started, Stopped
+from colab_mcp.domain.run import (
+    Admitted,
+    Broke,
+    Event,
+    Inconclusive,
+    Judged,
+    Phase,
+    Started,
+    Stopped,
+)
 
 _EDITED = (
     "The user has edited it since run_cells was called, so it was not run. get_cells shows it; "
@@ -66,6 +75,13 @@ def run_cells(
                 event = await _go_through(batch, own)
             finally:
                 await _withdraw_unsent(target, own)
+            if isinstance(
+                event, Broke
+            ):  # The cells before the one that couldn't be run have ended.
+                await passage.finish()
+                return replace(event, facts={**event.facts, **batch.facts})
+            if isinstance(event, Inconclusive):
+                passage.finish_without_a_verdict()
             if not isinstance(event, Judged):
                 return event
             batch.apply(event)

@@ -16,7 +16,16 @@ from colab_mcp.application.workflows.passage import Passage, bring_home, read_co
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, normalized
 from colab_mcp.domain.errors import BridgeError, NoSuchCell
-from colab_mcp.domain.run import Doubted, Event, Judged, Phase, Stopped, WrappedUp, noted
+from colab_mcp.domain.run import (
+    Doubted,
+    Event,
+    Inconclusive,
+    Judged,
+    Phase,
+    Stopped,
+    WrappedUp,
+    noted,
+)
 
 _OLD_CODE = (
     "The cell's old code is still running, so its new source was not run. Call wait_for_run, then "
@@ -161,6 +170,8 @@ async def _through(
             event = await passage.send(run, event, lambda: None)
             event = noted(event, note)
         if not isinstance(event, Judged):
+            if isinstance(event, Inconclusive):
+                passage.finish_without_a_verdict()
             return event
         run.apply(event)
         await passage.finish()

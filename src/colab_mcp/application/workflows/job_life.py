@@ -36,6 +36,7 @@ from colab_mcp.domain.run import (
     noted,
     sentences,
 )
+from colab_mcp.domain.setup import variables
 from colab_mcp.domain.verdict import job_verdict
 
 _RELEASES = "It called runtime.unassign(), so it was ended there, as with releaseWhenDone."
@@ -93,6 +94,7 @@ class JobLife:
         """
         job = self._job
         visit.wants_new_machine = job.may_restart
+        job.note_waiting()
         async with visit:
             if self._door.blocker() != (self._door, job):
                 job.apply(Admitted(QUEUED))
@@ -118,19 +120,20 @@ class JobLife:
             except TabLost:
                 if not job.state.has_begun:  # Whoever has left it to its set-up must hear of this.
                     self._note_no_release()
-                    job.note_down(machine=self._door.machine.id or "unknown", ended=time.time())
+                    job.note_down(machine=self._door.machine.id or "unknown")
                 raise
             except (Twin, Released):
                 raise
             except BridgeError as error:
                 # With nobody there to be refused, it ends like any other failure: it is recorded,
                 # and has its release.
-                is_left = (
-                    not job.watchers and time.monotonic() > job.watch_ended + job.timings.grace
-                )
+                now, timings = time.monotonic(), job.timings
+                is_left = not job.watchers and now > job.watch_ended + timings.grace
+                is_left |= now > visit.joined_at + timings.attention  # A terminal waits on alone.
                 if not (isinstance(error, SetupFailed) or (is_left and visit.ticket)):
                     raise
                 job.place_on(self._door.machine)
+                job.keep(setup=job.facts.get("setup"))
                 await self._end(Judged(str(error), status="error", cause="setup"))
         return await self.follow()
 
@@ -167,14 +170,17 @@ class JobLife:
             self._job.note_release(_NEVER_STARTED)
 
     async def _note_project(self) -> None:
-        self._job.request = replace(self._job.request, project=self._target.project.folder)
-        self._job.note_down(commit=await self._target.commit())
+        job, project = self._job, self._target.project
+        env = job.request.env if job.request.project else project.env
+        job.request = replace(job.request, project=project.folder, env=env)
+        job.note_down(commit=await self._target.commit())
 
     async def _launch(
         self, visit: Visit, limit: float | None, linger: float, beside: list[str] | None
     ) -> None:
         job, request = self._job, self._job.request
         job.apply(Started())
+        self._door.machine.note_work()
         try:
             reply = await visit.do(
                 "jobs.start",
@@ -183,6 +189,7 @@ class JobLife:
                 limit=limit,
                 secrets=request.secrets,
                 project=request.project,
+                env=variables(request.env) if job.record.restarts else None,
                 linger=linger,
                 room=FIRST_CHUNK,
                 beside=beside,
@@ -261,6 +268,7 @@ class JobLife:
                     raise
                 except BridgeError as error:
                     note = f"{note} It was not restarted. {error}"
+                    job.keep(setup=job.facts.get("setup"))
                 visit.wants_new_machine = False
                 if job.spare:
                     await give_back_spare(visit, job, job.spare)
@@ -270,7 +278,10 @@ class JobLife:
             await self._end(job.set_aside)
         if stop.done() and is_due and not job.state.outcome:
             return Judged("It was stopped after its machine had gone.", status="stopped")
-        if is_gone:
+        has_never_run = job.record.machine and not (is_gone or is_elsewhere)
+        if has_never_run:
+            self._note_no_release()
+        if is_gone or has_never_run:
             job.note_down(ended=job.record.ended or time.time())
         return Vanished(note)
 
@@ -283,7 +294,7 @@ class JobLife:
             before = job.record.commit
             await self._note_project()
             if job.record.commit != before:
-                job.facts["codeChanged"] = f"It ran commit {before} before its latest restart."
+                job.keep(codeChanged=f"It ran commit {before} before its latest restart.")
             job.count_restart()
             with suppress(MachineReplaced, PageError):
                 await self._launch(visit, job.request.limit and (job.time_left or 0.1), 0, None)

@@ -23,7 +23,7 @@ from colab_mcp.domain.errors import BridgeError, MachineReplaced, Released
 from colab_mcp.domain.job_record import JobRecord, listing
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import JobRecords, Notifier, Wakefulness
-from colab_mcp.domain.run import Event
+from colab_mcp.domain.run import Event, Phase
 from colab_mcp.domain.timings import Bounds
 
 
@@ -53,7 +53,7 @@ class Jobs:
     def add_tab(self, target: Target) -> None:
         door = target.door
         self._targets[door], self._supervisors[door] = target, Supervisor(target)
-        door.on_meeting = partial(self._take_up_stored, door)
+        door.on_meeting = partial(self._meet, door)
 
     def of(self, door: Door) -> list[Job]:
         """Those of its machine, and those that it follows."""
@@ -139,7 +139,14 @@ class Jobs:
             if project.has_results and job.request.project == project.folder:
                 job.owe("pull", False)
                 project.note_all_home(job)
+        self._note_releases()
         return result
+
+    def _note_releases(self) -> None:
+        """A job whose own release was held back mustn't go on saying so after another one."""
+        for job in self._known():
+            if job.record.release and job.machine.released:
+                job.note_release("requested")
 
     def _known(self) -> list[Job]:
         return [job for job in self._runs.known() if isinstance(job, Job)]
@@ -154,8 +161,11 @@ class Jobs:
             job.reopen()
             self._launch(job, JobLife.follow)
 
-    def _take_up_stored(self, door: Door) -> None:
+    def _meet(self, door: Door) -> None:
         """A machine that this process meets may have jobs that an earlier one left unfinished."""
+        for waiting in self._known():
+            if waiting.door is door and waiting.state.phase in (Phase.RECEIVED, Phase.QUEUED):
+                waiting.note_waiting()
         for record in self._store.recent():
             is_left = record.machine == door.machine.id and (record.ended is None or record.owed)
             job = self.get(door, record.run_id) if is_left else None
@@ -177,6 +187,7 @@ class Jobs:
                 # A tab can be back before the work that its drop cut off has noticed.
                 if door.connection.current and door.connection.pairings != pairings:
                     self.resume(door)
+                self._note_releases()
                 await self._notify(job)
             finally:
                 self._tasks_going -= 1

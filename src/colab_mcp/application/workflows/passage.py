@@ -1,5 +1,6 @@
 """A cell's way from its place in the queue to its verdict."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
@@ -113,7 +114,14 @@ class Passage:
         """Once the last cell has its verdict."""
         run = self._last_run
         if run and (self._is_synced or run.origin == "joined"):
+            if self._work.is_stopping and run.state.outcome:  # That stop was for the later cells.
+                self._work.stop_asked = asyncio.Future()
             await bring_home(self._target, self._visit, self._work, run)
+
+    def finish_without_a_verdict(self) -> None:
+        """No step follows, since it might start a machine."""
+        if self._last_run:
+            self._target.project.note_where_it_ran(self._work)
 
     async def _next_step(
         self, run: CellRun, cell: Cell, prepared: str | None

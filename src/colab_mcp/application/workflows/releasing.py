@@ -102,7 +102,7 @@ async def _release_now(target: Target, visit: Visit) -> Json:
             "it first."
         )
     if news := target.door.machine.first_warning_of(there.left_by_cells + there.other_projects):
-        raise BridgeError(f"{_would_end(news)} The next release_runtime goes ahead.")
+        raise BridgeError(f"{_would_end(news)} Call release_runtime again to go ahead.")
     pulled: Json = {}
     for project in (*target.other_projects, target.project):
         pulled |= await project.before_release(visit)
@@ -125,6 +125,7 @@ async def release_when_done(target: Target, job: Job, supervisor: Supervisor) ->
         raise
     except BridgeError as error:
         job.facts |= error.facts
+        job.keep(notHome=error.facts.get("notHome"))
         why = str(error)
     if job.machine.released:  # Perhaps after another job that ended with it.
         why = "requested"
@@ -150,6 +151,7 @@ async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
                 if not visit.behind or _is_followed(visit):
                     raise BridgeError("Not released: some results couldn't be brought home.")
                 await visit.give_way()
+            work.facts |= await project.before_release_unattended(visit)
         # Work may have been started during the pull. What cells left running is meant to end.
         there = await _work_there(visit)
         _refuse_while_any_runs(there.jobs)
@@ -160,6 +162,7 @@ async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
         await _let_go(visit)
     except BridgeError as error:
         is_sent = target.door.machine.may_be_released
+        work.facts |= error.facts
         work.facts["release"] = _UNCONFIRMED if is_sent else f"{error} Call release_runtime."
     else:
         work.facts["release"] = "requested"
@@ -231,7 +234,8 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         )
     # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
     if target.project.has_results or "releases" not in job.marks:
-        job.facts |= await target.project.before_release_unattended(visit, own.get("began", 0))
+        facts = await target.project.before_release_unattended(visit, own.get("began", 0))
+        job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     while not await _flush_drive(visit, there):
         if visit.behind:

@@ -1,0 +1,106 @@
+"""What a release would delete: when it holds back for that, and who is told of it."""
+
+import pytest
+
+from tests.harness import outcome, until
+from tests.integration.test_following import UNTIL_GO, go, start
+from tests.integration.test_unattended_mishaps import link
+
+pytestmark = pytest.mark.timings(attention=0)
+MANY_IMAGES = "mkdir data; (cd data; seq 300 | xargs touch)"
+
+
+async def settled(agent, job):
+    await agent.status_until(lambda status: not status["activeRuns"])
+    return await agent.wait(job)
+
+
+async def unattended(agent, command):
+    return await settled(
+        agent, await agent.call("start_job", command=command, releaseWhenDone=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        (f"{MANY_IMAGES}; touch out/log runs/model.pt", "runs/model.pt"),
+        ("touch out/history.pkl out/training_args.bin runs/model.pt", "runs/model.pt"),
+        ("touch out/log runs/forest.joblib", "runs/forest.joblib"),
+        ("touch /content/embeddings.npy", "/content/embeddings.npy"),
+    ],
+)
+async def test_lesser_results_do_not_vouch_for_what_pull_missed(
+    agent, colab, workspace, command, named
+):
+    await link(agent, workspace)
+    job = await unattended(agent, f"mkdir out runs; {command}")
+    assert (named in job["notHome"], colab.kernel.has_machine) == (True, True)
+
+
+async def test_a_refusal_names_the_weights_before_the_data(agent, workspace):
+    await link(agent, workspace)
+    await agent.call("start_job", command=f"{MANY_IMAGES}; touch model.pt")
+    assert "lost: model.pt, data/" in await agent.refused("release_runtime")
+
+
+async def test_a_jobs_files_are_found_though_the_kernel_has_moved(agent, colab):
+    job = await start(agent, f"touch predictions.csv; {UNTIL_GO}", releaseWhenDone=True)
+    await agent.run("!mkdir other\n%cd other")
+    go(colab)
+    assert "/content/predictions.csv" in (await settled(agent, job))["notHome"]
+    assert colab.kernel.has_machine
+
+
+@pytest.mark.parametrize(
+    ("tool", "again"),
+    [("start_job", {"command": "echo 2 > model.pt"}), ("run_code", {"code": "!echo 2 > model.pt"})],
+)
+async def test_a_refusal_is_no_consent_to_lose_later_work(agent, workspace, tool, again):
+    await link(agent, workspace)
+    await agent.call("start_job", command="echo 1 > model.pt")
+    await agent.refused("release_runtime")
+    await agent.call(tool, **again)
+    assert "model.pt" in await agent.refused("release_runtime")
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
+@pytest.mark.timings(attention=60)
+async def test_a_cell_that_lacked_the_project_says_so_and_is_remembered(agent, colab, workspace):
+    await link(agent, workspace)
+    await colab.kernel.replace_machine()
+    astray = await agent.run("!mkdir out; touch out/model.pt")
+    assert (astray["status"], "without the project" in str(astray)) == ("unconfirmed", True)
+    await agent.run("!mkdir -p out; touch out/other.pt")
+    refusal = await agent.refused("release_runtime")
+    assert ("/content/out/model.pt" in refusal, "other.pt" in refusal) == (True, False)
+
+
+async def test_a_later_process_tells_what_a_release_let_go(bridge, colab, workspace):
+    async with bridge() as night:
+        await night.pair(colab)
+        await link(night, workspace)
+        job = await unattended(night, "mkdir out; touch out/1.pt final.pt")
+    async with bridge() as morning:
+        for told in ((await morning.call("get_status"))["jobs"][0], await morning.wait(job)):
+            assert (told["release"], told["notHome"]) == ("requested", ["final.pt"])
+
+
+async def test_a_later_process_has_the_log_of_a_failed_set_up(bridge, colab, workspace):
+    async with bridge() as night:
+        await night.pair(colab)
+        await link(night, workspace, setup="echo no such package; exit 1")
+        job = await unattended(night, "true")
+    async with bridge() as morning:
+        told = await morning.wait(job)
+    assert (outcome(told), told["setup"]["log"]) == ("error setup", "no such package")
+
+
+async def test_a_job_that_held_back_stops_saying_so_after_a_release(agent, colab, workspace):
+    await link(agent, workspace)
+    job = await unattended(agent, "touch model.pt")
+    await agent.refused("release_runtime")
+    await agent.call("release_runtime")
+    await until(lambda: colab.kernel.losses)
+    assert "Not released" in job["release"]
+    assert (await agent.wait(job))["release"] == "requested"

@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -386,6 +387,47 @@ async def test_a_run_that_is_typed_again_during_its_set_up_is_refused(home, agen
         await agent.status_until(lambda status: status.get("jobs"))
         process.kill()
     assert "the same command is still running" in (await typed(home, *words)).stderr
+
+
+async def test_runs_that_wait_for_one_machine_each_keep_their_options(home, agent, colab):
+    def words(n):
+        script = f"sleep 2; echo $N > out{n}"
+        return ["run", "--pull", f"out{n}", "--env", f"N={n}", "--", "bash", "-c", script]
+
+    colab.kernel.switches.start_seconds = 4
+    async with running(home, *words(1)) as one, running(home, *words(2)) as two:
+        assert (await one.wait(), await two.wait()) == (0, 0)
+    assert [(home / f"workspace/out{n}").read_text() for n in (1, 2)] == ["1\n", "2\n"]
+
+
+async def test_a_terminal_that_closes_before_the_machine_comes_leaves_the_job_to_run(
+    home, agent, colab
+):
+    colab.kernel.switches.start_seconds = 8
+    async with running(home, "run", "--release-when-done", "--", "true") as process:
+        await agent.status_until(lambda status: status.get("jobs"))
+        assert "project" not in await agent.call("get_status")
+        process.kill()
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_an_unfinished_job_is_not_hidden_by_later_ones(home, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    records, now = JobFiles((home / "workspace").resolve()), time.time()
+    records.save(JobRecord("job-00000000", "python train.py", now - 9, machine="m"))
+    for n in range(1, 7):
+        records.save(JobRecord(f"job-0000000{n}", "ls", now - n, now, "ok", machine="m"))
+    assert "job-00000000" in (await typed(home, "status")).stdout
+    assert "No tab was paired" in (await typed(home, "wait", "--connect-timeout", "0.1")).stderr
+
+
+async def test_what_an_agent_was_refused_is_news_to_the_user(home, agent, colab):
+    await typed(home, "run", "--", "touch", "model.pt")
+    await agent.call("get_status")
+    while "model.pt" not in await agent.refused("release_runtime"):
+        pass
+    told = [(await typed(home, "release")).stderr for _ in range(2)]
+    assert "model.pt" in "".join(told)
 
 
 async def test_a_second_failed_run_is_no_consent_to_lose_a_machines_files(home, agent, colab):

@@ -284,3 +284,11 @@ async def test_a_job_that_is_refused_leaves_no_record(bridge, colab):
         await first.refused("start_job", command="true", secrets=["ABSENT"])
     async with bridge() as later:
         assert "jobs" not in await later.call("get_status")
+
+
+async def test_a_job_behind_a_sync_that_is_refused_is_refused_too(agent, colab, workspace, marks):
+    colab.kernel.switches.start_seconds = 3
+    write(workspace, {"m.py": b""})
+    await agent.call("sync_project", remotePath="/content/drive/MyDrive/p", waitSeconds=0)
+    refusal = await agent.refused("start_job", command=f"touch {marks}/ran")
+    assert ("linked no project" in refusal, (marks / "ran").exists()) == (True, False)

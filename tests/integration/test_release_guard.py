@@ -104,3 +104,73 @@ async def test_a_job_that_held_back_stops_saying_so_after_a_release(agent, colab
     await until(lambda: colab.kernel.losses)
     assert "Not released" in job["release"]
     assert (await agent.wait(job))["release"] == "requested"
+
+
+@pytest.mark.parametrize("own", ["/content/samples.png", "model.pt"])
+async def test_a_job_beside_another_does_not_vouch_for_it(agent, colab, workspace, marks, own):
+    await link(agent, workspace)
+    early, late = ("true", f"touch {own}") if own == "model.pt" else (f"touch {own}", "true")
+    first = await start(agent, f"{early}; {UNTIL_GO}; {late}", releaseWhenDone=True)
+    if own == "model.pt":
+        await agent.call("start_job", command="mkdir out; touch out/baseline.pt")
+    else:
+        waits = f"until [ -e {marks}/go ]; do sleep 0.05; done; mkdir out; touch out/b.pt"
+        await agent.call("start_job", command=waits, releaseWhenDone=True, waitSeconds=0.5)
+    go(colab)
+    await agent.wait(first)
+    (marks / "go").touch()
+    jobs = (await agent.status_until(lambda status: not status["activeRuns"]))["jobs"]
+    assert (any(own in job.get("notHome", ()) for job in jobs), colab.kernel.has_machine) == (
+        True,
+        True,
+    )
+
+
+async def test_jobs_side_by_side_are_released_once_their_models_are_home(agent, colab, workspace):
+    await link(agent, workspace)
+    for name in "ab":
+        command = f"touch {name}.yaml; {UNTIL_GO}; mkdir -p out; touch out/{name}.pt"
+        await start(agent, command, releaseWhenDone=True)
+    go(colab)
+    await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_kept"),
+    [
+        (["!touch out/smoke.pt", "!touch final.pt"], True),
+        (["!touch out/log /content/final.pt"], True),
+        (["!touch /content/pretrained.pt", "!touch out/final.pt"], False),
+    ],
+)
+async def test_a_cells_release_weighs_the_newest_weights(agent, colab, workspace, cells, is_kept):
+    await link(agent, workspace)
+    for source in ("!mkdir out", *cells):
+        await agent.run(f"{source}; sleep 0.1")
+    run = await agent.run("from google.colab import runtime; runtime.unassign()")
+    assert ((await settled(agent, run))["release"] != "requested") == is_kept
+    assert colab.kernel.has_machine == is_kept
+
+
+@pytest.mark.parametrize("change", [{"pull": ["probe/"]}, {"localPath": "side"}])
+async def test_a_later_process_leaves_a_running_job_its_link(bridge, colab, workspace, change):
+    (workspace / "side").mkdir()
+    async with bridge() as first:
+        await first.pair(colab)
+        await link(first, workspace)
+        await start(first)
+    async with bridge() as later:
+        await later.pair(colab)
+        assert "stop coming home" in await later.refused("sync_project", **change)
+
+
+@pytest.mark.timings(first_step=2, grace=0.2, take_turns=0.5)
+async def test_a_job_that_gets_no_machine_in_time_is_on_record(bridge, colab):
+    colab.switches.awaits_run_anyway = True
+    async with bridge() as first:
+        await first.pair(colab)
+        await first.call("start_job", command="true", releaseWhenDone=True, waitSeconds=0)
+        await first.status_until(lambda status: not status["activeRuns"])
+    async with bridge() as later:
+        (job,) = (await later.call("get_status"))["jobs"]
+    assert (outcome(job), "may still be billed" in job["release"]) == ("error setup", True)

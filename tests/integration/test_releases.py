@@ -447,3 +447,25 @@ async def test_new_work_calls_off_a_release_that_nobody_took_over(agent, tab, co
     run = await until_done(agent, first := await agent.run("import time; time.sleep(4)"))
     assert (outcome(run), "called it off" in first["notice"]) == ("ok", True)
     assert ((here / "out/a").exists(), colab.kernel.losses) == (True, {})
+
+
+@pytest.mark.timings(pull=0.2)
+async def test_a_range_brings_a_long_cells_results_home_before_the_next(agent, colab, here):
+    first = colab.append("import time; time.sleep(0.3); train.save()")
+    second = colab.append(UNTIL_GO)
+    run = await agent.call("run_cells", fromCellId=first.id, waitSeconds=0)
+    other = await agent.run("'queued behind the range'", waitSeconds=0)
+    await until(lambda: second.outputs)
+    assert ((here / "out/a").exists(), colab.cell(other["runId"]).count) == (True, None)
+    go(colab)
+    assert outcome(await until_done(agent, run)) == "ok"
+
+
+async def test_a_cell_whose_machine_goes_during_its_pull_says_just_that(agent, colab, here):
+    run = await while_a_large_result_comes_home(agent, colab)
+    later = await agent.run(UNTIL_GO, waitSeconds=0)
+    await until(lambda: colab.cell(later["runId"]).outputs)
+    await colab.kernel.replace_machine()
+    await agent.wait(later)
+    told = str(await until_done(agent, run))
+    assert ("went before all of its" in told, "without the project" in told) == (True, False)

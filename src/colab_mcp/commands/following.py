@@ -18,16 +18,15 @@ _WAIT_SECONDS = 1
 _TIMED_OUT, _INTERRUPTED = 124, 130
 
 
-def synced(client: Client, link: Json, teller: Teller, on_linked: Callable[[], object]) -> Json:
-    """The last result of a sync. `on_linked` is called if it goes on. Ctrl-C stops it."""
+def synced(client: Client, link: Json, teller: Teller, on_result: Callable[[Json], object]) -> Json:
+    """The last result of a sync. Ctrl-C stops it."""
     with progress("Syncing the project") as show:
         run = teller.tell(client.call("sync_project", link | {"waitSeconds": 0}))
         try:
+            on_result(run)
             while is_active(run):
-                if "remotePath" in run:
-                    on_linked()
                 show(activity(run))
-                run = teller.tell(_wait(client, run["runId"]))
+                on_result(run := teller.tell(_wait(client, run["runId"])))
         except KeyboardInterrupt:
             client.call("stop_run", {"runId": run["runId"]})
             raise
@@ -45,13 +44,10 @@ class Follower:
         self._workspace = workspace
         self._options = options
         self.teller = Teller()
-        self.started: Json | None = None
 
     def start(self, job: Json) -> Json:
-        """Its first result. Only the first call starts it."""
         try:
-            self.started = self.started or self._client.call("start_job", job | {"waitSeconds": 0})
-            return self.started
+            return self._client.call("start_job", job | {"waitSeconds": 0})
         except KeyboardInterrupt:
             say(f"The job may have started: `{to_type(self._options, 'status')}` shows it.")
             raise

@@ -2,9 +2,11 @@
 
 import argparse
 import shlex
-from functools import partial
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock
+
+from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.local.job_records import JobFiles
 from colab_mcp.commands.client import Client, ProcessEnded
 from colab_mcp.commands.following import Follower
@@ -14,7 +16,7 @@ from colab_mcp.commands.options import Parser, project_of, to_type, workspace_in
 from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
 from colab_mcp.commands.status import Observer
 from colab_mcp.commands.syncing import add_project_options, sync_project
-from colab_mcp.commands.telling import outcome, tell_failure
+from colab_mcp.commands.telling import tell_failure
 from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.job_record import MOST_RESTARTS
@@ -39,51 +41,60 @@ def run(arguments: list[str]) -> int:
     client = start_client(workspace, options, flags)
     _tell_of_unconfirmed_jobs(workspace, options)
     pair(client, options)
-    if not options.second_copy:
-        _refuse_a_second_copy(client, workspace, command, options)
-    _keep_the_pull_of_other_jobs(client, options)
     follower = Follower(client, workspace, options)
-    with reminding_of_the_machine(client, options):
-        try:
-            started = _sync_and_start(client, follower, command, options)
-            return follower.follow(started, detach=options.detach)
-        except ProcessEnded:
-            raise
-        except BridgeError as error:
-            tell_failure(error)
-            return 1
+    # A project has one link, so a second `run` waits until this one's job has its options.
+    with FileLock(Rendezvous(workspace).run_lock, mode=0o600) as turn:
+        if not options.second_copy:
+            _refuse_a_second_copy(client, workspace, command, options)
+        _keep_the_pull_of_other_jobs(client, options)
+        with reminding_of_the_machine(client, options):
+            try:
+                started = _sync_and_start(client, follower, _job(command, options), options, turn)
+                turn.release()
+                return follower.follow(started, detach=options.detach)
+            except ProcessEnded:
+                raise
+            except BridgeError as error:
+                tell_failure(error)
+                return 1
 
 
 def _sync_and_start(
-    client: Client, follower: Follower, command: str, options: argparse.Namespace
+    client: Client, follower: Follower, job: Json, options: argparse.Namespace, turn: BaseFileLock
 ) -> Json:
-    """The job is queued behind the sync and the set-up, so it starts though the terminal closes."""
-    start = partial(follower.start, _job(command, options))
+    """The job is queued at once behind the sync, so it starts though the terminal closes."""
+    started: dict[str, Json] = {}
+    """By the sync that it waits for. One that waited for a failed sync was refused."""
+
+    def queue_it(sync: Json) -> None:
+        if sync["runId"] not in started:
+            started[sync["runId"]] = follower.start(job)
+        if "remotePath" in sync:
+            turn.release()
+
     try:
-        sync = sync_project(client, options, follower.teller, start)
+        sync_project(client, options, follower.teller, queue_it)
     except KeyboardInterrupt:
-        if follower.started:
-            client.call("stop_run", {"runId": follower.started["runId"]})
+        for each in list(started.values())[-1:]:
+            client.call("stop_run", {"runId": each["runId"]})
         raise
     except ProcessEnded:
         raise
     except BridgeError as error:
-        if not follower.started:
+        if not (started and "remotePath" in error.facts):
             raise
         tell_failure(error)  # The job syncs again for itself.
-        return follower.started
-    if sync["status"] != "ok" and not follower.started:
-        raise BridgeError(f"Nothing was started: the sync ended as {outcome(sync)}.")
-    return start()
+    return list(started.values())[-1]
 
 
 def wait(arguments: list[str]) -> int:
     parser = Parser("wait", _ABOUT_WAIT, with_tab=True)
-    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the running or latest one")
+    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the latest unfinished one")
     add_pairing_options(parser, opens_browser=False)
     options, flags = parser.parse_known_args(arguments)
     workspace = workspace_in_use(options)
-    run_id = chosen_job(options.job, workspace, Observer(workspace))
+    run_id = options.job or _unfinished_job(workspace)
+    run_id = chosen_job(run_id, workspace, Observer(workspace))
     client = start_client(workspace, options, flags)
     follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
     is_done = record and record.ended and not record.owed
@@ -92,6 +103,11 @@ def wait(arguments: list[str]) -> int:
     pair(client, options)
     with reminding_of_the_machine(client, options):
         return follower.follow(follower.find(run_id))
+
+
+def _unfinished_job(workspace: Path) -> str | None:
+    """The newest, since a later short one that has ended isn't what the user came back for."""
+    return next((job.run_id for job in JobFiles(workspace).recent() if job.is_unfinished), None)
 
 
 def _tell_of_unconfirmed_jobs(workspace: Path, options: argparse.Namespace) -> None:

@@ -56,7 +56,7 @@ def sync_project(
     client: Client,
     options: argparse.Namespace,
     teller: Teller,
-    on_linked: Callable[[], object] = lambda: None,
+    on_result: Callable[[Json], object] = lambda _: None,
 ) -> Json:
     link = {
         "localPath": options.local_path and os.path.abspath(options.local_path),
@@ -71,7 +71,7 @@ def sync_project(
     give_up = deadline_for_a_click(options)
     while True:
         try:
-            return synced(client, link, teller, on_linked)
+            return synced(client, link, teller, on_result)
         except BridgeError as error:
             if _RUN_ANYWAY not in str(error) or time.monotonic() > give_up:
                 raise

@@ -1,11 +1,14 @@
 """What is kept at home of a job. docs/storage.md has the format."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from colab_mcp.domain.jsontext import Json
 
 MOST_RESTARTS = 5
+MACHINE_SECONDS = 2 * 24 * 3600
+"""No Colab machine lives this long."""
 _ENDED_SHOWN = 5
 _COMMAND_SHOWN = 120
 _NOT_HOME = "Its last pull is unfinished, so they may not all be home."
@@ -39,6 +42,12 @@ class JobRecord:
     facts: Json = field(default_factory=dict)
     """Those of its result's keys that whoever comes back to it must hear, such as `notHome`."""
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it may still run, or lack its last pull or its release."""
+        is_open = self.status in ("running", "unconfirmed") or bool(self.owed)
+        return is_open and time.time() < self.started + MACHINE_SECONDS * (self.restarts + 1)
+
 
 def facts_of(record: JobRecord) -> Json:
     """What a result must tell beside the outcome. A value is None if there is nothing to tell."""
@@ -58,12 +67,12 @@ def summary_of(record: JobRecord) -> Json:
 
 
 def listing(stored: Iterable[JobRecord], followed: Iterable[JobRecord] = ()) -> list[Json]:
-    """The jobs that are running, then the latest others. `followed` are this process's own."""
+    """The running jobs, then the latest or unfinished others. `followed` are this process's own."""
     records = {record.run_id: record for record in (*map(_unwatched, stored), *followed)}
     newest_first = sorted(records.values(), key=lambda record: -record.started)
     going = [record for record in newest_first if record.status == "running"]
     others = [record for record in newest_first if record.status != "running"]
-    shown = going + others[:_ENDED_SHOWN]
+    shown = going + [r for n, r in enumerate(others) if n < _ENDED_SHOWN or r.is_unfinished]
     return [summary_of(r) | {"command": r.command[:_COMMAND_SHOWN]} for r in shown]
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES, MOST_UP, describe
 from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
-from colab_mcp.remote.writers import Span, job_spans
+from colab_mcp.remote.writers import Span, cell_spans, job_spans
 
 Json = dict[str, Any]
 UNSEARCHED = "(more files than could be searched)"
@@ -96,16 +96,18 @@ def walk_results(root: str, filters: Json, left_out: list[str]) -> list[Found]:
 
 def uncovered(
     root: str, filters: Json, weights: str, since: int, home: Path, memory: Json, shell: Any
-) -> list[tuple[str, str]]:
-    """What jobs wrote and no pull brings, with the checksums of the smaller ones in the project.
+) -> Json:
+    """The `files` that jobs wrote and no pull brings, and the spans of the `runs` that they are of.
 
-    Names that match `weights` come first, and in a project that has a pull they count whoever wrote
-    them. Outside the project the rest is taken for downloads, unless the job that began at `since`
-    wrote it in Colab's own folder.
+    A file is its name, a checksum if it is small and in the project, and its time. Names that match
+    `weights` come first, and count whoever wrote them. Outside the project the rest is taken for
+    downloads, unless it is in Colab's own folder and of a job that ran at `since` or later.
     """
     jobs = job_spans(home, memory)
     if not (jobs or filters["include"]):
-        return []
+        return {"files": [], "runs": []}
+    runs = [span for span in jobs if since and span[1] > since]
+    met = min(file.stat().st_mtime_ns for file in (home, *home.glob("machine")))
     is_weights, listings = re.compile(weights).search, memory.get("listings", {})
     has_pull = filters["include"] and not is_on_drive(root)
     covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else set()
@@ -113,33 +115,39 @@ def uncovered(
     projects = tuple(f"{folder}/" for folder in (project, *listings))
     # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
     tops = {content, os.path.realpath(tempfile.gettempdir()), os.path.realpath(home.parent)}
-    found: dict[str, Found | None] = {}
+    found: dict[str, Found] = {}
     give_up = time.monotonic() + _SEARCH_SECONDS
     try:
         for name, path, status in _written(root, give_up):
             is_wanted = has_pull and stat.S_ISREG(status.st_mode) and is_weights(name)
             if (is_wanted or _is_jobs(status, jobs)) and name not in covered:
                 found[name] = name, path, status
-        for top in sorted(tops) if jobs else ():
+        for top in sorted(tops):
             for name, path, status in _written(top, give_up):
-                is_own = top == content and 0 < since < status.st_mtime_ns
-                is_wanted = is_weights(name) or (is_own and not path.startswith(projects))
-                if is_wanted and _is_jobs(status, jobs) and not path.startswith(projects[0]):
-                    found[path] = None
+                is_new = stat.S_ISREG(status.st_mode) and status.st_mtime_ns > met
+                is_own = top == content and _is_jobs(status, runs) and not path.startswith(projects)
+                if is_own or (is_new and is_weights(name) and not path.startswith(projects[0])):
+                    found[path] = path, path, status
     except TimeoutError:
-        found = {UNSEARCHED: None} | found
+        found = {UNSEARCHED: (root, root, home.stat())} | found
     sent = listings.get(root, {})
     names = sorted(found, key=lambda name: not (name == UNSEARCHED or is_weights(name)))
-    summed = ((name, _checksum(found[name], jobs)) for name in names)
+    summed = ((n, _checksum(found[n], jobs), found[n][2].st_mtime_ns) for n in names)
     unsent = (each for each in summed if each[0] not in sent or sent[each[0]].digest != each[1])
-    return list(islice(unsent, _MOST_NAMED))
+    files = list(islice(unsent, _MOST_NAMED))
+    if not since:  # All that has been done since the newest of these weights were begun.
+        newest = max((at for name, _, at in files if is_weights(name)), default=0)
+        starts = [start for start, _, _ in (*jobs, *cell_spans(memory, jobs)) if start < newest]
+        runs = [(max(starts, default=0), time.time_ns(), "")]
+    return {"files": files, "runs": [run[:2] for run in runs]}
 
 
-def _checksum(file: Found | None, jobs: list[Span]) -> str:
-    """It shows that a file was moved. A job's large ones aren't worth the time."""
-    if file and file[2].st_size <= (_SMALL if _is_jobs(file[2], jobs) else MOST_UP):
+def _checksum(file: Found, jobs: list[Span]) -> str:
+    """It shows that a project's file was moved. A job's large ones aren't worth the time."""
+    name, path, status = file
+    if name != path and status.st_size <= (_SMALL if _is_jobs(status, jobs) else MOST_UP):
         with contextlib.suppress(OSError):
-            return describe(*file, True).digest
+            return describe(name, path, status, True).digest
     return ""
 
 

@@ -83,6 +83,7 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         """
         affected = [] if tab.door.machine.released else tab.on_its_machine()
         with calls.sessions.refusing_once("A release", affected):
+            tab.door.machine.note_asker(calls.sessions.current.refusals)
             return results.of(tab, await jobs.release(tab.target))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

@@ -29,6 +29,7 @@ class Rendezvous:
         name = short_hash(ascii(os.path.normcase(workspace)))
         self.socket = self.folder / f"{name}.sock"
         self.lock = self.folder / f"{name}.lock"
+        self.run_lock = self.folder / f"{name}.run.lock"
         self._address = self.folder / f"{name}.json"
 
     def read(self) -> Address | None:

@@ -12,14 +12,12 @@ from pydantic import TypeAdapter
 
 from colab_mcp.adapters.local.log_files import LogFiles
 from colab_mcp.adapters.local.state_files import replace_file, short_hash, state_folder
-from colab_mcp.domain.job_record import JobRecord
+from colab_mcp.domain.job_record import MACHINE_SECONDS, JobRecord
 
 log = logging.getLogger(__name__)
 
 _RECORD = "record.json"
 _LARGEST_RECORD = 2**20
-# No Colab machine lives this long, so a job that nobody has written of since then is over.
-_MACHINE_SECONDS = 2 * 24 * 3600
 
 
 class JobFiles:
@@ -89,7 +87,7 @@ class JobFiles:
         dated = sorted(((_last_write(each), each) for each in self._folders()), reverse=True)
         for written, folder in dated[self._kept - 1 :]:
             record = self._read(folder)
-            if not record or record.ended is not None or time.time() - written > _MACHINE_SECONDS:
+            if not record or record.ended is not None or time.time() - written > MACHINE_SECONDS:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _folders(self) -> list[Path]:

@@ -8,7 +8,7 @@ from colab_mcp.application.files.pull import matcher
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.project import Link, Result
+from colab_mcp.domain.project import Link, Options, Result
 from colab_mcp.domain.reconcile import Ends
 from colab_mcp.domain.results import sorted_out
 
@@ -20,8 +20,8 @@ async def choose_link(
     local: str | None,
     remote: str | None,
     given: Json,
-) -> Link:
-    """What isn't given is as in the tab's link, or else in the latest one of that folder."""
+) -> tuple[Link, Options]:
+    """The link and its new options. What isn't given is as in the tab's link, or the folder's."""
     own = [claim.linked.link] if claim.linked else [claim.ended] if claim.ended else []
     if local is None:  # A link is resumed, rather than the whole workspace sent.
         earlier = own or (await claim.unclaimed(ended_too=True))[0]
@@ -48,10 +48,9 @@ async def choose_link(
                 "would run in the other. First call sync_project with unlink for that notebook."
             )
     link = next((k for k in known if (k.remote, k.machine) == (new.remote, reply.machine)), new)
-    link.options = options
     if link is new and options.pull and not link.results:
         link.results = await _downloaded(files, link)
-    return link
+    return link, options
 
 
 async def _downloaded(files: ProjectFiles, link: Link) -> dict[str, Result]:

@@ -1,7 +1,7 @@
 """A tab's linked project: a sync before each run, and its results afterwards."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,7 @@ from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
-from colab_mcp.application.files.release import UNCOVERED, has_missed, would_be_lost
+from colab_mcp.application.files.release import UNCOVERED, would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
@@ -36,6 +36,7 @@ LAST_PULL_SECONDS = 8.0
 """A release or a stop isn't a run, so all of it must fit into the time that a client allows."""
 _MOUNT_FIRST = "A cell that calls drive.mount goes before the sync, so run one first"
 _NOT_ALL = "Not all results were pulled; sync_project tries again."
+_WENT = "The machine went before all of its results were home."
 _WORKTREE = "/worktree"
 _RAN_IN_ANOTHER = "Another workspace has taken the kernel, so this may have run in its project."
 _RAN_WITHOUT = (
@@ -171,7 +172,6 @@ class Project:
         linked.cells[cell.id] = hash(cell.source)
         if door.kernel_changes == linked.kernel_changes and not door.machine.kernel.is_taken:
             linked.reloads.remind(self._report(work), lines)
-        self.note_where_it_ran(work)
 
     def note_where_it_ran(self, work: Work) -> None:
         """For a cell that may have run outside the project."""
@@ -203,7 +203,7 @@ class Project:
                 "fetch them, or with unlink to give them up, and then release again.",
                 **facts,
             )
-        lost = await would_be_lost(self._files, self._claim, visit)
+        lost = (await would_be_lost(self._files, self._claim, visit)).why
         if news := machine.first_warning_of(lost):
             reasons = {why: [n for n in news if lost[n] == why] for why in map(lost.get, news)}
             told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
@@ -218,24 +218,22 @@ class Project:
     async def before_release_unattended(self, visit: Visit, since: int = 0) -> Json:
         """Nobody is there to call twice, so what `pull` doesn't cover is named and let go.
 
-        `since` is when the job began, by the machine's clock: older results don't vouch for it.
+        `since` is when the job began, by the machine's clock, or 0 for a cell's release.
         """
         facts: Json = {}
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
-        lost = await would_be_lost(self._files, self._claim, visit, since=since)
+        losses = await would_be_lost(self._files, self._claim, visit, since=since)
         results = self._claim.linked.link.results if self._claim.linked else {}
         machine = self._door.machine.id
-        home = [
-            name
-            for name, each in results.items()
-            if each.machine == machine and each.modified >= since and each.size != FOLDER
-        ]
-        if lost:
+        home = {
+            n: r.modified for n, r in results.items() if r.machine == machine and r.size != FOLDER
+        }
+        if lost := losses.why:
             facts["notHome"] = by_folder(list(lost)[::-1])  # The last are the ones shown.
         if not is_all or set(lost.values()) - {UNCOVERED}:
             raise BridgeError("Not released: some results couldn't be brought home.", **facts)
-        if has_missed(lost, home):
-            why = "Not released: no pull of a linked project matches the job's results."
+        if losses.has_missed(home):
+            why = "Not released: no pull of a linked project matches the run's results."
             raise BridgeError(why, **facts)
         return facts
 
@@ -256,23 +254,16 @@ class Project:
 
         async def step(visit: Visit, work: Work) -> bool:
             before, report = self._claim.linked, self._report(work)
-            self._refuse_to_drop_a_jobs_pull(pull)
-            link = await choose_link(self._files, self._claim, visit, folder, remote, given)
-            is_switch = before and (before.link.local, before.link.remote) != (
-                link.local,
-                link.remote,
-            )
-            if is_switch and self._door.keeps_cell:
-                raise BridgeError(
-                    f"Nothing was changed: a job is running, and its results in {self.folder} "
-                    "would stop coming home. Call wait_for_run or stop_run first."
-                )
+            link, wanted = await choose_link(self._files, self._claim, visit, folder, remote, given)
+            if self._door.keeps_cell:
+                await self._refuse_to_leave_a_job(link, wanted.pull)
+            link.options = wanted
             linked = await self._claim.take(link)
             await self._files.store.save(link)
             if before and before.link is not link:
                 before.link.is_ended = True
                 await self._files.store.save(before.link)
-            if before and is_switch:
+            if before and (before.link.local, before.link.remote) != (link.local, link.remote):
                 with suppress(RemoteError):
                     await visit.do("entering.leave", root=before.link.remote)
             work.facts["remotePath"] = link.remote
@@ -310,10 +301,18 @@ class Project:
         note += " If its machine is still there, a restarted kernel begins in that folder."
         return {"status": "ok", "remotePath": remote, "note": note}
 
-    def _refuse_to_drop_a_jobs_pull(self, pull: list[str] | None) -> None:
-        if pull is None or not (self._door.keeps_cell and (linked := self._claim.linked)):
+    async def _refuse_to_leave_a_job(self, link: Link, pull: Sequence[str]) -> None:
+        """The job may be an earlier process's, whose link this one hasn't taken up yet."""
+        linked = self._claim.linked
+        links = [linked.link] if linked else (await self._claim.unclaimed())[0]
+        if not (old := next((k for k in links if k.machine == self._door.machine.id), None)):
             return
-        dropped = [f"pull {each}" for each in linked.link.options.pull if each not in pull]
+        if (old.local, old.remote) != (link.local, link.remote):
+            raise BridgeError(
+                f"Nothing was changed: a job is running, and its results in {old.remote} "
+                "would stop coming home. Call wait_for_run or stop_run first."
+            )
+        dropped = [f"pull {each}" for each in old.options.pull if each not in pull]
         if news := self._door.machine.first_warning_of(dropped):
             raise BridgeError(
                 f"Nothing was changed: a job is running, and without {some(news)} its results "
@@ -351,10 +350,10 @@ class Project:
         try:
             is_all = await Pull(self._files, linked.watch, visit, report, is_stopped, others).run()
         except Stopped:
-            report.note(_NOT_ALL if machine.id == self._door.machine.id else None, "pull")
+            report.note(_NOT_ALL if machine.id == self._door.machine.id else _WENT, "pull")
             return False
         except MachineReplaced:
-            report.note("The machine went before all of its results were home.", "pull")
+            report.note(_WENT, "pull")
             return False
         except BaseException as error:  # A pull that is cancelled for lack of time is told of too.
             is_told = isinstance(error, BridgeError) and not isinstance(error, TabLost)

@@ -1,7 +1,8 @@
 """What a release would lose, though a pull has brought all that it can."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
@@ -17,20 +18,46 @@ UNCOVERED = "written there, and not covered by the link's pull"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 # These hold weights at times, but as often predictions or a history of losses.
 _ANY_DATA = re.compile(r"\.(npz|pkl|pickle|joblib|index|metadata)$|(^|/)training_args\.bin$")
+_OTHER, _MAYBE_A_MODEL, _MODEL = range(3)
+
+
+@dataclass
+class Losses:
+    why: dict[str, str] = field(default_factory=dict)
+    """Names, with weights first, and why each isn't home."""
+    written: Mapping[str, int] = field(default_factory=dict)
+    """When each was written that `pull` doesn't cover, by the machine's clock."""
+    runs: Sequence[Sequence[int]] = ()
+    """When the work began and ended that the release is for: a job, and any that ran beside it."""
+
+    def has_missed(self, home: Mapping[str, int]) -> bool:
+        """Whether `pull` missed what a run was for: nothing of its own at home is as like a model.
+
+        A file's time is all that shows whose it is. So a model is made up for only by one that no
+        other run can have written.
+        """
+        kept = {(_likeness(name), self._running_at(at)) for name, at in home.items()}
+        for name, at in self.written.items():
+            likeness, own = _likeness(name), self._running_at(at) or {*range(len(self.runs))}
+            if not any(
+                theirs & own and alike >= likeness and (likeness == _OTHER or theirs <= own)
+                for alike, theirs in kept
+            ):
+                return True
+        return False
+
+    def _running_at(self, moment: int) -> frozenset[int]:
+        return frozenset(n for n, (began, ended) in enumerate(self.runs) if began < moment <= ended)
 
 
 async def would_be_lost(
     files: ProjectFiles, claim: Claim, visit: Visit, *, since: int | None = None
-) -> dict[str, str]:
-    """Names, each with why it isn't home, and weights first.
-
-    With `since`, which is when a job began, that job's files outside a project count too.
-    """
+) -> Losses:
+    """With `since`, which is when a job began, that job's files outside a project count too."""
     if not (linked := claim.linked):
         if since is None:
-            return dict.fromkeys((await files.store.links())[1], _DAMAGED)
-        written = await _uncovered(visit, ".", patterns.filters(), since)
-        return {name: UNCOVERED for name, _ in written}
+            return Losses(dict.fromkeys((await files.store.links())[1], _DAMAGED))
+        return _losses(await _uncovered(visit, ".", patterns.filters(), since), {}, {})
     link, machine = linked.link, visit.door.machine.id
     filters, has_project = patterns.filters(link.options.pull), machine == link.machine
     lost: dict[str, str] = {}
@@ -40,30 +67,27 @@ async def would_be_lost(
         )
         lost = dict.fromkeys(strays.value, _ELSEWHERE)
     if not has_project:
-        return lost
+        return Losses(lost)
     pieces = linked.watch.pieces.values() if link.options.pull else ()
     lost |= {piece.name: CANNOT_COME[piece.flaw] for piece in pieces if piece.flaw in CANNOT_COME}
-    written = await _uncovered(visit, link.remote, filters, since or 0)
-    synced = await files.last_synced(link, link.machine, own_only=True) if written else {}
-    unmoved = [
-        name for name, digest in written if name not in synced or synced[name].digest != digest
-    ]
-    return dict.fromkeys(unmoved, UNCOVERED) | lost
+    found = await _uncovered(visit, link.remote, filters, since or 0)
+    moved = await files.last_synced(link, link.machine, own_only=True) if found["files"] else {}
+    return _losses(found, {name: each.digest for name, each in moved.items()}, lost)
 
 
-def has_missed(lost: Collection[str], home: Collection[str]) -> bool:
-    """Whether `pull` missed what the job was run for: nothing home is as like a model."""
-    return max(map(_likeness, lost), default=0) > max(map(_likeness, home), default=0)
+def _losses(found: Json, moved: Mapping[str, str], others: dict[str, str]) -> Losses:
+    written = {name: at for name, digest, at in found["files"] if moved.get(name) != digest}
+    return Losses(dict.fromkeys(written, UNCOVERED) | others, written, found["runs"])
 
 
 def _likeness(name: str) -> int:
     if name == UNSEARCHED or (WEIGHTS.search(name) and not _ANY_DATA.search(name)):
-        return 3
-    return 2 if WEIGHTS.search(name) else 1
+        return _MODEL
+    return _MAYBE_A_MODEL if WEIGHTS.search(name) else _OTHER
 
 
-async def _uncovered(visit: Visit, root: str, filters: Json, since: int) -> list[tuple[str, str]]:
+async def _uncovered(visit: Visit, root: str, filters: Json, since: int) -> Json:
     reply = await visit.ask(
         "pulled.uncovered", root=root, filters=filters, weights=WEIGHTS.pattern, since=since
     )
-    return list(reply.value)
+    return dict(reply.value)

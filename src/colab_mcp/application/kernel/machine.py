@@ -79,6 +79,7 @@ class Machine:
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()
+        self._warned: object = None
         self._warned_of: set[str] = set()
 
     @property
@@ -101,6 +102,11 @@ class Machine:
         news = [each for each in losses if each not in self._warned_of]
         self._warned_of.update(news)
         return news
+
+    def note_asker(self, who: object) -> None:
+        """What one client was refused for is still news to another."""
+        if who is not self._warned:
+            self._warned, self._warned_of = who, set()
 
     def note_work(self) -> None:
         """A cell or a job may write anew what a refusal has named."""

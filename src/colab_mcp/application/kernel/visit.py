@@ -67,6 +67,7 @@ class Visit:
         self._place = door.machine.queue.join(self)
         self._within = door.timings.ticket
         self._stop: asyncio.Future[None] | None = None
+        self._gives_way = True
         self._unanswered: Exchange | None = None
 
     async def __aenter__(self) -> Self:
@@ -105,6 +106,15 @@ class Visit:
         finally:
             self._stop = outer
 
+    @contextmanager
+    def keeping_the_turn(self) -> Iterator[None]:
+        """Within this, it gives way to nobody."""
+        self._gives_way = False
+        try:
+            yield
+        finally:
+            self._gives_way = True
+
     async def wait_for_turn(self) -> None:
         if not self.turn.done():
             await first_of(self.turn, self._stop)
@@ -113,7 +123,7 @@ class Visit:
 
     async def give_way(self) -> None:
         """Let those who are waiting go first."""
-        if self.behind:
+        if self.behind and self._gives_way:
             await self.tidy()
             self.leave()
             self._place = self.door.machine.queue.join(self)

@@ -130,8 +130,12 @@ class JobLife:
                 now, timings = time.monotonic(), job.timings
                 is_left = not job.watchers and now > job.watch_ended + timings.grace
                 is_left |= now > visit.joined_at + timings.attention  # A terminal waits on alone.
-                if not (isinstance(error, SetupFailed) or (is_left and visit.ticket)):
+                if not (isinstance(error, SetupFailed) or is_left):
                     raise
+                if not visit.ticket:  # A machine may yet come, but a release would wait for it.
+                    job.note_down(machine=self._door.machine.id or "unknown")
+                    self._note_no_release()
+                    return Judged(str(error), status="error", cause="setup")
                 job.place_on(self._door.machine)
                 job.keep(setup=job.facts.get("setup"))
                 await self._end(Judged(str(error), status="error", cause="setup"))

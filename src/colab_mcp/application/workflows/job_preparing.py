@@ -8,6 +8,7 @@ from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.job import Job
+from colab_mcp.application.runs.run import kind_of
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import (
     BridgeError,
@@ -20,6 +21,7 @@ from colab_mcp.domain.errors import (
 )
 from colab_mcp.domain.evidence import lines_in, release_in
 from colab_mcp.domain.gpu import has_accelerator, has_wanted, what_came
+from colab_mcp.domain.run import sentences
 
 _MOST_FAILED_TRIES = 5
 
@@ -41,9 +43,16 @@ class Preparing:
         self._tried_on: Machine | None = None
         """Where the last try at a restart failed."""
         self._failed_tries = 0
+        self._syncs_ahead = [run for run in target.runs.active() if kind_of(run.id) == "sync"]
 
     async def for_start(self, visit: Visit) -> None:
         await visit.wait_for_turn()
+        # Otherwise it would run in no project, or with the options from before.
+        for sync in (sync for sync in self._syncs_ahead if "remotePath" not in sync.facts):
+            await sync.ended()
+            if "remotePath" not in sync.facts:
+                why = "Nothing was started, because the sync before it linked no project."
+                raise BridgeError(sentences(why, sync.state.note))
         if wish := self._target.wish():
             self._job.request = replace(self._job.request, gpu=wish)
             if not has_accelerator(machine := await self._target.meet(visit)):

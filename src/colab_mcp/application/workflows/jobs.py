@@ -170,7 +170,7 @@ class Jobs:
             is_left = record.machine == door.machine.id and (record.ended is None or record.owed)
             job = self.get(door, record.run_id) if is_left else None
             if job and job.over and (job.state.is_open or job.record.owed):
-                job.machine, job.is_placed = door.machine, True
+                job.machine, job.is_placed, door.keeps_cell = door.machine, True, True
                 self._take_up(job, door)
 
     def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:

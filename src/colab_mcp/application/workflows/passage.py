@@ -21,7 +21,7 @@ from colab_mcp.domain.errors import (
     PageError,
     SetupFailed,
 )
-from colab_mcp.domain.run import Admitted, Event, Judged, Phase, Stopped
+from colab_mcp.domain.run import Admitted, Event, Judged, Phase, Stopped, Vanished
 from colab_mcp.remote.endings import digest
 
 FRESH = 1.0
@@ -52,6 +52,7 @@ async def bring_home(target: Target, visit: Visit, work: Run, last: CellRun) -> 
         if target.project.has_results:
             target.project.note(work, _NOT_PULLED)
         return
+    target.project.note_where_it_ran(work)
     with visit.until(work.stop_asked):
         if last.gathered.release == "waiting":
             await release_for_a_cell(target, visit, work)
@@ -72,6 +73,8 @@ class Passage:
         self._work = work
         self._last_run: CellRun | None = None
         self._is_synced = False
+        self._may_have_results = False
+        """Whether the last cell took long enough to be worth a pull before the next."""
         self._saw_idle_kernel = False
 
     async def get_ready(
@@ -108,7 +111,11 @@ class Passage:
         project = self._target.project
         self._is_synced |= not (mounts_drive(cell.source) and await self._target.needs_preparing())
         self._saw_idle_kernel, self._last_run = True, run
-        return await send(run, self._visit, cell, keep_own_cell=project.has_results, on_end=on_end)
+        began = time.monotonic()
+        event = await send(run, self._visit, cell, keep_own_cell=project.has_results, on_end=on_end)
+        is_long = time.monotonic() > began + run.timings.pull
+        self._may_have_results = is_long and self._is_synced and project.has_results
+        return event
 
     async def finish(self) -> None:
         """Once the last cell has its verdict."""
@@ -131,6 +138,8 @@ class Passage:
             return self._join
         if not self._visit.turn.done():
             return self._wait_for_turn
+        if self._may_have_results:
+            return self._pull_so_far
         if cell.source == prepared:
             return None
         is_due = run.limit or self._needs_greeting(cell) or await self._needs_sync()
@@ -156,6 +165,14 @@ class Passage:
         if has_edits and isinstance(event, Judged) and event.status == "ok":
             raise BridgeError(_RAN_ON_OLD_PROJECT)
         return event
+
+    async def _pull_so_far(self, run: CellRun, cell: Cell) -> Event | None:
+        """The machine may go during the next cell. No other call's cell comes in between."""
+        door, self._may_have_results = self._target.door, False
+        machine = door.machine
+        with self._visit.until(run.stop_asked), self._visit.keeping_the_turn():
+            await self._target.project.pull(self._visit, self._work)
+        return None if door.machine is machine else Vanished(f"The machine is gone. {NOT_SENT}")
 
     async def _wait_for_turn(self, run: CellRun, cell: Cell) -> None:
         with self._visit.until(run.stop_asked):

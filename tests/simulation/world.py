@@ -45,6 +45,8 @@ class World:
         self.outcomes = Counter()
         self.sizes = []
         """Of the server, after each stage."""
+        self._wanted_after = None
+        """How many cells had begun when a machine was last wanted."""
         self._numbers = itertools.count()
         self._began = time.monotonic()
         (folder / "marks").mkdir()
@@ -100,6 +102,7 @@ class World:
             work.is_disturbed |= work is not but
 
     def want_a_machine(self):
+        self._wanted_after = len(self.kernel.executions)
         if not self.kernel.has_machine:
             self.wanted_machines.add(self.kernel.machines + 1)
         elif self.kernel.machines in self.machines_for_a_look:  # It is now of use.
@@ -123,6 +126,8 @@ class World:
             if job.restarts_left and why != "released":
                 job.restarts_left, job.times_asked = job.restarts_left - 1, job.times_asked + 1
                 self.wanted_machines.add(self.kernel.machines + 1)
+        if not is_by_a_cell and self._wanted_after == len(self.kernel.executions):
+            self.wanted_machines.add(self.kernel.machines + 1)  # Its release was under way by then.
         self.disturb()
         self.project.lose_machine()
         # Only a cell can tell the bridge of a loss, so it may start a machine to ask about a run.

@@ -372,6 +372,12 @@ async def test_a_run_that_is_refused_at_once_releases_nothing_and_says_so(home, 
     assert (done.returncode, "billed" in done.stderr, colab.kernel.losses) == (1, True, {})
 
 
+async def test_detach_waits_to_see_the_job_start(home, agent, colab):
+    colab.switches.latency = 0.05
+    done = await typed(home, "run", "--detach", "--secrets", "ABSENT", "--", "true")
+    assert (done.returncode, done.stdout, "no secret ABSENT" in done.stderr) == (1, "", True)
+
+
 async def test_a_run_beside_a_job_leaves_it_its_pull(home, agent, colab):
     training = ["--pull", "ckpt", "--", "bash", "-c", f"{WAITS}; touch ckpt"]
     job = (await typed(home, "run", "--detach", *training)).stdout.strip()

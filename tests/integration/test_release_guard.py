@@ -27,6 +27,7 @@ async def unattended(agent, command):
         (f"{MANY_IMAGES}; touch out/log runs/model.pt", "runs/model.pt"),
         ("touch out/history.pkl out/training_args.bin runs/model.pt", "runs/model.pt"),
         ("touch out/log runs/forest.joblib", "runs/forest.joblib"),
+        ("touch out/log runs/ppo.zip", "runs/ppo.zip"),
         ("touch /content/embeddings.npy", "/content/embeddings.npy"),
     ],
 )
@@ -174,3 +175,75 @@ async def test_a_job_that_gets_no_machine_in_time_is_on_record(bridge, colab):
     async with bridge() as later:
         (job,) = (await later.call("get_status"))["jobs"]
     assert (outcome(job), "may still be billed" in job["release"]) == ("error setup", True)
+
+
+async def test_a_cells_release_holds_back_if_pull_matched_nothing(agent, colab, workspace):
+    await link(agent, workspace)
+    source = "!touch model.pt\nfrom google.colab import runtime; runtime.unassign()"
+    run = await settled(agent, await agent.run(source))
+    assert (run["notHome"], colab.kernel.has_machine) == (["model.pt"], True)
+
+
+@pytest.mark.timings(own_release=6)
+@pytest.mark.parametrize("form", ["{}", '!python -c "{}"'])
+async def test_a_cell_that_outlasts_its_release_is_stopped_for_the_pull(
+    agent, colab, workspace, form
+):
+    await link(agent, workspace)
+    code = (
+        "import time; from google.colab import runtime; open('out/a', 'w').close(); "
+        "import threading; threading.Thread(target=runtime.unassign).start(); time.sleep(99)"
+    )
+    await agent.run("!mkdir out\n" + form.format(code), waitSeconds=0)
+    await until(lambda: colab.kernel.losses)
+    assert (workspace / "out/a").exists()
+
+
+@pytest.mark.timings(attention=60)
+@pytest.mark.parametrize("state", ["unlinked", "no pull", "replaced", "replaced and synced"])
+async def test_a_cells_weights_are_named_whatever_the_link(agent, colab, workspace, state):
+    if state == "no pull":
+        (workspace / "m.py").touch()
+        await agent.call("sync_project")
+    elif state != "unlinked":
+        await link(agent, workspace)
+        await colab.kernel.replace_machine()
+    await agent.run("!echo weights > model.pt")
+    if state == "replaced and synced":
+        await agent.call("sync_project")
+    assert "model.pt" in await agent.refused("release_runtime")
+
+
+async def test_weights_that_were_downloaded_are_no_loss(agent):
+    await agent.call("start_job", command="echo weights > model.pt; touch train.log")
+    await agent.call("download_files", remotePath="model.pt")
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+    assert "was released" in await agent.refused("restart_kernel")
+
+
+async def test_a_machine_that_was_kept_for_one_job_outlasts_the_next(agent, colab, workspace):
+    await link(agent, workspace)
+    await unattended(agent, "echo first > model.pt")
+    second = await unattended(agent, "mkdir out; touch out/model.pt")
+    assert (second["notHome"], colab.kernel.has_machine) == (["model.pt"], True)
+
+
+async def test_a_later_process_names_a_result_that_cannot_come(bridge, colab, workspace):
+    async with bridge() as night:
+        await night.pair(colab)
+        await link(night, workspace)
+        job = await night.call("start_job", command="mkdir out; truncate -s 5G out/model.bin")
+        await settled(night, job)
+    async with bridge() as morning:
+        assert (await morning.wait(job))["notHome"] == ["out/model.bin"]
+
+
+@pytest.mark.timings(own_release=2, attention=0)
+async def test_a_jobs_own_release_waits_for_a_cell_that_hides_it(agent, colab, workspace, marks):
+    await link(agent, workspace)
+    release = "python -c 'from google.colab import runtime; runtime.unassign()'"
+    waits = f"until [ -e {marks}/cell ]; do sleep 0.05; done"
+    await start(agent, f"{waits}; mkdir out; touch out/final.pt; {release}")
+    await agent.run(f"!touch {marks}/cell; sleep 5")
+    await until(lambda: colab.kernel.losses)
+    assert (workspace / "out/final.pt").exists()

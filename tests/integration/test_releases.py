@@ -25,9 +25,16 @@ async def here(agent, colab, workspace):
     return workspace / "p"
 
 
+@pytest.fixture
+async def no_pull(agent, here):
+    """With nothing to fetch, a release waits for no bridge."""
+    await agent.call("sync_project", pull=[])
+
+
 async def assert_nothing_followed(agent, colab, source):
     status = await agent.status_until(lambda status: not status["activeRuns"])
-    assert (colab.executed[-1], colab.kernel.machines) == (source, 1)
+    await until(lambda: colab.kernel.losses)
+    assert (users_cells(colab)[-1], colab.kernel.machines) == (source, 1)
     assert "runtimeReleased" in status
 
 
@@ -44,10 +51,11 @@ async def assert_nothing_followed(agent, colab, source):
         "import threading; t = threading.Thread(target=alias); t.start(); t.join()",
     ],
 )
-async def test_however_it_is_written(agent, colab, here, source):
+@pytest.mark.parametrize("pull", [[], ["out/"]], ids=str)
+async def test_however_it_is_written(agent, colab, here, source, pull):
+    await agent.call("sync_project", pull=pull)
     run = await agent.run(source)
-    assert (outcome(run), "could not be pulled" in str(run)) == ("ok", True)
-    assert outcome(await agent.wait(run)) == "ok"
+    assert [outcome(run), outcome(await agent.wait(run))] == ["ok", "ok"]
     await assert_nothing_followed(agent, colab, source)
 
 
@@ -65,7 +73,7 @@ async def test_however_it_is_written(agent, colab, here, source):
     ],
     ids=str,
 )
-async def test_whenever_the_machine_goes(agent, colab, here, releases, page):
+async def test_whenever_the_machine_goes(agent, colab, no_pull, releases, page):
     colab.kernel.switches.releases, colab.kernel.switches.release_delay = releases, 5
     vars(colab.switches).update(page)
     run = await agent.run("train.finish()")
@@ -75,7 +83,7 @@ async def test_whenever_the_machine_goes(agent, colab, here, releases, page):
 
 
 @pytest.mark.parametrize("releases", ["after_cell", "at_once"])
-async def test_nor_does_a_wait_start_a_machine_if_the_tab_went_too(agent, colab, here, releases):
+async def test_nor_does_a_wait_start_a_machine_if_the_tab_went_too(agent, colab, no_pull, releases):
     colab.kernel.switches.releases, colab.switches.socket_survives_machine = releases, False
     run = await agent.run("train.finish()")
     await agent.pair(colab)
@@ -183,11 +191,16 @@ async def test_a_release_is_refused_once_for_weights_that_a_cell_wrote_outside_p
     assert (await agent.call("release_runtime"))["status"] == "requested"
 
 
-async def test_a_release_that_is_refused_is_an_ordinary_error(agent, colab, here):
+async def test_a_release_that_is_refused_is_an_ordinary_error(agent, colab, no_pull):
     colab.kernel.switches.releases = "never"
-    assert outcome(await agent.run("try: train.finish()\nfinally: train.save()")) == "error"
-    status = await agent.status_until(lambda status: not status["activeRuns"])
-    assert ("runtimeReleased" in status, (here / "out/a").exists()) == (False, True)
+    assert outcome(await agent.run("train.finish()")) == "error"
+    assert "runtimeReleased" not in await agent.call("get_status")
+
+
+async def test_so_is_one_that_waited_for_its_results(agent, colab, here):
+    colab.kernel.switches.releases = "never"
+    run = await until_done(agent, await agent.run("train.save(); train.finish()"))
+    assert ("refused to release" in run["release"], (here / "out/a").exists()) == (True, True)
 
 
 @pytest.mark.parametrize("releases", ["after_cell", "at_once", "later"])
@@ -213,7 +226,7 @@ async def test_what_was_queued_behind_it_is_stopped(agent, colab, here):
 
 @pytest.mark.parametrize("releases", ["after_cell", "at_once"])
 async def test_a_later_call_gets_a_new_machine_and_may_release_that_too(
-    agent, colab, here, releases
+    agent, colab, no_pull, releases
 ):
     colab.kernel.switches.releases = releases
     run = await agent.run(source := "import train; train.finish()")

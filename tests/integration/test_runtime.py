@@ -239,7 +239,7 @@ async def test_two_releases_at_once_start_no_second_machine(agent, colab):
 async def test_a_release_that_never_reached_the_kernel_is_not_taken_for_done(agent, colab):
     update = next(tool for tool in colab.switches.tools if tool["name"] == "update_cell")
     colab.switches.tools.remove(update)
-    assert "Not released" in await agent.refused("release_runtime")
+    assert "No release is confirmed" in await agent.refused("release_runtime")
     colab.switches.tools.append(update)
     assert (await agent.call("release_runtime"))["status"] == "requested"
 

@@ -62,7 +62,7 @@ class Follower:
         try:
             with progress("Starting the job") as show:
                 for run in self._results(first):
-                    if log.record():
+                    if (record := log.record()) and not record.is_waiting:
                         break
                     show(activity(run))
             if run["status"] == "running":

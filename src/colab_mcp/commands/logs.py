@@ -23,7 +23,6 @@ class StoredLog:
         self._position = 0
 
     def record(self) -> JobRecord | None:
-        """There is one from when the job exists on its machine."""
         return self._records.get(self._run_id)
 
     def copy_news(self) -> None:

@@ -29,6 +29,8 @@ class JobRecord:
     note: str | None = None
     commit: str | None = None
     machine: str | None = None
+    is_waiting: bool = False
+    """Whether it is yet to be started on that machine."""
     restarts: int = 0
     """How often it was started again on a new machine."""
     log_offset: int = 0

@@ -26,7 +26,12 @@ class _Journal:
         self.entries: collections.deque[Json] = collections.deque(maxlen=_KEPT_CELLS)
         self.limit = TimeLimit(shell.user_ns, digest)
         self.last_end = 0.0
-        self.releases = Releases(home, memory, lambda *said: self.say(line(self._count(), *said)))
+        self.releases = Releases(
+            home,
+            memory,
+            lambda *said: self.say(line(self._count(), *said)),
+            lambda: bool(self._running),
+        )
         self._shell = shell
         self._mark = mark
         self._home = home

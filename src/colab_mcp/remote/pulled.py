@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote.ages import kernel_age
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES, MOST_UP, describe
 from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
@@ -18,9 +19,8 @@ from colab_mcp.remote.writers import Span, cell_spans, job_spans
 
 Json = dict[str, Any]
 UNSEARCHED = "(more files than could be searched)"
-_SEARCH_SECONDS = 10
+_SEARCH_SECONDS = 8
 _MOST_NAMED = 200
-_SMALL = 2**25
 # Credentials, caches, and what git, an agent, an editor or a shell would obey.
 _NEVER = re.compile(
     r"\.(git.*|hg|svn|env.*|ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|config|netrc"
@@ -99,19 +99,23 @@ def uncovered(
 ) -> Json:
     """The `files` that jobs wrote and no pull brings, and the spans of the `runs` that they are of.
 
-    A file is its name, a checksum if it is small and in the project, and its time. Names that match
-    `weights` come first, and count whoever wrote them. Outside the project the rest is taken for
+    A file is its name, a checksum if it is small, and its time. Names that match `weights`
+    come first, and count whoever wrote them. Outside the project the rest is taken for
     downloads, unless it is in Colab's own folder and of a job that ran at `since` or later.
     """
+    try:
+        project = os.path.realpath(root)
+    except OSError:  # The working folder was on a Drive that has gone.
+        root = project = shell.starting_dir
     jobs = job_spans(home, memory)
-    if not (jobs or filters["include"]):
-        return {"files": [], "runs": []}
     runs = [span for span in jobs if since and span[1] > since]
-    met = min(file.stat().st_mtime_ns for file in (home, *home.glob("machine")))
+    # What is older than both came with the machine.
+    met = [file.stat().st_mtime for file in home.glob("machine")]
+    new_from = min([time.time() - kernel_age(), *met])
     is_weights, listings = re.compile(weights).search, memory.get("listings", {})
     has_pull = filters["include"] and not is_on_drive(root)
     covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else set()
-    project, content = os.path.realpath(root), os.path.realpath(shell.starting_dir)
+    content = os.path.realpath(shell.starting_dir)
     projects = tuple(f"{folder}/" for folder in (project, *listings))
     # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
     tops = {content, os.path.realpath(tempfile.gettempdir()), os.path.realpath(home.parent)}
@@ -119,12 +123,13 @@ def uncovered(
     give_up = time.monotonic() + _SEARCH_SECONDS
     try:
         for name, path, status in _written(root, give_up):
-            is_wanted = has_pull and stat.S_ISREG(status.st_mode) and is_weights(name)
+            is_new = stat.S_ISREG(status.st_mode) and (has_pull or status.st_mtime > new_from)
+            is_wanted = is_new and is_weights(name)
             if (is_wanted or _is_jobs(status, jobs)) and name not in covered:
                 found[name] = name, path, status
         for top in sorted(tops):
             for name, path, status in _written(top, give_up):
-                is_new = stat.S_ISREG(status.st_mode) and status.st_mtime_ns > met
+                is_new = stat.S_ISREG(status.st_mode) and status.st_mtime > new_from
                 is_own = top == content and _is_jobs(status, runs) and not path.startswith(projects)
                 if is_own or (is_new and is_weights(name) and not path.startswith(projects[0])):
                     found[path] = path, path, status
@@ -132,7 +137,7 @@ def uncovered(
         found = {UNSEARCHED: (root, root, home.stat())} | found
     sent = listings.get(root, {})
     names = sorted(found, key=lambda name: not (name == UNSEARCHED or is_weights(name)))
-    summed = ((n, _checksum(found[n], jobs), found[n][2].st_mtime_ns) for n in names)
+    summed = ((n, _checksum(found[n], give_up), found[n][2].st_mtime_ns) for n in names)
     unsent = (each for each in summed if each[0] not in sent or sent[each[0]].digest != each[1])
     files = list(islice(unsent, _MOST_NAMED))
     if not since:  # All that has been done since the newest of these weights were begun.
@@ -142,10 +147,10 @@ def uncovered(
     return {"files": files, "runs": [run[:2] for run in runs]}
 
 
-def _checksum(file: Found, jobs: list[Span]) -> str:
-    """It shows that a project's file was moved. A job's large ones aren't worth the time."""
+def _checksum(file: Found, give_up: float) -> str:
+    """It shows that a file was moved, if there is time for it."""
     name, path, status = file
-    if name != path and status.st_size <= (_SMALL if _is_jobs(status, jobs) else MOST_UP):
+    if stat.S_ISREG(status.st_mode) and status.st_size <= MOST_UP and time.monotonic() < give_up:
         with contextlib.suppress(OSError):
             return describe(name, path, status, True).digest
     return ""

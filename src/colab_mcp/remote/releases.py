@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import os
+import signal
 import threading
 import time
 import types
@@ -19,12 +20,19 @@ Json = dict[str, Any]
 
 
 class Releases:
-    def __init__(self, home: Path, memory: Json, say: Callable[[str, str], None]) -> None:
+    def __init__(
+        self,
+        home: Path,
+        memory: Json,
+        say: Callable[[str, str], None],
+        is_cell_running: Callable[[], bool],
+    ) -> None:
         """`say` adds a line of that kind and detail to the running cell."""
         self.was_asked_for = False
         """Whether the running cell has made a release, or one that waits."""
         self._home = home
         self._say = say
+        self._is_cell_running = is_cell_running
         self._request = home / "release"
         """It exists while a release waits. A file, since the cell may go on to end its kernel."""
         self._put_off = threading.Timer(0, bool)
@@ -71,18 +79,28 @@ class Releases:
         self.was_asked_for = True
 
     def _ask(self) -> None:
-        """With results on the machine, it waits a while for the bridge to take it over."""
+        """There may be results, so it waits a while for the bridge to take it over."""
         if not (seconds := release_delay(self._home)):
             self.release_now()
             return
         self._say("waiting", f"{seconds:.0f}")
-        self._put_off.cancel()
-        self._put_off = threading.Timer(seconds, self.release_now)
-        self._put_off.daemon = True
-        self._put_off.start()
+        self._after(seconds / 2, lambda: self._free_the_kernel(seconds / 2))
         with contextlib.suppress(OSError):  # On a full disk it goes ahead after the wait.
             self._request.touch()
         self.was_asked_for = True
+
+    def _free_the_kernel(self, seconds: float) -> None:
+        """The release would end the cell that asked for it, and no pull can get past that cell."""
+        self._after(seconds, self.release_now)
+        if self.was_asked_for and self._is_cell_running():
+            # As Stop does. Jupyter makes a kernel the leader of its children's group.
+            (os.killpg if os.getpgrp() == os.getpid() else os.kill)(os.getpid(), signal.SIGINT)
+
+    def _after(self, seconds: float, act: Callable[[], None]) -> None:
+        self._put_off.cancel()
+        self._put_off = threading.Timer(seconds, act)
+        self._put_off.daemon = True
+        self._put_off.start()
 
     def _answer_a_child(self) -> bytes | None:
         """None lets the kernel's own request through."""

@@ -135,6 +135,13 @@ def intercept_releases(service: str, on_release: Callable[[], bytes | None]) -> 
     return address
 
 
+def _has_other_work(home: Path) -> bool:
+    """The release would end it, and it may keep the bridge from hearing of that."""
+    jobs = (record.parent for record in home.glob("jobs/*/record.json"))
+    going = (job for job in jobs if not any((job / end).exists() for end in ("exit", "releases")))
+    return (home / "running").exists() or any(processes(job.name) for job in going)
+
+
 def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[str]) -> None:
     def put_off_release() -> None:
         """A machine that just went would take the last results with it, and look like one that
@@ -143,7 +150,11 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
         """
         with contextlib.suppress(OSError):
             (folder / "releases").touch()
-        time.sleep(release_delay)
+        due = time.monotonic() + release_delay
+        while time.monotonic() < due:
+            time.sleep(min(release_delay / 10, 1))
+            if _has_other_work(folder.parents[1]):
+                due = time.monotonic() + release_delay
 
     if service := os.environ.get(SERVICE):
         os.environ[SERVICE] = intercept_releases(service, put_off_release)

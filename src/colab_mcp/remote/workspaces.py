@@ -7,13 +7,10 @@ before its next cell, and the reply tells it that the kernel is taken.
 
 import contextlib
 import json
-import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-from colab_mcp.remote.selection import Selection, walk
 
 Json = dict[str, Any]
 
@@ -65,13 +62,8 @@ def other_projects(workspace: str, home: Path) -> list[str]:
 
 
 def release_delay(home: Path) -> float:
-    """For how long the user's own release waits for a bridge: not at all, if no result exists."""
-    for _, record in _records(home):
-        with contextlib.suppress(OSError):
-            found = walk(record["root"], Selection(record["pull"]), []) if record["pull"] else ()
-            if any(not stat.S_ISDIR(status.st_mode) for _, _, status in found):
-                return float(record["release_delay"])
-    return 0
+    """For how long the user's own release waits for a bridge: not at all, with nothing to pull."""
+    return max((each["release_delay"] for _, each in _records(home) if each["pull"]), default=0.0)
 
 
 def _records(home: Path) -> Iterator[tuple[str, Json]]:

@@ -10,7 +10,7 @@ import anyio
 from colab_mcp.application.files.choosing import choose_link
 from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
-from colab_mcp.application.files.pull import Pull
+from colab_mcp.application.files.pull import CANNOT_COME, Pull
 from colab_mcp.application.files.push import Push
 from colab_mcp.application.files.release import UNCOVERED, would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
@@ -96,6 +96,12 @@ class Project:
     def checkpoint(self) -> str | None:
         """The newest whole one at home, as of the last sync."""
         return linked.watch.newest if (linked := self._claim.linked) else None
+
+    @property
+    def cannot_come(self) -> list[str]:
+        """The results that no pull brings, as of the last one."""
+        pieces = linked.watch.pieces.values() if (linked := self._claim.linked) else ()
+        return by_folder([piece.name for piece in pieces if piece.flaw in CANNOT_COME])
 
     async def may_have_results(self) -> bool:
         return self.has_results or await self._claim.is_open()

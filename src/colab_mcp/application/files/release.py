@@ -1,5 +1,6 @@
 """What a release would lose, though a pull has brought all that it can."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,17 @@ from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import WEIGHTS
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.reconcile import Synced
 from colab_mcp.remote.pulled import UNSEARCHED
 
 _ELSEWHERE = "written by a cell that lacked the project, so no pull brings them"
-UNCOVERED = "written there, and not covered by the link's pull"
+UNCOVERED = "written there, and not covered by a link's pull"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 # These hold weights at times, but as often predictions or a history of losses.
-_ANY_DATA = re.compile(r"\.(npz|pkl|pickle|joblib|index|metadata)$|(^|/)training_args\.bin$")
+_ANY_DATA = re.compile(
+    r"\.(npz|pkl|pickle|joblib|index|metadata|zip|ocdbt|pb|tflite|nemo|model|ubj|cbm)$"
+    r"|(^|/)training_args\.bin$"
+)
 _OTHER, _MAYBE_A_MODEL, _MODEL = range(3)
 
 
@@ -53,11 +58,17 @@ class Losses:
 async def would_be_lost(
     files: ProjectFiles, claim: Claim, visit: Visit, *, since: int | None = None
 ) -> Losses:
-    """With `since`, which is when a job began, that job's files outside a project count too."""
+    """`since` is when a job began that releases by itself. Outside a project, only such a job's
+    files and any weights count.
+    """
     if not (linked := claim.linked):
-        if since is None:
-            return Losses(dict.fromkeys((await files.store.links())[1], _DAMAGED))
-        return _losses(await _uncovered(visit, ".", patterns.filters(), since), {}, {})
+        found = await _uncovered(visit, ".", patterns.filters(), since or 0)
+        if since is not None:
+            return await _losses(files, found, {}, {})
+        found["files"] = [file for file in found["files"] if _likeness(file[0]) > _OTHER]
+        return await _losses(
+            files, found, {}, dict.fromkeys((await files.store.links())[1], _DAMAGED)
+        )
     link, machine = linked.link, visit.door.machine.id
     filters, has_project = patterns.filters(link.options.pull), machine == link.machine
     lost: dict[str, str] = {}
@@ -66,24 +77,33 @@ async def would_be_lost(
             "pulled.strays", root=link.remote, filters=filters, has_project=has_project
         )
         lost = dict.fromkeys(strays.value, _ELSEWHERE)
-    if not has_project:
-        return Losses(lost)
-    pieces = linked.watch.pieces.values() if link.options.pull else ()
+    pieces = linked.watch.pieces.values() if link.options.pull and has_project else ()
     lost |= {piece.name: CANNOT_COME[piece.flaw] for piece in pieces if piece.flaw in CANNOT_COME}
     found = await _uncovered(visit, link.remote, filters, since or 0)
-    moved = await files.last_synced(link, link.machine, own_only=True) if found["files"] else {}
-    return _losses(found, {name: each.digest for name, each in moved.items()}, lost)
+    synced = await files.last_synced(link, machine, own_only=True) if found["files"] else {}
+    return await _losses(files, found, synced, lost)
 
 
-def _losses(found: Json, moved: Mapping[str, str], others: dict[str, str]) -> Losses:
-    written = {name: at for name, digest, at in found["files"] if moved.get(name) != digest}
+async def _losses(
+    files: ProjectFiles, found: Json, synced: Mapping[str, Synced], others: dict[str, str]
+) -> Losses:
+    """A file is safe if it is as it was synced, or as it was downloaded."""
+    workspace = files.workspace.destination(".")
+    came = await files.store.came_home(workspace) if found["files"] else {}
+    fetched = {(posixpath.basename(name), digest) for name, digest in came.items()}
+    written = {
+        name: at
+        for name, digest, at in found["files"]
+        if (posixpath.basename(name), digest) not in fetched
+        and not (name in synced and synced[name].digest == digest)
+    }
     return Losses(dict.fromkeys(written, UNCOVERED) | others, written, found["runs"])
 
 
 def _likeness(name: str) -> int:
     if name == UNSEARCHED or (WEIGHTS.search(name) and not _ANY_DATA.search(name)):
         return _MODEL
-    return _MAYBE_A_MODEL if WEIGHTS.search(name) else _OTHER
+    return _MAYBE_A_MODEL if WEIGHTS.search(name) or _ANY_DATA.search(name) else _OTHER
 
 
 async def _uncovered(visit: Visit, root: str, filters: Json, since: int) -> Json:

@@ -76,6 +76,8 @@ class Machine:
         """Whether it replaced another while a job was followed, with no time for other use."""
         self.used_at = -math.inf
         """When a call last wanted its kernel."""
+        self.kept_since = 0
+        """When the job began for whose files it was kept. A later job's release minds them too."""
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()

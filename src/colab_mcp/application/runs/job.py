@@ -209,7 +209,7 @@ class Job(Run):
     def note_waiting(self) -> None:
         """It is stored before it starts, since this process may end during a long set-up."""
         if not (self.is_placed or self.over):
-            self.note_down(machine=self.door.machine.id)
+            self.note_down(machine=self.door.machine.id, is_waiting=True)
 
     def note_down(self, **changes: Any) -> None:
         before = self.record
@@ -224,7 +224,7 @@ class Job(Run):
 
     def place_on(self, machine: Machine) -> None:
         self.machine, self.is_placed = machine, True
-        self.note_down(machine=self.machine.id or "unknown")
+        self.note_down(machine=self.machine.id or "unknown", is_waiting=False)
 
     def count_restart(self) -> None:
         """One log serves all of its machines."""

@@ -160,6 +160,7 @@ class JobLife:
             self._supervisor.let_go(job)
             with suppress(Interrupted, Released, MachineReplaced):
                 if await self._supervisor.bring_home(job):
+                    job.keep(notHome=self._target.project.cannot_come or None)
                     job.owe("pull", False)
         return job.machine is self._door.machine or not job.lacks_results
 

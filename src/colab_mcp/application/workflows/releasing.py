@@ -234,7 +234,13 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         )
     # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
     if target.project.has_results or "releases" not in job.marks:
-        facts = await target.project.before_release_unattended(visit, own.get("began", 0))
+        since = job.machine.kept_since or own.get("began", 0)
+        try:
+            facts = await target.project.before_release_unattended(visit, since)
+        except BridgeError as error:
+            if job.status == "ok" and "notHome" in error.facts:
+                job.machine.kept_since = since
+            raise
         job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     while not await _flush_drive(visit, there):

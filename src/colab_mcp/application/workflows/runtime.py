@@ -7,7 +7,7 @@ import anyio
 
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
-from colab_mcp.domain.errors import NoAnswer, PageError
+from colab_mcp.domain.errors import BridgeError, NoAnswer, PageError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.verdict import job_verdict
 
@@ -45,6 +45,8 @@ async def describe(door: Door) -> Json:
 
 async def restart(door: Door) -> Json:
     give_up = anyio.current_time() + door.timings.whole_call - 1
+    if door.machine.released:
+        raise BridgeError("There is no kernel: the machine was released. A cell starts a new one.")
     async with quick_visit(door) as visit:
         old = (await visit.do("runtime.restart")).kernel
         door.machine.note_restart()

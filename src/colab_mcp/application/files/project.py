@@ -12,7 +12,7 @@ from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import CANNOT_COME, Pull
 from colab_mcp.application.files.push import Push
-from colab_mcp.application.files.release import UNCOVERED, would_be_lost
+from colab_mcp.application.files.release import would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
 from colab_mcp.application.files.report import SyncReport, by_folder, some
 from colab_mcp.application.files.work import Step, Work
@@ -209,16 +209,7 @@ class Project:
                 "fetch them, or with unlink to give them up, and then release again.",
                 **facts,
             )
-        lost = (await would_be_lost(self._files, self._claim, visit)).why
-        if news := machine.first_warning_of(lost):
-            reasons = {why: [n for n in news if lost[n] == why] for why in map(lost.get, news)}
-            told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
-            raise BridgeError(
-                f"Not released, since files could be lost: {told}. Fetch what you need with "
-                "download_files or sync_project, or call release_runtime again to let these go.",
-                notHome=by_folder(news[::-1]),
-                **facts,
-            )
+        (await would_be_lost(self._files, self._claim, visit)).refuse_once(machine, facts)
         return facts
 
     async def before_release_unattended(self, visit: Visit, since: int = 0) -> Json:
@@ -226,7 +217,6 @@ class Project:
 
         `since` is when the job began, by the machine's clock, or 0 for a cell's release.
         """
-        facts: Json = {}
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
         losses = await would_be_lost(self._files, self._claim, visit, since=since)
         results = self._claim.linked.link.results if self._claim.linked else {}
@@ -234,14 +224,7 @@ class Project:
         home = {
             n: r.modified for n, r in results.items() if r.machine == machine and r.size != FOLDER
         }
-        if lost := losses.why:
-            facts["notHome"] = by_folder(list(lost)[::-1])  # The last are the ones shown.
-        if not is_all or set(lost.values()) - {UNCOVERED}:
-            raise BridgeError("Not released: some results couldn't be brought home.", **facts)
-        if losses.has_missed(home):
-            why = "Not released: no pull of a linked project matches the run's results."
-            raise BridgeError(why, **facts)
-        return facts
+        return losses.let_go(home, is_all_pulled=is_all)
 
     def is_linked_to_another(self, local: str | None) -> bool:
         """Whether linking that folder would end the link that there is."""

@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
 from colab_mcp.application.files.pull import CANNOT_COME
+from colab_mcp.application.files.report import by_folder, some
+from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import WEIGHTS
+from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.reconcile import Synced
-from colab_mcp.remote.pulled import UNSEARCHED
+from colab_mcp.remote.uncovered import UNSEARCHED
 
 _ELSEWHERE = "written by a cell that lacked the project, so no pull brings them"
-UNCOVERED = "written there, and not covered by a link's pull"
+_UNCOVERED = "written there, and not covered by a link's pull"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 # These hold weights at times, but as often predictions or a history of losses.
 _ANY_DATA = re.compile(
@@ -35,7 +38,28 @@ class Losses:
     runs: Sequence[Sequence[int]] = ()
     """When the work began and ended that the release is for: a job, and any that ran beside it."""
 
-    def has_missed(self, home: Mapping[str, int]) -> bool:
+    def refuse_once(self, machine: Machine, facts: Json) -> None:
+        if news := machine.first_warning_of(self.why):
+            reasons = {w: [n for n in news if self.why[n] == w] for w in map(self.why.get, news)}
+            told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
+            raise BridgeError(
+                f"Not released, since files could be lost: {told}. Fetch what you need with "
+                "download_files or sync_project, or call release_runtime again to let these go.",
+                **_named(news),
+                **facts,
+            )
+
+    def let_go(self, home: Mapping[str, int], *, is_all_pulled: bool) -> Json:
+        """Name them, or hold the release back. `home` has the time of each result that is."""
+        facts = _named(list(self.why))
+        if not is_all_pulled or set(self.why.values()) - {_UNCOVERED}:
+            raise BridgeError("Not released: some results couldn't be brought home.", **facts)
+        if self._has_missed(home):
+            why = "Not released: no pull of a linked project matches the run's results."
+            raise BridgeError(why, **facts)
+        return facts
+
+    def _has_missed(self, home: Mapping[str, int]) -> bool:
         """Whether `pull` missed what a run was for: nothing of its own at home is as like a model.
 
         A file's time is all that shows whose it is. So a model is made up for only by one that no
@@ -66,15 +90,14 @@ async def would_be_lost(
         if since is not None:
             return await _losses(files, found, {}, {})
         found["files"] = [file for file in found["files"] if _likeness(file[0]) > _OTHER]
-        return await _losses(
-            files, found, {}, dict.fromkeys((await files.store.links())[1], _DAMAGED)
-        )
+        damaged = (await files.store.links())[1]
+        return await _losses(files, found, {}, dict.fromkeys(damaged, _DAMAGED))
     link, machine = linked.link, visit.door.machine.id
     filters, has_project = patterns.filters(link.options.pull), machine == link.machine
     lost: dict[str, str] = {}
     if link.options.pull and (linked.lacked_project or not has_project):
         strays = await visit.ask(
-            "pulled.strays", root=link.remote, filters=filters, has_project=has_project
+            "uncovered.strays", root=link.remote, filters=filters, has_project=has_project
         )
         lost = dict.fromkeys(strays.value, _ELSEWHERE)
     pieces = linked.watch.pieces.values() if link.options.pull and has_project else ()
@@ -97,7 +120,12 @@ async def _losses(
         if (posixpath.basename(name), digest) not in fetched
         and not (name in synced and synced[name].digest == digest)
     }
-    return Losses(dict.fromkeys(written, UNCOVERED) | others, written, found["runs"])
+    return Losses(dict.fromkeys(written, _UNCOVERED) | others, written, found["runs"])
+
+
+def _named(names: list[str]) -> Json:
+    """Of too many, the last are shown."""
+    return {"notHome": by_folder(names[::-1])} if names else {}
 
 
 def _likeness(name: str) -> int:
@@ -108,6 +136,6 @@ def _likeness(name: str) -> int:
 
 async def _uncovered(visit: Visit, root: str, filters: Json, since: int) -> Json:
     reply = await visit.ask(
-        "pulled.uncovered", root=root, filters=filters, weights=WEIGHTS.pattern, since=since
+        "uncovered.search", root=root, filters=filters, weights=WEIGHTS.pattern, since=since
     )
     return dict(reply.value)

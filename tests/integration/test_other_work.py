@@ -197,6 +197,7 @@ async def test_a_running_jobs_results_are_not_given_up_for_another_folder(agent,
     await agent.call("sync_project", localPath="a", pull=["out/"])
     await start(agent, releaseWhenDone=True)
     assert "stop coming home" in await agent.refused("sync_project", localPath="b")
+    assert "stop coming home" in await agent.refused("sync_project", unlink=True)
     await agent.call("sync_project", unlink=True)
     go(colab)
     status = await agent.status_until(lambda status: not status["activeRuns"])

@@ -221,10 +221,14 @@ async def test_weights_that_were_downloaded_are_no_loss(agent):
     assert "was released" in await agent.refused("restart_kernel")
 
 
-async def test_a_machine_that_was_kept_for_one_job_outlasts_the_next(agent, colab, workspace):
-    await link(agent, workspace)
-    await unattended(agent, "echo first > model.pt")
-    second = await unattended(agent, "mkdir out; touch out/model.pt")
+async def test_a_machine_that_was_kept_for_one_job_outlasts_the_next(bridge, colab, workspace):
+    async with bridge() as night:
+        await night.pair(colab)
+        await link(night, workspace)
+        await unattended(night, "echo first > model.pt")
+    async with bridge() as morning:
+        await morning.pair(colab)
+        second = await unattended(morning, "mkdir out; touch out/model.pt")
     assert (second["notHome"], colab.kernel.has_machine) == (["model.pt"], True)
 
 
@@ -235,7 +239,8 @@ async def test_a_later_process_names_a_result_that_cannot_come(bridge, colab, wo
         job = await night.call("start_job", command="mkdir out; truncate -s 5G out/model.bin")
         await settled(night, job)
     async with bridge() as morning:
-        assert (await morning.wait(job))["notHome"] == ["out/model.bin"]
+        told = await morning.wait(job)
+    assert (told["notHome"], "can't be pulled" in told["results"]) == (["out/model.bin"], True)
 
 
 @pytest.mark.timings(own_release=2, attention=0)
@@ -247,3 +252,36 @@ async def test_a_jobs_own_release_waits_for_a_cell_that_hides_it(agent, colab, w
     await agent.run(f"!touch {marks}/cell; sleep 5")
     await until(lambda: colab.kernel.losses)
     assert (workspace / "out/final.pt").exists()
+
+
+@pytest.mark.parametrize("name", ["ppo.zip", "saved_model.pb", "/content/asr.nemo"])
+async def test_a_cells_model_is_named_in_rarer_formats_too(agent, workspace, name):
+    await link(agent, workspace)
+    await agent.run(f"!touch {name} /content/images.zip")
+    refusal = await agent.refused("release_runtime")
+    assert (name in refusal, "images.zip" in refusal) == (True, False)
+
+
+async def test_weights_that_the_user_wrote_by_hand_are_named_in_each_version(agent, colab):
+    await colab.execute(colab.append("!echo first > model.pt"))
+    await colab.kernel.restart()
+    assert "model.pt" in await agent.refused("release_runtime")
+    await colab.execute(colab.append("!echo second > model.pt"))
+    assert "model.pt" in await agent.refused("release_runtime")
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+
+
+@pytest.mark.timings(attention=0, pull=0.5)
+async def test_what_outlives_a_command_has_its_log_home_before_the_release(agent, colab):
+    job = await unattended(agent, "(sleep 2; echo late) &")
+    assert ("late" in str(job["outputs"]), job["release"]) == (True, "requested")
+
+
+@pytest.mark.timings(own_release=6, turn=0.5, attention=0)
+async def test_a_release_that_is_typed_in_a_project_restarts_no_job(agent, colab, workspace):
+    await link(agent, workspace)
+    job = await start(agent, restarts=1)
+    await colab.execute(colab.append("from google.colab import runtime; runtime.unassign()"))
+    lost = await settled(agent, job)
+    assert (outcome(lost), "released its machine" in lost["note"]) == ("lost", True)
+    await until(lambda: not colab.kernel.has_machine)

@@ -51,6 +51,7 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("%%capture\n%cd nowhere", "error usage"),
         ("%%capture\n%cd .", "ok"),
         ("%%capture\n%%script nosuch\nx", "error usage"),
+        ("%%prun\nraise SystemExit(2)", "error usage"),
         ("!exit 2\n%reset -f", "error shell 2"),
         ("%reset -f\n!true", "ok"),
         ("%%time\n# notes\n%%writefile a.py\nx = 1", "error usage"),

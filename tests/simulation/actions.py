@@ -51,6 +51,7 @@ async def run_a_cell_twice(world, agent, dice):
 @action(2)
 async def join_the_users_cell(world, agent, dice):
     joined = world.new_work("run_code", dice.choice([CELLS["slow"], CELLS["dies"]]))
+    joined.is_disturbed |= not world.kernel.executions  # The kernel has no hooks yet.
     world.want_a_machine()
     cell = world.notebook.append(joined.code)
     running = world.notebook.spawn(world.notebook.execute(cell))

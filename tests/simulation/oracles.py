@@ -66,6 +66,8 @@ def _true_of_a_job(world, work):
         true.add("stopped *" if expected == "stopped timeout" else expected)
     elif work.lines("began") and not work.is_alive:
         true.add("error *")
+    elif not work.lines("began"):
+        true.add("error setup")
     return true
 
 

@@ -41,6 +41,8 @@ class JobRecord:
     """What is still to be done after its end: its last `pull`, its `release`, or both."""
     release: str | None = None
     """`requested`, or what held the release back."""
+    kept_since: int = 0
+    """If its machine was kept for its files: when it began, by that machine's clock."""
     facts: Json = field(default_factory=dict)
     """Those of its result's keys that whoever comes back to it must hear, such as `notHome`."""
 
@@ -55,7 +57,7 @@ def facts_of(record: JobRecord) -> Json:
     """What a result must tell beside the outcome. A value is None if there is nothing to tell."""
     return {
         "restarts": record.restarts or None,
-        "results": _NOT_HOME if "pull" in record.owed else None,
+        "results": _NOT_HOME if "pull" in record.owed else record.facts.get("results"),
         "release": _NOT_RELEASED if "release" in record.owed else record.release,
         "notHome": record.facts.get("notHome"),
     }

@@ -11,7 +11,7 @@ from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.evidence import Ending, Evidence, Word, exception_in, lines_in
 from colab_mcp.domain.jsontext import Json, joined
 from colab_mcp.domain.run import Inconclusive, Judged
-from colab_mcp.remote.endings import ABOUT_A_RELEASE, script_is_missing
+from colab_mcp.remote.endings import ABOUT_A_RELEASE, magic_has_failed
 
 _LOOK_AGAIN = "wait_for_run looks again; don't run it again before that."
 NO_SIGN = (
@@ -126,7 +126,7 @@ def _by_the_kernel(ending: Ending, source: str, outputs: Sequence[Json]) -> Judg
     if ending.kind == "raised":
         return Judged(f"It raised {ending.detail}, and has no error output.", status="error")
     printed = (joined(record.get("text")) for record in outputs if record.get("name") == "stdout")
-    if any(script_is_missing(source, text) for text in printed):
+    if any(magic_has_failed(source, text) for text in printed):
         return _BY_KIND["usage"]
     return Judged(status="ok")
 

@@ -42,6 +42,8 @@ def read_line(text: str) -> tuple[int, str, str] | None:
     return None
 
 
-def script_is_missing(source: str, stdout: str) -> bool:
-    """`%%script` only prints that, so not even the kernel is told of it."""
+def magic_has_failed(source: str, stdout: str) -> bool:
+    """`%%script` and `%prun` only print that, so not even the kernel is told of it."""
+    if "%prun" in source and "*** SystemExit exception caught in code being profiled." in stdout:
+        return True
     return source.lstrip().startswith("%%") and stdout.startswith("Couldn't find program: '")

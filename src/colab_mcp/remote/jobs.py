@@ -131,6 +131,8 @@ def overview(home: Path) -> list[Json]:
         command = record.with_name("command.sh").read_text(encoding="utf-8")
         began = record.with_name("command.sh").stat().st_mtime_ns
         job = {"id": record.parent.name, "command": command[:80], "began": began}
+        with contextlib.suppress(OSError):
+            job["size"] = record.with_name("log").stat().st_size
         jobs.append(job | state_of(record.parent))
     return jobs
 

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from colab_mcp.remote.endings import script_is_missing
+from colab_mcp.remote.endings import magic_has_failed
 from colab_mcp.remote.history import is_in_their_callback
 
 _INTERRUPTED = -signal.SIGINT, 128 + signal.SIGINT
@@ -50,7 +50,7 @@ class Mishaps:
         """A magic such as %%capture runs its body as a cell, and may hide all that it shows."""
         self._shown_error = result.error_before_exec or result.error_in_exec or self._shown_error
         if isinstance(sys.stdout, io.StringIO):
-            self._magic_failed |= script_is_missing(result.info.raw_cell, sys.stdout.getvalue())
+            self._magic_failed |= magic_has_failed(result.info.raw_cell, sys.stdout.getvalue())
 
     def end(self, raised: str) -> tuple[str, str]:
         """One of the kinds in `LINES` with its detail; or two empty strings if all went well.

@@ -61,7 +61,6 @@ class Releases:
 
     def release_now(self) -> None:
         """The page must hear of it first, since the next cell would start a new, billed machine."""
-        self.take_over()
         machine = ""
         with contextlib.suppress(OSError):
             machine = (self._home / "machine").read_text()
@@ -72,6 +71,7 @@ class Releases:
         try:
             self._unassign()
         except Exception:
+            self.take_over()
             self._say("kept", "")
             raise
         finally:

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from colab_mcp.remote.ages import kernel_age
+from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.files import MOST_UP, describe
 from colab_mcp.remote.pulled import is_on_drive, walk_results
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
@@ -54,7 +54,7 @@ def search(
         root = shell.starting_dir
     jobs, listings = job_spans(home, memory), memory.get("listings", {})
     runs = [span for span in jobs if since and span[1] > since]
-    finder = _Finder(root, weights, home)
+    finder = _Finder(root, weights, home, shell)
     try:
         finder.look_inside(filters, jobs)
         finder.look_outside(shell.starting_dir, runs, other_projects=list(listings))
@@ -73,14 +73,15 @@ def search(
 
 
 class _Finder:
-    def __init__(self, root: str, weights: str, home: Path) -> None:
+    def __init__(self, root: str, weights: str, home: Path, shell: Any) -> None:
         self.found: dict[str, Found] = {}
         self.give_up = time.monotonic() + _SEARCH_SECONDS
         self.is_weights = re.compile(weights).search
         self._root = root
         self._home = home
         met = [file.stat().st_mtime for file in home.glob("machine")]
-        self._new_from = min([time.time() - kernel_age(), *met])
+        age = kernel_age() if is_first_kernel(shell) else time.monotonic()
+        self._new_from = min([time.time() - age, *met])
         """What is older came with the machine."""
 
     def look_inside(self, filters: Json, jobs: list[Span]) -> None:
@@ -88,7 +89,12 @@ class _Finder:
         has_pull = filters["include"] and not is_on_drive(self._root)
         covered = {name for name, _, _ in walk_results(self._root, filters, [])} if has_pull else ()
         for name, path, status in _written(self._root, self.give_up):
-            is_wanted = self._is_new_weights(name, status, 0 if has_pull else self._new_from)
+            is_file = stat.S_ISREG(status.st_mode)
+            is_wanted = (
+                is_file and self.is_weights(name)
+                if has_pull
+                else self._is_new_weights(name, status)
+            )
             if (is_wanted or _is_jobs(status, jobs)) and name not in covered:
                 self.found[name] = name, path, status
 
@@ -101,13 +107,14 @@ class _Finder:
         for top in dict.fromkeys((content, *others)):
             for name, path, status in _written(top, self.give_up):
                 is_own = top == content and _is_jobs(status, runs) and not path.startswith(projects)
-                is_weights = self._is_new_weights(name, status, self._new_from)
+                is_weights = self._is_new_weights(name, status)
                 if is_own or (is_weights and not path.startswith(project)):
                     self.found[path] = path, path, status
 
-    def _is_new_weights(self, name: str, status: os.stat_result, after: float) -> bool:
-        is_new = stat.S_ISREG(status.st_mode) and status.st_mtime > after
-        return is_new and bool(self.is_weights(name))
+    def _is_new_weights(self, name: str, status: os.stat_result) -> bool:
+        """Away from a project's results, an archive is far more often a data set than a model."""
+        is_new = stat.S_ISREG(status.st_mode) and status.st_mtime > self._new_from
+        return is_new and bool(self.is_weights(name)) and not name.endswith(".zip")
 
 
 def _checksum(file: Found, give_up: float) -> str:

@@ -273,8 +273,13 @@ class Project:
         return step
 
     async def unlink(self, visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]]) -> Json:
-        """It takes effect at once, whatever state the tab and the kernel are in."""
+        """It waits for nothing, whatever state the tab and the kernel are in."""
         linked, machine = self._claim.linked, self._door.machine
+        if self.has_results and self._door.keeps_cell and machine.first_warning_of(["unlink"]):
+            raise BridgeError(
+                "Nothing was changed: a job is running, and its results would stop coming home. "
+                "Call wait_for_run first, or unlink again to give them up."
+            )
         if not (link := await self._claim.end()):
             return {"status": "ok", "note": "No project was linked."}
         remote = link.remote

@@ -39,7 +39,8 @@ class Losses:
     """When the work began and ended that the release is for: a job, and any that ran beside it."""
 
     def refuse_once(self, machine: Machine, facts: Json) -> None:
-        if news := machine.first_warning_of(self.why):
+        versions = {f"{name} {self.written.get(name)}": name for name in self.why}
+        if news := [versions[each] for each in machine.first_warning_of(versions)]:
             reasons = {w: [n for n in news if self.why[n] == w] for w in map(self.why.get, news)}
             told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
             raise BridgeError(
@@ -135,7 +136,8 @@ def _likeness(name: str) -> int:
 
 
 async def _uncovered(visit: Visit, root: str, filters: Json, since: int) -> Json:
+    pattern = f"{WEIGHTS.pattern}|{_ANY_DATA.pattern}"
     reply = await visit.ask(
-        "uncovered.search", root=root, filters=filters, weights=WEIGHTS.pattern, since=since
+        "uncovered.search", root=root, filters=filters, weights=pattern, since=since
     )
     return dict(reply.value)

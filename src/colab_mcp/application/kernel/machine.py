@@ -76,8 +76,8 @@ class Machine:
         """Whether it replaced another while a job was followed, with no time for other use."""
         self.used_at = -math.inf
         """When a call last wanted its kernel."""
-        self.kept_since = 0
-        """When the job began for whose files it was kept. A later job's release minds them too."""
+        self.release_waits = False
+        """Whether it last said that the user's own `unassign()` was about to go ahead."""
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()
@@ -171,6 +171,7 @@ class Machines:
         machine.kernel = Kernel(
             reply.kernel, False, modules, reply.next_count, time.time(), is_unused, reply.is_taken
         )
+        machine.release_waits = reply.release_waits
         if is_meeting:
             door.on_meeting()
         return replaced

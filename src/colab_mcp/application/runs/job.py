@@ -218,6 +218,11 @@ class Job(Run):
             self._store.save(self.record)
         self._show_record()
 
+    def kept_since(self) -> int:
+        """When the first job began for whose files its machine was kept; or else 0."""
+        there = (each for each in self._store.recent() if each.machine == self.record.machine)
+        return min((each.kept_since for each in there if each.kept_since), default=0)
+
     def is_as_stored(self) -> bool:
         stored = self._store.get(self.id)
         return stored is None or stored.restarts == self.record.restarts

@@ -105,6 +105,7 @@ class JobLife:
                     self._note_no_release()
                     return Stopped("It was not run.")
                 await self._note_project()
+                job.note_down(started=time.time())  # A time limit doesn't count the set-up.
                 known = self._known() if is_informed else []
                 beside = [other.id for other in known if other.is_known_to_run]
                 await self._launch(visit, job.request.limit, linger, beside)
@@ -160,7 +161,8 @@ class JobLife:
             self._supervisor.let_go(job)
             with suppress(Interrupted, Released, MachineReplaced):
                 if await self._supervisor.bring_home(job):
-                    job.keep(notHome=self._target.project.cannot_come or None)
+                    if names := self._target.project.cannot_come:
+                        job.keep(notHome=names, results="Those under notHome can't be pulled.")
                     job.owe("pull", False)
         return job.machine is self._door.machine or not job.lacks_results
 
@@ -277,7 +279,7 @@ class JobLife:
                 visit.wants_new_machine = False
                 if job.spare:
                     await give_back_spare(visit, job, job.spare)
-        if job.is_placed and not (door.machine is old or door.machine.released):
+        if (is_elsewhere or door.machine is not old) and not door.machine.released:
             note = sentences(note, _NEW_MACHINE)
         if job.set_aside:
             await self._end(job.set_aside)

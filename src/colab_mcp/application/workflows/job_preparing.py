@@ -107,7 +107,7 @@ class Preparing:
 
     async def _refuse_unwanted_restart(self, visit: Visit) -> None:
         job, request, door = self._job, self._job.request, self._door
-        if await _was_released_in_the_tab(visit.notebook, job.machine):
+        if job.machine.release_waits or await _was_released_in_the_tab(visit.notebook, job.machine):
             raise _Refused("A cell in the tab released its machine.")
         found = await self._target.meet(visit)
         if door.machine.is_stray:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
+from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
 from colab_mcp.application.runs.run import PULLING, Run
 from colab_mcp.application.waiting import first_of
 from colab_mcp.application.workflows.runtime import has_processes, quick_visit
@@ -226,6 +227,9 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         # A trainer's helpers, such as a logger, often outlive it a little.
         raise _NotYet(str(error), job.timings.pull) from None
     await _refuse_unless_quiet(visit, job)
+    if own.get("size", 0) > job.offset:  # What it left running has written to its log since.
+        reply = await visit.ask("jobs.poll", offsets={job.id: job.offset}, room=FIRST_CHUNK)
+        job.take((await read_logs(visit, [job], reply.value, reply.data))[job])
     for project in target.other_projects:
         await project.before_release_unattended(visit)
     if job.request.project not in (None, target.project.folder):
@@ -234,12 +238,12 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         )
     # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
     if target.project.has_results or "releases" not in job.marks:
-        since = job.machine.kept_since or own.get("began", 0)
+        since = job.kept_since() or own.get("began", 0)
         try:
             facts = await target.project.before_release_unattended(visit, since)
         except BridgeError as error:
             if job.status == "ok" and "notHome" in error.facts:
-                job.machine.kept_since = since
+                job.note_down(kept_since=since)
             raise
         job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)

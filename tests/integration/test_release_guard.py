@@ -274,7 +274,12 @@ async def test_weights_that_the_user_wrote_by_hand_are_named_in_each_version(age
 @pytest.mark.timings(attention=0, pull=0.5)
 async def test_what_outlives_a_command_has_its_log_home_before_the_release(agent, colab):
     job = await unattended(agent, "(sleep 2; echo late) &")
-    assert ("late" in str(job["outputs"]), job["release"]) == (True, "requested")
+    log = await agent.call("read_cell", cellId=job["runId"], part="outputs")
+    assert (log["text"], job["release"], job["elapsedSeconds"] >= 0) == (
+        "late\n",
+        "requested",
+        True,
+    )
 
 
 @pytest.mark.timings(own_release=6, turn=0.5, attention=0)

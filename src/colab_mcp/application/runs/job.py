@@ -266,7 +266,7 @@ class Job(Run):
         self.looked_at, self.leftovers = time.monotonic(), state.get("left", 0)
         if changed := state.get("changed"):
             self.keep(filesSyncedWhileRunning=changed)
-        if not self.record.restarts:
+        if not (self.record.restarts or self.state.outcome):
             self.started = time.monotonic() - state["elapsed"]
 
     def summary(self) -> Json:

@@ -165,8 +165,13 @@ async def test_the_status_tells_of_an_idle_machine_until_it_is_released(agent):
     assert "machine" not in await agent.call("get_status")
 
 
+async def mount_drive(agent):
+    await agent.call("start_job", command="true")  # It sends the module that MOUNT reaches into.
+    assert outcome(await agent.run(MOUNT.format(folder="/content/drive"))) == "ok"
+
+
 async def test_a_job_that_had_drive_is_not_restarted_without_it(agent, colab, marks):
-    await agent.run(MOUNT.format(folder="/content/drive"))
+    await mount_drive(agent)
     job = await start(agent, counted(marks / "0"), restarts=1)
     await until(lambda: count(marks / "0"))
     await colab.kernel.replace_machine()
@@ -176,7 +181,7 @@ async def test_a_job_that_had_drive_is_not_restarted_without_it(agent, colab, ma
 
 
 async def test_a_release_that_is_held_back_tells_that_drive_is_unmounted(agent, colab):
-    await agent.run(MOUNT.format(folder="/content/drive"))
+    await mount_drive(agent)
     colab.kernel.set_drive(fails=True)
     await agent.refused("release_runtime")
     assert "mount Drive again" in (await agent.run("pass"))["notice"]

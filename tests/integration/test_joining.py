@@ -373,3 +373,21 @@ async def test_a_cell_that_the_user_started_after_a_release_runs_once(agent, col
     go(colab)
     await agent.wait(run)
     assert users_cells(colab) == [UNTIL_GO]
+
+
+@pytest.mark.parametrize("tool", ["run_code", "start_job"])
+async def test_a_cancelled_call_that_released_its_machine_is_still_joined(process, colab, tool):
+    await process.pair(colab)
+    release = "from google.colab import runtime; runtime.unassign()"
+    arguments = {"code": f"open('begun', 'w').close()\n{UNTIL_GO}\n{release}"}
+    if tool == "start_job":
+        command = "touch begun; until [ -e go ]; do sleep 0.05; done; rm begun go"
+        arguments = {"command": command, "releaseWhenDone": True}
+    cancelled = asyncio.create_task(process.call(tool, **arguments))
+    await until((colab.kernel.root / "machine1/content/begun").exists)
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    go(colab)
+    await until(lambda: colab.kernel.losses)
+    again = await process.call(tool, **arguments)
+    assert ("not started again" in again["note"], colab.kernel.machines) == (True, 1)

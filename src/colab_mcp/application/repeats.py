@@ -4,6 +4,8 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from colab_mcp.application.runs.batch import Batch
+from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
 from colab_mcp.domain.errors import BridgeError
@@ -46,7 +48,7 @@ class Repeats:
         run, door = untold.run, tab.door
         # What an ended run left in a kernel that has since gone is no answer to a new call.
         is_gone = door.machine.may_be_released or door.kernel_changes != untold.kernel_changes
-        if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone):
+        if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone and not _releases(run)):
             return None
         is_same = untold.options == call.options and await run.is_as_asked()
         if is_same and not (run.state.has_begun and await _code_may_differ(tab, untold)):
@@ -74,6 +76,12 @@ class Repeats:
 
     def told_of(self, runs: Sequence[Run]) -> None:
         self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}
+
+
+def _releases(run: Run) -> bool:
+    """Such a run meant its machine to go, and a second would start another."""
+    cells = run.parts if isinstance(run, Batch) else [run] if isinstance(run, CellRun) else []
+    return "release" in run.facts or any(cell.evidence and cell.gathered.release for cell in cells)
 
 
 async def _code_may_differ(tab: Tab, untold: Untold) -> bool:

@@ -137,10 +137,11 @@ def _refuse_a_second_copy(
 
 def _keep_the_pull_of_other_jobs(client: Client, options: argparse.Namespace) -> None:
     """A project has one `pull`, and a job beside this one must still get its results home."""
+    if not options.pull:
+        return
     status = client.call("get_status", {})
     jobs = status.get("jobs", ())
-    is_owed = any(job["status"] in ("running", "unconfirmed") or "results" in job for job in jobs)
-    if is_owed and options.pull:
+    if any(job["status"] in ("running", "unconfirmed") or "results" in job for job in jobs):
         link = status.get("project") or status.get("earlierProject", {})
         options.pull = list(dict.fromkeys([*link.get("pull", ()), *options.pull]))
 

@@ -14,6 +14,7 @@ import anyio
 
 from colab_mcp.adapters.local import link_files
 from colab_mcp.adapters.local.state_files import state_folder
+from colab_mcp.domain.job_record import MACHINE_SECONDS
 from colab_mcp.domain.project import CONFLICT_MARK, Link, Options, Result
 from colab_mcp.domain.reconcile import Ends, Synced
 
@@ -38,8 +39,6 @@ _PUT = """INSERT INTO moved VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (local, remote
     SET digest = excluded.digest, way = excluded.way, at = excluded.at
     WHERE excluded.way != 'found' OR excluded.digest != digest"""
 _FORGET = "DELETE FROM moved WHERE local = ? AND remote = ? AND machine != ? AND at < ?"
-# No Colab machine lives this long.
-_MACHINE_SECONDS = 2 * 24 * 3600
 _LINK_VERSION = 2
 _KEPT_LINKS, _LINK_SECONDS = 16, 30 * 24 * 3600
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError)
@@ -81,7 +80,7 @@ class SqliteStore:
         def write(db: "Connection") -> None:
             now = time.time()
             keys = [(_key(ends.local, n), _key(ends.remote, n), ends.machine) for n in files]
-            db.executemany(_FORGET, [(*key, now - _MACHINE_SECONDS) for key in keys])
+            db.executemany(_FORGET, [(*key, now - MACHINE_SECONDS) for key in keys])
             rows = zip(keys, files.values(), strict=True)
             db.executemany(_PUT, [(*key, *moved, now) for key, moved in rows])
 

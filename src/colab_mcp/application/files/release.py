@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
@@ -31,11 +31,11 @@ _OTHER, _MAYBE_A_MODEL, _MODEL = range(3)
 
 @dataclass
 class Losses:
-    why: dict[str, str] = field(default_factory=dict)
+    why: dict[str, str]
     """Names, with weights first, and why each isn't home."""
-    written: Mapping[str, int] = field(default_factory=dict)
+    written: Mapping[str, int]
     """When each was written that `pull` doesn't cover, by the machine's clock."""
-    runs: Sequence[Sequence[int]] = ()
+    runs: Sequence[Sequence[int]]
     """When the work began and ended that the release is for: a job, and any that ran beside it."""
 
     def refuse_once(self, machine: Machine, facts: Json) -> None:

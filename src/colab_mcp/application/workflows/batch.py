@@ -75,9 +75,8 @@ def run_cells(
                 event = await _go_through(batch, own)
             finally:
                 await _withdraw_unsent(target, own)
-            if isinstance(
-                event, Broke
-            ):  # The cells before the one that couldn't be run have ended.
+            # The cells before one that couldn't be run have ended, and may have results.
+            if isinstance(event, Broke):
                 await passage.finish()
                 return replace(event, facts={**event.facts, **batch.facts})
             if isinstance(event, Inconclusive):

@@ -19,7 +19,7 @@ from colab_mcp.remote.workspaces import other_projects
 _INHERITED = {b"GIT_PAGER=cat", b"CLICOLOR=1"}
 # Libraries keep these for as long as the kernel lives, whether or not there is work.
 _HELPERS = re.compile(
-    r" -c from multiprocessing\.|\.loky\.|_inductor[/.]compile_worker|\bdebugpy\b"
+    r" from multiprocessing\.|\.loky\.|_inductor[/.]compile_worker|\bdebugpy\b"
     r"|bin/tensorboard\b|tensorboard(\.main|_data_server)|wandb/bin/|-m wandb service"
 )
 _COMMAND_SHOWN = 60

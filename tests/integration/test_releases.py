@@ -158,9 +158,25 @@ async def test_a_batch_ends_at_a_release_that_waits(agent, colab, here):
 
 
 @pytest.mark.timings(own_release=0.5)
-async def test_with_no_bridge_to_take_it_over_the_release_goes_ahead(agent, colab, here):
-    await colab.execute(colab.append("train.save(); train.finish()"))
+@pytest.mark.parametrize("size", [1, 3_000_000])
+async def test_with_no_bridge_to_take_it_over_the_release_goes_ahead(agent, colab, here, size):
+    source = f"import os; train.save(); open('out/b', 'wb').write(os.urandom({size}))"
+    await until_done(agent, await agent.run(f"{source}\n!sleep 0.1"))
+    await colab.execute(colab.append("train.finish()"))
     await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+@pytest.mark.timings(own_release=0.2)
+@pytest.mark.parametrize(
+    "form", ["{}", "import os; os.system({!r}.join(['python -c \"', '\" &']))"]
+)
+async def test_but_not_if_a_result_would_be_lost(agent, colab, here, form):
+    await colab.execute(colab.append(form.format("import train; train.save(); train.finish()")))
+    await until((colab.kernel.home / ".colab-mcp/release").exists)
+    await asyncio.sleep(1)
+    assert colab.kernel.has_machine
+    assert (await agent.call("release_runtime"))["status"] == "requested"
+    assert ((here / "out/a").exists(), colab.kernel.machines) == (True, 1)
 
 
 async def test_a_release_that_is_cancelled_before_it_runs_is_not_called_one(agent, colab):

@@ -59,6 +59,19 @@ async def test_it_goes_through_if_no_bridge_takes_it_over(agent, tab, colab, how
     await until(lambda: colab.kernel.losses == {1: "released"})
 
 
+@pytest.mark.timings(own_release=0.1, attention=0)
+async def test_with_results_at_stake_it_waits_for_a_bridge(agent, tab, colab, workspace):
+    await link(agent, workspace)
+    job = await start(agent, f"{UNTIL_GO}; mkdir out; touch out/model; python -c '{UNASSIGN}'")
+    await tab.close()
+    go(colab)
+    await until((colab.kernel.home / f".colab-mcp/jobs/{job['runId']}/releases").exists)
+    await asyncio.sleep(1)
+    await agent.pair(colab)
+    await until(lambda: colab.kernel.losses)
+    assert ((workspace / "out/model").exists(), colab.kernel.losses) == (True, {1: "released"})
+
+
 async def test_a_release_that_the_user_types_in_the_tab_is_no_loss(agent, colab):
     job = await start(agent, restarts=2)
     await colab.execute(colab.append(UNASSIGN))

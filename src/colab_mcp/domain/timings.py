@@ -44,7 +44,7 @@ class Timings:
     click: float = 180.0
     """A new machine that takes longer than this was waiting for the user's click."""
     own_release: float = 60.0
-    """For which a release that a job or a cell asks for waits for the bridge to take it over."""
+    """For which a job's or a cell's own release waits for the bridge, if no result is at stake."""
     idle_gpu: float = 600.0
 
     @property

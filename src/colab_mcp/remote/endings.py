@@ -10,7 +10,7 @@ LINES = {
     "shell": "failed, because its last shell command gave exit code {}",
     "raised": "failed with {}",
     "releasing": "is releasing this machine, at {}",
-    "waiting": "asked to release this machine, which waits {} s for its results to be fetched",
+    "waiting": "asked for a release, which waits until results are home: release_runtime does both",
     "ended": "ran to its end",
     "kept": "couldn't release this machine",
 }

@@ -42,13 +42,14 @@ def start(
     linger: float,
     room: int,
     beside: list[str] | None = None,
-    release_delay: float = 0,
+    release_delay: float | None = 0,
     env: dict[str, str] | None = None,
 ) -> tuple[Json, bytes]:
     """Start the job, in the folder of a linked `project` if there is one, and poll it once.
 
     With `beside`, it isn't started if the same command is running as a job that isn't listed there.
-    `env` takes the place of the link's variables.
+    `env` takes the place of the link's variables. With no `release_delay`, a release that the job
+    asks for is never made without a bridge.
     """
     for file in () if beside is None else home.glob("jobs/*/command.sh"):
         is_same = file.parent.name not in (beside or ()) and file.read_text("utf-8") == command
@@ -66,7 +67,7 @@ def start(
     folder.mkdir(parents=True)
     (folder / "command.sh").write_text(command, encoding="utf-8")
     (folder / "supervisor.py").write_text(own_source(), encoding="utf-8")
-    arguments = [str(limit or 0), str(release_delay), *secrets]
+    arguments = [str(limit or 0), "inf" if release_delay is None else str(release_delay), *secrets]
     with (folder / "log").open("ab") as log:
         supervisor = subprocess.Popen(
             [sys.executable, "-I", "-S", folder / "supervisor.py", *arguments],

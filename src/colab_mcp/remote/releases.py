@@ -14,7 +14,7 @@ from typing import Any
 
 from colab_mcp.remote.history import REAL_SERVICE
 from colab_mcp.remote.supervisor import SERVICE, intercept_releases
-from colab_mcp.remote.workspaces import release_delay
+from colab_mcp.remote.workspaces import pulled_projects
 
 Json = dict[str, Any]
 
@@ -31,6 +31,7 @@ class Releases:
         self.was_asked_for = False
         """Whether the running cell has made a release, or one that waits."""
         self._home = home
+        self._memory = memory
         self._say = say
         self._is_cell_running = is_cell_running
         self._request = home / "release"
@@ -79,22 +80,39 @@ class Releases:
         self.was_asked_for = True
 
     def _ask(self) -> None:
-        """There may be results, so it waits a while for the bridge to take it over."""
-        if not (seconds := release_delay(self._home)):
+        """There may be results, so it waits for the bridge to take it over."""
+        if not (projects := pulled_projects(self._home)):
             self.release_now()
             return
-        self._say("waiting", f"{seconds:.0f}")
-        self._after(seconds / 2, lambda: self._free_the_kernel(seconds / 2))
+        self._say("waiting", "")
+        seconds, asked_at = max(projects.values()) / 2, time.time()
+        self._after(seconds, lambda: self._free_the_kernel(seconds, asked_at))
         with contextlib.suppress(OSError):  # On a full disk it goes ahead after the wait.
             self._request.touch()
         self.was_asked_for = True
 
-    def _free_the_kernel(self, seconds: float) -> None:
+    def _free_the_kernel(self, seconds: float, asked_at: float) -> None:
         """The release would end the cell that asked for it, and no pull can get past that cell."""
-        self._after(seconds, self.release_now)
+        self._go_ahead_after(seconds, asked_at)
         if self.was_asked_for and self._is_cell_running():
             # As Stop does. Jupyter makes a kernel the leader of its children's group.
             (os.killpg if os.getpgrp() == os.getpid() else os.kill)(os.getpid(), signal.SIGINT)
+
+    def _go_ahead_after(self, seconds: float, asked_at: float) -> None:
+        """With no bridge to take it over, it is made only if that loses no result."""
+
+        def check() -> None:
+            looks = self._memory.get("last looks", {})
+            roots = pulled_projects(self._home)
+            is_safe = all(root in looks and looks[root].has_all_from(asked_at) for root in roots)
+            if self._put_off is not threading.current_thread() or self._put_off.finished.is_set():
+                return  # It was taken over or asked for anew during the search.
+            if is_safe:
+                self.release_now()
+            else:
+                self._go_ahead_after(seconds, asked_at)
+
+        self._after(seconds, check)
 
     def _after(self, seconds: float, act: Callable[[], None]) -> None:
         self._put_off.cancel()

@@ -200,7 +200,7 @@ class JobLife:
                 linger=linger,
                 room=FIRST_CHUNK,
                 beside=beside,
-                release_delay=job.timings.own_release,
+                release_delay=None if self._target.project.has_results else job.timings.own_release,
             )
         except (PageError, TabLost) as error:
             if visit.may_have_run:

@@ -36,6 +36,9 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
         ("!true\n!exit 5\nprint('went on')", "error shell 5"),
         ("!exec python -c 'import os; os.kill(os.getpid(), 9)'", "error shell -9"),
         ("%%capture\n!exit 6", "error shell 6"),
+        ("!false | head -1", "ok"),
+        ("import os; assert (os.system('exit 3'), os.system('kill $$')) == (768, 15)", "ok"),
+        ("def f(code):\n    !exit {code}\nf(4)", "error shell 4"),
         ("def fetch():\n    !exit 7", "ok"),
         ("fetch()", "error shell 7"),
         ("%%bash\necho Process is interrupted.", "ok"),
@@ -99,6 +102,21 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
     assert [cell.source for cell in colab.cells[1:]] == [code for code, _ in table]
 
 
+async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent):
+    table = [
+        ("!sh -c 'kill -9 $$' 2>&1 | tee log", "error shell 137"),
+        ("!true | (exit 3) |& tee log | tail -n 5  # why", "error shell 3"),
+        ("said = !(exit 4) | tail -1", "error shell 4"),
+        ("!false | tee log || true", "ok"),
+        ("!false | tee log; true", "ok"),
+        ("!true | tee /nowhere/log", "error shell 1"),
+        ("!yes | head -1 | tail -1", "ok"),
+        ("!false | tee log && touch went_on\nopen('went_on')", "ok"),
+        ("def f(word):\n    said = !echo {word} | tail\n    assert said == ['a']\nf('a')", "ok"),
+    ]
+    assert [(code, outcome(await agent.run(code))) for code, _ in table] == table
+
+
 @both_kernels
 @pytest.mark.parametrize(
     ("theirs", "ours", "expected"),
@@ -140,6 +158,7 @@ async def test_after_a_kernels_first_a_cell_costs_no_extra_cell_and_gains_no_out
         "!trap 'exit 0' INT; touch begun; sleep 60",
         "%%bash\ntouch begun; sleep 60",
         "import os; os.system('touch begun; sleep 60')",
+        "import os; os.system(\"trap 'exit 0' INT; touch begun; sleep 60\")",
         "get_ipython().events.register('post_run_cell', lambda _: 1 / 0)\n"
         "import time; open('begun', 'w').close(); time.sleep(60)",
     ],

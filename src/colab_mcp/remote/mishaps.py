@@ -15,8 +15,7 @@ from typing import Any
 
 from colab_mcp.remote.endings import magic_has_failed
 from colab_mcp.remote.history import is_in_their_callback
-
-_INTERRUPTED = -signal.SIGINT, 128 + signal.SIGINT
+from colab_mcp.remote.shell_commands import seeing_through_pipes, system
 
 
 class _Earlier(int):
@@ -34,7 +33,9 @@ class Mishaps:
         self._shown_error: BaseException | None = None
         self._magic_failed = False
         self._callback_failed = False
-        os.system = self._noting_stops(os.system)
+        if os.name == "posix":
+            os.system = system
+        shell.system = functools.partial(self._system, memory.setdefault("system", shell.system))
         shell.getoutput, shell.reset = self._getoutput, self._reset
         shell.showtraceback = self._noting_errors(shell.showtraceback)
         # Newer IPythons load a magic as it is first found, and then list all of its family anew.
@@ -88,23 +89,6 @@ class Mishaps:
 
         return showtraceback
 
-    def _noting_stops(self, system: Callable[..., int]) -> Callable[..., int]:
-        """While `os.system` waits, the kernel ignores Stop, which then reaches only the command."""
-
-        @functools.wraps(system)
-        def wait_for(command: Any) -> int:
-            status = system(command)
-            if (
-                os.name == "posix"
-                and status > 0
-                and os.waitstatus_to_exitcode(status) in _INTERRUPTED
-            ):
-                self._shown_error = KeyboardInterrupt()
-            return status
-
-        wait_for.__module__ = "os"  # Where pickle finds it, as for a pool of processes.
-        return wait_for
-
     def _noting_moves(self, magic: Callable[..., Any]) -> Callable[..., Any]:
         """%cd only prints that it couldn't."""
 
@@ -125,7 +109,11 @@ class Mishaps:
 
         return move
 
-    def _getoutput(self, *arguments: Any, depth: int = 0, **options: Any) -> Any:
+    def _system(self, run: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with seeing_through_pipes(self._shell):
+            return run(*arguments, **options)
+
+    def _getoutput(self, *arguments: Any, **options: Any) -> Any:
         """`x = !command` keeps no exit code anywhere."""
         started, start = [], subprocess.Popen.__init__
 
@@ -135,8 +123,8 @@ class Mishaps:
 
         subprocess.Popen.__init__ = record  # type: ignore[method-assign, assignment]
         try:
-            # `depth` counts the frames up to the code whose variables the command may name.
-            return type(self._shell).getoutput(self._shell, *arguments, depth=depth + 1, **options)
+            with seeing_through_pipes(self._shell):
+                return type(self._shell).getoutput(self._shell, *arguments, **options)
         finally:
             subprocess.Popen.__init__ = start  # type: ignore[method-assign]
             if started:

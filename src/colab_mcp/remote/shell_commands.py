@@ -1,0 +1,48 @@
+"""Running a cell's shell commands so that a failure or a Stop isn't hidden."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from typing import Any
+
+_PASSES_OUTPUT_ON = re.compile(r"\|&?\s*(tee|tail)\b[^|\\\n]*\s*$")
+# It changes the exit code alone, where `pipefail` would change what `&&` runs. 141 is SIGPIPE's.
+_FIRST_FAILURE = """
+for code in $? ${BASH:+"${PIPESTATUS[@]}"}; do case $code in 0|141) ;; *) exit $code; esac; done"""
+
+
+@contextlib.contextmanager
+def seeing_through_pipes(shell: Any) -> Iterator[None]:
+    """For the one frame that stands between a cell and the shell's method for a command.
+
+    `!python train.py | tee log` then fails if the script does.
+    """
+
+    def expand(command: str, depth: int = 0, **options: Any) -> str:
+        del shell.var_expand
+        # `depth` counts the frames up to the code whose variables the command may name.
+        text: str = shell.var_expand(command, depth + 2, **options)
+        is_bash = os.name == "posix" and os.environ.get("SHELL", "/bash").endswith("/bash")
+        return text + _FIRST_FAILURE if is_bash and _PASSES_OUTPUT_ON.search(text) else text
+
+    shell.var_expand = expand
+    try:
+        yield
+    finally:
+        vars(shell).pop("var_expand", None)
+
+
+@functools.wraps(os.system)
+def system(command: Any) -> int:
+    """Under the real one the kernel ignores Stop, and so wouldn't know that it came."""
+    child = subprocess.Popen(os.fsdecode(command), shell=True, close_fds=False)
+    while child.returncode is None:
+        with contextlib.suppress(KeyboardInterrupt):
+            child.wait()
+    return child.returncode << 8 if child.returncode >= 0 else -child.returncode
+
+
+system.__module__ = "os"  # Where pickle finds it, as for a pool of processes.

@@ -24,11 +24,11 @@ os.getcwd = getcwd"""
 # A cell that runs until the test calls `go`.
 UNTIL_GO = """import os, time
 print('begun')
-while not os.path.exists('/content/go'): time.sleep(0.02)"""
+while not os.path.exists('/content/.go'): time.sleep(0.02)"""
 
 
 def go(colab):
-    (colab.kernel.content / "go").touch()
+    (colab.kernel.content / ".go").touch()
 
 
 async def until(condition, seconds=60):

@@ -99,11 +99,11 @@ async def test_a_local_trial_over_a_result_does_not_reach_the_machine(
 async def test_a_save_that_was_cut_off_replaces_nothing(agent, colab, here, there, end):
     write(there, {"out/last.pt": GOOD})
     await poll(agent)
-    wait = "kill -9 $$" if end == "kill" else "touch .ready; sleep 99"
+    wait = "kill -9 $$" if end == "kill" else "touch ../.ready; sleep 99"
     command = f"exec 3> out/last.pt; head -c 8000 /dev/zero >&3; {wait}"
     if end == "stop":
         run = await job(agent, command, waitSeconds=0)
-        await until((there / ".ready").exists)
+        await until((there.parent / ".ready").exists)
         stopped = await agent.call("stop_run", runId=run["runId"])
         assert stopped["sync"]["incomplete"] == ["out/last.pt"]
     else:
@@ -151,12 +151,30 @@ async def test_bytes_times_links_and_hidden_files_are_restored(agent, colab, her
     assert (restored(colab) / "000100").stat().st_mtime == 10**9 + 1
 
 
-@pytest.mark.parametrize("target", ["../scratch", "scratch"])
-async def test_a_release_is_refused_once_if_the_pulled_folder_is_a_link(agent, here, there, target):
-    await job(agent, f"mkdir {target}; ln -s {target} out; echo 1 > out/last.pt")
-    assert ("out" if "/" in target else "scratch/last.pt") in await agent.refused("release_runtime")
-    assert (here / "out").is_symlink() == ("/" not in target)
+async def test_a_release_is_refused_once_if_the_pulled_folder_leads_away(agent, here, there):
+    await job(agent, "mkdir ../scratch; ln -s ../scratch out; echo 1 > out/last.pt")
+    assert "out" in await agent.refused("release_runtime")
+    assert not (here / "out").is_symlink()
     await agent.call("release_runtime")
+
+
+@pytest.mark.parametrize(
+    "links", ["ln -s runs out", "mkdir out; ln -s ../runs/last.pt ../data ../.env out"]
+)
+async def test_a_link_brings_what_it_leads_to(agent, here, there, links):
+    await job(agent, f"mkdir runs data; echo 1 | tee runs/last.pt data/a .env; {links}")
+    assert (here / "out/last.pt").read_text() == "1\n"
+    assert ((here / "data/a").exists(), (here / ".env").exists()) == (False, False)
+
+
+async def test_only_its_latest_target_is_restored(agent, colab, here, there):
+    for step in (1, 2):
+        save = f"mkdir -p out runs; echo {step} > runs/step_{step}.pt"
+        await job(agent, f"{save}; ln -sf ../runs/step_{step}.pt out/last.pt")
+    await colab.kernel.replace_machine()
+    await job(agent, "true")
+    assert [file.name for file in restored(colab).parent.glob("runs/*")] == ["step_2.pt"]
+    assert (restored(colab) / "last.pt").read_text() == "2\n"
 
 
 async def test_a_release_is_refused_once_for_what_a_job_wrote_outside_the_pull(agent, here, there):

@@ -444,7 +444,7 @@ async def test_a_second_failed_run_is_no_consent_to_lose_a_machines_files(home, 
 
 
 async def test_a_terminal_that_closes_during_the_set_up_leaves_the_job_to_run(home, agent, colab):
-    setup = "until [ -e /content/go ]; do sleep 0.05; done"
+    setup = "until [ -e /content/.go ]; do sleep 0.05; done"
     async with running(
         home, "run", "--release-when-done", "--setup", setup, "--", "true"
     ) as process:

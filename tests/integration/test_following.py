@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import outcome, printed, until, users_cells
 
-UNTIL_GO = "until [ -e /content/go ]; do sleep 0.05; done"
+UNTIL_GO = "until [ -e /content/.go ]; do sleep 0.05; done"
 
 
 def board(colab):
@@ -30,7 +30,7 @@ async def start(agent, command=f"echo begun; {UNTIL_GO}; echo done", **options):
 
 
 def go(colab):
-    (colab.kernel.content / "go").touch()
+    (colab.kernel.content / ".go").touch()
 
 
 async def in_a_turn(colab, showing):

@@ -83,8 +83,8 @@ async def test_saved_outputs_behind_run_anyway_are_not_called_running(agent, col
 @pytest.mark.parametrize(
     ("tool", "arguments"),
     [
-        ("run_code", {"code": "!echo ran >> marks; until [ -e go ]; do sleep .02; done"}),
-        ("start_job", {"command": "echo ran >> marks; until [ -e go ]; do sleep .02; done"}),
+        ("run_code", {"code": "!echo ran >> marks; until [ -e .go ]; do sleep .02; done"}),
+        ("start_job", {"command": "echo ran >> marks; until [ -e .go ]; do sleep .02; done"}),
     ],
 )
 async def test_a_cancelled_call_that_is_sent_again_joins_the_first(process, colab, tool, arguments):
@@ -173,7 +173,7 @@ async def test_a_joined_cell_whose_kernel_dies_is_not_run_again(agent, colab):
 
 
 async def test_a_joined_shell_cell_whose_exit_code_was_overwritten_is_unconfirmed(agent, colab):
-    cell = await user_starts(colab, "!echo begun; until [ -e go ]; do sleep .02; done")
+    cell = await user_starts(colab, "!echo begun; until [ -e .go ]; do sleep .02; done")
     colab.spawn(colab.execute(colab.append("!true")))
     run = await agent.call("run_code_cell", cellId=cell.id, waitSeconds=0.3)
     go(colab)
@@ -381,7 +381,7 @@ async def test_a_cancelled_call_that_released_its_machine_is_still_joined(proces
     release = "from google.colab import runtime; runtime.unassign()"
     arguments = {"code": f"open('begun', 'w').close()\n{UNTIL_GO}\n{release}"}
     if tool == "start_job":
-        command = "touch begun; until [ -e go ]; do sleep 0.05; done; rm begun go"
+        command = "touch begun; until [ -e .go ]; do sleep 0.05; done; rm begun .go"
         arguments = {"command": command, "releaseWhenDone": True}
     cancelled = asyncio.create_task(process.call(tool, **arguments))
     await until((colab.kernel.root / "machine1/content/begun").exists)

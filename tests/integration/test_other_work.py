@@ -234,7 +234,7 @@ async def test_a_later_process_that_releases_has_made_the_last_pull(bridge, cola
 
 async def test_a_job_that_waited_for_a_failed_set_up_does_not_repeat_it(agent, workspace, marks):
     write(workspace, {"m.py": b""})
-    setup = f"{counted(marks / 'setups').replace('/content', str(marks))}; exit 7"
+    setup = f"echo x >> {marks}/setups; until [ -e {marks}/go ]; do sleep 0.05; done; exit 7"
     await agent.call("sync_project", setup=setup, waitSeconds=0)
     job = await agent.call("start_job", command="true", waitSeconds=0)
     (marks / "go").touch()

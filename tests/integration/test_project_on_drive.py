@@ -8,7 +8,7 @@ from tests.harness import LOSES_ITS_FOLDER, outcome, printed, write
 MOUNT = """
 import sys, types
 def mount(folder):
-    with open(folder + ".table", "w") as table:
+    with open("/content/.mounts", "w") as table:
         table.write(f"drive {{folder}} fuse.drive rw 0 0")
     for name, library in vars(sys.modules["_colab_mcp"]).items():
         if name.startswith("library"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import outcome, until
+from tests.harness import outcome, until, write
 from tests.integration.test_following import UNTIL_GO, go, start
 from tests.integration.test_unattended_mishaps import link
 
@@ -43,6 +43,47 @@ async def test_a_refusal_names_the_weights_before_the_data(agent, workspace):
     await link(agent, workspace)
     await agent.call("start_job", command=f"{MANY_IMAGES}; touch model.pt")
     assert "lost: model.pt, data/" in await agent.refused("release_runtime")
+
+
+@pytest.mark.parametrize(
+    ("data", "result"),
+    [("%g.jpg", "submission.csv"), ("%g.npz", "runs/model.pt"), ("%g.pt", "data/run/model.pt")],
+)
+async def test_a_data_set_crowds_out_no_result(agent, workspace, data, result):
+    await link(agent, workspace)
+    first = f"mkdir -p out runs data/run; touch out/log {result}"
+    job = await unattended(agent, f"{first}; (cd data; seq -f {data} 300 | xargs touch)")
+    assert {result, "data/ (199 files)", "[... and more]"} == set(job["notHome"])
+
+
+@pytest.mark.parametrize("name", ["submission.csv", ".runs/model.pt", "/content/preds.csv"])
+@pytest.mark.parametrize("writer", ["a cell", "what a job left running"])
+async def test_a_file_is_named_whoever_wrote_it(agent, colab, workspace, name, writer):
+    write(workspace, {f"m{number}.py": b"" for number in range(250)})
+    await link(agent, workspace)
+    if writer == "a cell":
+        await agent.run(f"!mkdir .runs; touch {name}")
+        await colab.kernel.restart()
+    else:
+        await unattended(agent, f"mkdir .runs; (sleep 0.3; touch {name}) &")
+    assert f"lost: {name} (" in await agent.refused("release_runtime")
+
+
+async def test_a_file_is_safe_while_it_has_a_copy_at_home(agent, workspace):
+    write(workspace, {"data.csv": b"1"})
+    await agent.call("upload_files", localPath="data.csv")
+    await agent.run("!echo 2 > kept.pt; echo 3 > deleted.pt")
+    for name in ("kept.pt", "deleted.pt"):
+        await agent.call("download_files", remotePath=name)
+    (workspace / "deleted.pt").unlink()
+    assert "lost: deleted.pt (" in await agent.refused("release_runtime")
+
+
+@pytest.mark.parametrize(("name", "is_kept"), [("model.pt", True), ("dataset", False)])
+async def test_a_jobs_own_release_with_no_pull_holds_back_for_a_model(agent, colab, name, is_kept):
+    release = "python -c 'from google.colab import runtime; runtime.unassign()'"
+    job = await settled(agent, await agent.call("start_job", command=f"touch {name}; {release}"))
+    assert (job["notHome"], job["release"] != "requested") == ([name], is_kept)
 
 
 async def test_a_jobs_files_are_found_though_the_kernel_has_moved(agent, colab):
@@ -215,7 +256,7 @@ async def test_a_cells_weights_are_named_whatever_the_link(agent, colab, workspa
 
 
 async def test_weights_that_were_downloaded_are_no_loss(agent):
-    await agent.call("start_job", command="echo weights > model.pt; touch train.log")
+    await agent.call("start_job", command="echo weights > model.pt")
     await agent.call("download_files", remotePath="model.pt")
     assert (await agent.call("release_runtime"))["status"] == "requested"
     assert "was released" in await agent.refused("restart_kernel")
@@ -257,7 +298,7 @@ async def test_a_jobs_own_release_waits_for_a_cell_that_hides_it(agent, colab, w
 @pytest.mark.parametrize("name", ["ppo.zip", "saved_model.pb", "/content/asr.nemo"])
 async def test_a_cells_model_is_named_in_rarer_formats_too(agent, workspace, name):
     await link(agent, workspace)
-    await agent.run(f"!touch {name} /content/images.zip")
+    await agent.run(f"!touch {name} ~/images.zip")
     refusal = await agent.refused("release_runtime")
     assert (name in refusal, "images.zip" in refusal) == (True, False)
 

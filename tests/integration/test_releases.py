@@ -199,11 +199,11 @@ async def test_a_release_that_is_cancelled_before_it_runs_is_not_called_one(agen
     await until(lambda: colab.kernel.losses == {1: "released"})
 
 
-async def test_a_release_is_refused_once_for_weights_that_a_cell_wrote_outside_pull(agent, here):
+async def test_a_release_is_refused_once_for_files_that_a_cell_wrote_outside_pull(agent, here):
     await agent.run("open('model.pt', 'w').write('1'); open('plot.png', 'w').write('1')")
     await agent.call("restart_kernel")
     refusal = await agent.refused("release_runtime")
-    assert ("model.pt" in refusal, "plot.png" in refusal) == (True, False)
+    assert "lost: model.pt, plot.png (" in refusal
     assert (await agent.call("release_runtime"))["status"] == "requested"
 
 
@@ -361,7 +361,7 @@ async def test_a_switch_of_notebook_tells_of_the_machine_that_it_leaves(agent, c
 
 
 async def test_a_first_look_keeps_the_users_machine_whose_kernel_has_just_died(agent, colab):
-    cell = colab.append(f"{UNTIL_GO}\nos.remove('go'); os._exit(1)")
+    cell = colab.append(f"{UNTIL_GO}\nos.remove('.go'); os._exit(1)")
     colab.spawn(colab.execute(cell))
     await until(lambda: cell.outputs)
     run = await agent.wait({"runId": cell.id}, waitSeconds=1)

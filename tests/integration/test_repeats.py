@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import UNTIL_GO, go, outcome, printed, until, users_cells, write
 
-JOB = "cat m.py; touch /content/begun; until [ -e /content/go ]; do sleep .02; done"
+JOB = "cat m.py; touch /content/begun; until [ -e /content/.go ]; do sleep .02; done"
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tests.integration.test_following import (
     start,
     until_turns_fail,
 )
-from tests.integration.test_unattended_mishaps import (
+from tests.integration.test_unattended_mishaps import (, until_there
     count,
     counted,
     into_a_restarts_set_up,
@@ -40,11 +40,6 @@ async def test_a_jobs_own_release_comes_after_its_results(agent, colab, workspac
     assert (outcome(end), printed(end), end["release"]) == ("stopped", "saved\n", "requested")
     assert ("unassign()" in end["note"], (workspace / "out/model").exists()) == (True, True)
     assert (colab.kernel.losses, colab.kernel.machines) == ({1: "released"}, 1)
-
-
-async def test_it_is_not_held_back_by_files_that_nobody_asked_for(agent, colab):
-    await agent.call("start_job", command=f"touch dataset; python -c '{UNASSIGN}'")
-    await until(lambda: colab.kernel.losses == {1: "released"})
 
 
 @pytest.mark.timings(own_release=0.1)
@@ -138,10 +133,6 @@ async def test_a_machine_that_goes_under_the_first_set_up(agent, colab, workspac
     (marks / "go").touch()
     expected = ("ok 0", True) if restarts else ("lost", False)
     assert (outcome(await ended(agent, job)), colab.kernel.has_machine) == expected
-
-
-def until_there(file):
-    return UNTIL_GO.replace("/content/go", str(file))
 
 
 @pytest.mark.timings(take_turns=0.1, pull=0.2)

@@ -76,7 +76,7 @@ async def test_a_later_process_takes_up_a_job_on_a_machine_that_it_meets(bridge,
 
 async def test_results_come_as_soon_as_the_users_long_cell_ends(agent, colab, linked):
     await start(agent, f"{UNTIL_GO}; mkdir out; touch out/a; sleep 99")
-    cell = colab.append("!touch /content/go; sleep 2")
+    cell = colab.append("!touch /content/.go; sleep 2")
     await colab.execute(cell)
     await until((linked / "a").exists)
 

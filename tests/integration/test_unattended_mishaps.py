@@ -17,6 +17,10 @@ def count(file):
     return len(file.read_text().split()) if file.exists() else 0
 
 
+def until_there(file):
+    return UNTIL_GO.replace("/content/.go", str(file))
+
+
 def counted(file):
     return f"echo x >> {file}; {UNTIL_GO}"
 
@@ -141,7 +145,7 @@ async def test_the_last_pull_and_the_release_outwait_the_users_next_cell(agent, 
 
 
 async def test_two_jobs_that_end_together_are_both_home_before_the_release(agent, colab, marks):
-    command = UNTIL_GO.replace("/content", str(marks))
+    command = until_there(marks / "go")
     jobs = [await start(agent, f"{command}; sleep {n}", releaseWhenDone=True) for n in (0, 0.1)]
     (marks / "go").touch()
     await until(lambda: not colab.kernel.has_machine)
@@ -150,7 +154,7 @@ async def test_two_jobs_that_end_together_are_both_home_before_the_release(agent
 
 
 async def waiting_for_its_release(agent):
-    job = await start(agent, UNTIL_GO.replace("/content", "~"), releaseWhenDone=True)
+    job = await start(agent, until_there("~/go"), releaseWhenDone=True)
     await agent.run("!touch ~/go")
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
     return job
@@ -179,7 +183,7 @@ async def test_two_tabs_that_follow_jobs_on_one_machine_do_not_race(agent, colab
 
 
 async def test_a_second_job_is_told_which_one_holds_the_kernel_and_ends_after_it(agent, colab):
-    second = await start(agent, "until [ -e /content/go ]; do sleep 0.1; done; exit 3")
+    second = await start(agent, "until [ -e /content/.go ]; do sleep 0.1; done; exit 3")
     holder = await start(agent, holdKernel=True)
     await until(lambda: "begun" in board(colab))
     assert holder["runId"] in (await agent.wait(second, waitSeconds=0))["note"]
@@ -230,7 +234,7 @@ async def test_a_drop_in_the_wait_before_a_release_only_puts_it_off(agent, tab, 
 async def test_a_later_process_releases_after_a_job_that_it_took_up(bridge, colab, marks):
     async with bridge() as first:
         await first.pair(colab)
-        job = await start(first, UNTIL_GO.replace("/content", str(marks)), releaseWhenDone=True)
+        job = await start(first, until_there(marks / "go"), releaseWhenDone=True)
     async with bridge() as later:
         await later.pair(colab)
         await later.run("pass")
@@ -245,7 +249,7 @@ async def test_a_later_process_that_finds_it_ended_releases_only_an_unused_machi
 ):
     async with bridge() as first:
         await first.pair(colab)
-        job = await start(first, UNTIL_GO.replace("/content", str(marks)), releaseWhenDone=True)
+        job = await start(first, until_there(marks / "go"), releaseWhenDone=True)
     (marks / "go").touch()
     await until(lambda: list(colab.kernel.home.glob(".colab-mcp/jobs/*/exit")))
     async with bridge() as later:
@@ -295,7 +299,7 @@ async def test_a_release_that_drops_the_tab_is_told_as_sent_and_no_more(agent, c
 
 @pytest.mark.timings(pull=2, attention=0)
 async def test_a_release_waits_for_a_helper_that_outlives_the_job(agent, colab, marks):
-    helper = UNTIL_GO.replace("/content", str(marks))
+    helper = until_there(marks / "go")
     job = await agent.call("start_job", command=f"({helper}) &", releaseWhenDone=True)
     assert (outcome(job), colab.kernel.has_machine) == ("ok 0", True)
     (marks / "go").touch()

@@ -238,6 +238,9 @@ class Store(Protocol):
     async def came_home(self, local: str) -> dict[str, str]:
         """The checksums of the files at or below that path which came from any machine."""
 
+    async def moved(self, local: str, machine: str) -> list[tuple[str, str]]:
+        """Its paths and checksums of what was sent to it, or came from it and is still here."""
+
     async def remember(self, ends: Ends, files: Mapping[str, Synced]) -> None: ...
 
     async def links(self) -> tuple[list[Link], list[str]]:

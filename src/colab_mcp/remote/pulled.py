@@ -2,17 +2,18 @@
 
 import os
 import re
+import stat
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES
-from colab_mcp.remote.selection import Entry, Found, Selection, leads_inside, walk
+from colab_mcp.remote.selection import Entry, Found, Patterns, Selection, leads_inside, walk
 
 Json = dict[str, Any]
 # Credentials, caches, and what git, an agent, an editor or a shell would obey.
-_NEVER = re.compile(
+NEVER = re.compile(
     r"\.(git.*|hg|svn|env.*|ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|config|netrc"
     r"|npmrc|pypirc|pgpass|s3cfg|boto|.*(secret|token|credential).*|claude.*|codex|gemini.*|cursor.*"
     r"|mcp\.json|windsurf.*|aider.*|cline.*|roo.*|continue|kiro|agents?|opencode|amazonq|junie"
@@ -43,7 +44,7 @@ class _Pulled(Selection):
         )
 
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
-        if _NEVER.fullmatch(entry.name):
+        if NEVER.fullmatch(entry.name):
             return True
         return super().is_guarded(entry, is_folder) and not (
             self._is_inside and entry.name[0] == "."
@@ -59,6 +60,24 @@ class _Pulled(Selection):
 
 
 def walk_results(root: str, filters: Json, left_out: list[str]) -> list[Found]:
+    """With what their links lead to, since `last.ckpt` is of no use at home without that."""
+    found = _walk(root, filters, left_out)
+    names, given = {name for name, _, _ in found}, Patterns(filters.get("include", ()))
+    targets = {
+        os.path.relpath(os.path.realpath(path), os.path.realpath(root))
+        for name, path, status in found
+        if stat.S_ISLNK(status.st_mode)
+        # A folder that only lies among the results, as a data set may, stays.
+        if os.path.isfile(path) or given.verdict(name, True)
+    }
+    if missed := [t for t in targets - names if not any(n.startswith(f"{t}/") for n in names)]:
+        rules = [(f"{re.escape(target)}/?$", True, True) for target in missed]
+        left_out.clear()
+        return _walk(root, filters | {"include": [*rules, *filters["include"]]}, left_out)
+    return found
+
+
+def _walk(root: str, filters: Json, left_out: list[str]) -> list[Found]:
     if not os.path.isdir(root):
         return []
     found = list(islice(walk(root, _Pulled(filters, root), left_out), MOST_ENTRIES + 1))

@@ -1,21 +1,22 @@
-"""The files that no pull brings, and that a release would therefore lose."""
+"""What a release would delete: the files that are new on a machine, and that no pull covers."""
 
 import contextlib
+import hashlib
 import os
 import re
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.files import MOST_UP, describe
-from colab_mcp.remote.pulled import is_on_drive, walk_results
+from colab_mcp.remote.pulled import NEVER, is_on_drive, walk_results
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
-from colab_mcp.remote.writers import Span, cell_spans, job_spans
+from colab_mcp.remote.writers import cell_spans, job_spans
 
 Json = dict[str, Any]
 UNSEARCHED = "(more files than could be searched)"
@@ -26,118 +27,133 @@ _CACHE_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 class _Uncovered(Selection):
-    """All but hidden entries and caches."""
+    """All but caches and tools' own files. Outside a project, whatever is hidden is one of them."""
 
     skips_unreadable = True
 
+    def __init__(self, *, is_project: bool) -> None:
+        super().__init__({})
+        self._is_project = is_project
+
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
         signs = (os.path.exists(f"{entry.path}/{sign}") for sign in _CACHE_SIGNS if is_folder)
-        return (
-            super().is_guarded(entry, is_folder) or bool(_CACHE.fullmatch(entry.name)) or any(signs)
-        )
+        if _CACHE.fullmatch(entry.name) or any(signs):
+            return True
+        is_own = self._is_project and entry.name[0] == "." and not NEVER.fullmatch(entry.name)
+        return super().is_guarded(entry, is_folder) and not is_own
 
     def keeps_link(self, entry: Entry, top: str) -> bool:
-        return not is_on_drive(entry.path)
+        return True
+
+
+def key(name: str, digest: str) -> str:
+    """A short name for one version of a file, whichever folder it is in."""
+    return hashlib.sha256(ascii((name.rpartition("/")[2], digest)).encode()).hexdigest()[:12]
 
 
 def search(
-    root: str, filters: Json, weights: str, since: int, home: Path, memory: Json, shell: Any
+    root: str,
+    filters: Json,
+    weights: str,
+    since: int,
+    at_home: list[str],
+    home: Path,
+    memory: Json,
+    shell: Any,
 ) -> Json:
-    """The `files`, with those that match `weights` first; and the `runs` that the release is for.
+    """The `files` whose `key` isn't `at_home`, whether there are `more`, and the release's `runs`.
 
-    A file is its name, a checksum if it is small, and its time. A run is its start and its end:
-    those are the jobs that ran at `since` or later.
+    A file is its name and its time. A run is its start and its end: those are the jobs that ran at
+    `since` or later.
     """
     try:
         os.path.realpath(root)
     except OSError:  # The working folder was on a Drive that has gone.
         root = shell.starting_dir
-    jobs, listings = job_spans(home, memory), memory.get("listings", {})
+    jobs, safe = job_spans(home, memory), set(at_home)
     runs = [span for span in jobs if since and span[1] > since]
-    finder = _Finder(root, weights, home, shell)
+    finder, files = _Finder(weights, home, shell), []
     try:
-        finder.look_inside(filters, jobs)
-        finder.look_outside(shell.starting_dir, runs, other_projects=list(listings))
+        finder.look(root, filters, other_projects=memory.get("listings", ()))
     except TimeoutError:
-        finder.found = {UNSEARCHED: (root, root, home.stat())} | finder.found
-    found, sent = finder.found, listings.get(root, {})
-    names = sorted(found, key=lambda name: not (name == UNSEARCHED or finder.is_weights(name)))
-    summed = ((n, _checksum(found[n], finder.give_up), found[n][2].st_mtime_ns) for n in names)
-    unsent = (each for each in summed if each[0] not in sent or sent[each[0]].digest != each[1])
-    files = list(islice(unsent, _MOST_NAMED))
+        files.append((UNSEARCHED, home.stat().st_mtime_ns))
+    found = sorted(finder.found.values(), key=lambda file: -file[2].st_mtime_ns)
+    kinds = ([f for f in found if bool(finder.is_weights(f[0])) == is_one] for is_one in (1, 0))
+    varied = _in_turn(_from_each_folder(kind, 0) for kind in kinds)
+    unsafe = (f for f in varied if key(f[0], _checksum(f, finder.give_up)) not in safe)
+    files += [(name, status.st_mtime_ns) for name, _, status in islice(unsafe, _MOST_NAMED)]
     if not since:  # All that has been done since the newest of these weights were begun.
-        newest = max((at for name, _, at in files if finder.is_weights(name)), default=0)
+        newest = max((at for name, at in files if finder.is_weights(name)), default=0)
         starts = [start for start, _, _ in (*jobs, *cell_spans(memory, jobs)) if start < newest]
         runs = [(max(starts, default=0), time.time_ns(), "")]
-    return {"files": files, "runs": [run[:2] for run in runs]}
+    return {"files": files, "more": any(unsafe), "runs": [run[:2] for run in runs]}
 
 
 class _Finder:
-    def __init__(self, root: str, weights: str, home: Path, shell: Any) -> None:
+    def __init__(self, weights: str, home: Path, shell: Any) -> None:
         self.found: dict[str, Found] = {}
+        """By path. A name is below the project, or else is the path."""
         self.give_up = time.monotonic() + _SEARCH_SECONDS
         self.is_weights = re.compile(weights).search
-        self._root = root
-        self._home = home
+        self._content = os.path.realpath(shell.starting_dir)
+        # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
+        self._elsewhere = os.path.realpath(tempfile.gettempdir()), os.path.realpath(home.parent)
         met = [file.stat().st_mtime for file in home.glob("machine")]
         age = kernel_age() if is_first_kernel(shell) else time.monotonic()
         self._new_from = min([time.time() - age, *met])
-        """What is older came with the machine."""
+        """What is older came with the machine, or out of an archive."""
 
-    def look_inside(self, filters: Json, jobs: list[Span]) -> None:
-        """For all that jobs wrote, and for weights whoever wrote them."""
-        has_pull = filters["include"] and not is_on_drive(self._root)
-        covered = {name for name, _, _ in walk_results(self._root, filters, [])} if has_pull else ()
-        for name, path, status in _written(self._root, self.give_up):
-            is_file = stat.S_ISREG(status.st_mode)
-            is_wanted = (
-                is_file and self.is_weights(name)
-                if has_pull
-                else self._is_new_weights(name, status)
-            )
-            if (is_wanted or _is_jobs(status, jobs)) and name not in covered:
-                self.found[name] = name, path, status
+    def look(self, root: str, filters: Json, other_projects: Iterable[str]) -> None:
+        """For all that is new in the project and in Colab's own folder, and elsewhere for weights.
 
-    def look_outside(self, content: str, runs: list[Span], other_projects: list[str]) -> None:
-        """For weights, and for what the runs wrote in Colab's own folder. The rest is downloads."""
-        project, content = f"{os.path.realpath(self._root)}/", os.path.realpath(content)
-        projects = (project, *(f"{folder}/" for folder in other_projects))
-        # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
-        others = os.path.realpath(tempfile.gettempdir()), os.path.realpath(self._home.parent)
-        for top in dict.fromkeys((content, *others)):
-            for name, path, status in _written(top, self.give_up):
-                is_own = top == content and _is_jobs(status, runs) and not path.startswith(projects)
-                is_weights = self._is_new_weights(name, status)
-                if is_own or (is_weights and not path.startswith(project)):
+        There an archive is far more often a data set than a model.
+        """
+        project = os.path.realpath(root)
+        has_pull = filters["include"] and not is_on_drive(root)
+        covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else ()
+        for name, path, status in self._new_files(project, is_project=project != self._content):
+            if name not in covered:
+                self.found[path] = name, path, status
+        others = tuple(f"{folder}/" for folder in other_projects)
+        for top in (self._content, *self._elsewhere):
+            for name, path, status in self._new_files(top, is_project=False):
+                is_own = top == self._content and not path.startswith(others)
+                is_weights = self.is_weights(name) and not name.endswith(".zip")
+                if (is_own or is_weights) and not path.startswith(f"{project}/"):
                     self.found[path] = path, path, status
 
-    def _is_new_weights(self, name: str, status: os.stat_result) -> bool:
-        """Away from a project's results, an archive is far more often a data set than a model."""
-        is_new = stat.S_ISREG(status.st_mode) and status.st_mtime > self._new_from
-        return is_new and bool(self.is_weights(name)) and not name.endswith(".zip")
+    def _new_files(self, top: str, *, is_project: bool) -> Iterator[Found]:
+        """What is on Drive outlasts the machine."""
+        if os.path.isdir(top) and not is_on_drive(top):
+            for found in walk(top, _Uncovered(is_project=is_project), []):
+                if time.monotonic() > self.give_up:
+                    raise TimeoutError
+                if stat.S_ISREG(found[2].st_mode) and found[2].st_mtime > self._new_from:
+                    yield found
+
+
+def _from_each_folder(files: list[Found], depth: int) -> Iterator[Found]:
+    """And of each ending in turn, so that a data set doesn't crowd out the one file beside it."""
+    endings: dict[str, list[Found]] = {}
+    folders: dict[str, list[Found]] = {}
+    for file in files:
+        first, *rest = file[0].split("/")[depth:]
+        group = (folders, first) if rest else (endings, os.path.splitext(first)[1])
+        group[0].setdefault(group[1], []).append(file)
+    below = (_from_each_folder(each, depth + 1) for each in sorted(folders.values(), key=len))
+    return _in_turn([*endings.values(), *below])
+
+
+def _in_turn(groups: Iterable[Iterable[Found]]) -> Iterator[Found]:
+    return (file for files in zip_longest(*groups) for file in files if file)
 
 
 def _checksum(file: Found, give_up: float) -> str:
     """It shows that a file was moved, if there is time for it."""
-    name, path, status = file
-    if stat.S_ISREG(status.st_mode) and status.st_size <= MOST_UP and time.monotonic() < give_up:
+    if file[2].st_size <= MOST_UP and time.monotonic() < give_up:
         with contextlib.suppress(OSError):
-            return describe(name, path, status, True).digest
+            return describe(*file, True).digest
     return ""
-
-
-def _written(top: str, give_up: float) -> Iterator[Found]:
-    """What is on Drive outlasts the machine."""
-    if os.path.isdir(top) and not is_on_drive(top):
-        for found in walk(top, _Uncovered({}), []):
-            if time.monotonic() > give_up:
-                raise TimeoutError
-            yield found
-
-
-def _is_jobs(status: os.stat_result, spans: list[Span]) -> bool:
-    is_then = any(began < status.st_mtime_ns <= ended for began, ended, _ in spans)
-    return is_then and not stat.S_ISDIR(status.st_mode)
 
 
 def strays(root: str, filters: Json, has_project: bool, shell: Any) -> list[str]:

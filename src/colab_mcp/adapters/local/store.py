@@ -76,6 +76,18 @@ class SqliteStore:
         await self._use(read)
         return found
 
+    async def moved(self, local: str, machine: str) -> list[tuple[str, str]]:
+        found = []
+
+        def read(db: "Connection") -> None:
+            for below, there, on, synced in _rows(db, local, machine):
+                is_gone = synced.way == "down" and not os.path.lexists(_key(local, "") + below)
+                if on == machine and not is_gone:
+                    found.append((os.fsdecode(there), synced.digest))
+
+        await self._use(read)
+        return found
+
     async def remember(self, ends: Ends, files: Mapping[str, Synced]) -> None:
         def write(db: "Connection") -> None:
             now = time.time()

@@ -10,7 +10,7 @@ import anyio
 from colab_mcp.application.files.choosing import choose_link
 from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
-from colab_mcp.application.files.pull import CANNOT_COME, Pull
+from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
 from colab_mcp.application.files.release import would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
@@ -100,8 +100,7 @@ class Project:
     @property
     def cannot_come(self) -> list[str]:
         """The results that no pull brings, as of the last one."""
-        pieces = linked.watch.pieces.values() if (linked := self._claim.linked) else ()
-        return by_folder([piece.name for piece in pieces if piece.flaw in CANNOT_COME])
+        return by_folder(list(linked.watch.cannot_come)) if (linked := self._claim.linked) else []
 
     async def may_have_results(self) -> bool:
         return self.has_results or await self._claim.is_open()
@@ -212,19 +211,25 @@ class Project:
         (await would_be_lost(self._files, self._claim, visit)).refuse_once(machine, facts)
         return facts
 
-    async def before_release_unattended(self, visit: Visit, since: int = 0) -> Json:
+    async def before_release_unattended(
+        self, visit: Visit, since: int = 0, *, is_users_own: bool = False
+    ) -> Json:
         """Nobody is there to call twice, so what `pull` doesn't cover is named and let go.
 
-        `since` is when the job began, by the machine's clock, or 0 for a cell's release.
+        `since` is when the job began, by the machine's clock, or 0 for a cell's release. Code
+        that calls `unassign()` itself, with nothing to pull, has likely saved its work elsewhere.
         """
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
-        losses = await would_be_lost(self._files, self._claim, visit, since=since)
+        losses = await would_be_lost(self._files, self._claim, visit, since)
         results = self._claim.linked.link.results if self._claim.linked else {}
         machine = self._door.machine.id
         home = {
-            n: r.modified for n, r in results.items() if r.machine == machine and r.size != FOLDER
+            name: result.modified
+            for name, result in results.items()
+            if result.machine == machine and result.size != FOLDER and not result.link
         }
-        return losses.let_go(home, is_all_pulled=is_all)
+        only_models = is_users_own and not self.has_results
+        return losses.let_go(home, is_all_pulled=is_all, only_models=only_models)
 
     def is_linked_to_another(self, local: str | None) -> bool:
         """Whether linking that folder would end the link that there is."""

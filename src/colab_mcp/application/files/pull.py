@@ -8,18 +8,13 @@ import anyio
 from colab_mcp.application.files.fetching import Fetching, adopt
 from colab_mcp.application.files.local import ProjectFiles, Stopped
 from colab_mcp.application.files.report import SyncReport, by_folder, megabytes, some
-from colab_mcp.application.files.watch import Watch
+from colab_mcp.application.files.watch import CANNOT_COME, Watch
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns, results
 from colab_mcp.domain.results import Batch, Home, PullPlan
-from colab_mcp.remote.files import MOST_DOWN, SMALL
+from colab_mcp.remote.files import SMALL
 from colab_mcp.remote.selection import Patterns
 
-CANNOT_COME = {
-    "large": f"over {MOST_DOWN >> 30} GiB: save it to Google Drive",
-    "unreadable": "it can't be read there, or can't be made here",
-    "outside": "a link that leads out of the project: download_files fetches what it leads to",
-}
 _MOST_LOOKS = 1000
 _HOLD_ATTEMPTS = 3
 
@@ -160,11 +155,14 @@ class Pull:
         for fetch in plan.found:
             adopt(link, fetch, watch.pieces[fetch.name])
         link.results |= results.review(groups, verdicts, link.results, link.files)
+        matches = matcher(link.options.pull)
+        # What `last.ckpt` led to is no longer listed once that has moved on.
+        linked_to = {each.series for each in groups if each.series and not matches(each.name)}
         link.results |= results.retire(
             groups,
             link.results,
             home.versions,
-            matcher(link.options.pull),
+            lambda name: matches(name) or link.results[name].series in linked_to,
             is_all_home=_is_all(plan),
             is_busy=watch.is_busy,
         )

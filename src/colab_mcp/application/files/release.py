@@ -1,13 +1,11 @@
 """What a release would lose, though a pull has brought all that it can."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
-from colab_mcp.application.files.pull import CANNOT_COME
 from colab_mcp.application.files.report import by_folder, some
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
@@ -15,8 +13,7 @@ from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import WEIGHTS
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.reconcile import Synced
-from colab_mcp.remote.uncovered import UNSEARCHED
+from colab_mcp.remote.uncovered import UNSEARCHED, key
 
 _ELSEWHERE = "written by a cell that lacked the project, so no pull brings them"
 _UNCOVERED = "written there, and not covered by a link's pull"
@@ -37,6 +34,7 @@ class Losses:
     """When each was written that `pull` doesn't cover, by the machine's clock."""
     runs: Sequence[Sequence[int]]
     """When the work began and ended that the release is for: a job, and any that ran beside it."""
+    has_more: bool
 
     def refuse_once(self, machine: Machine, facts: Json) -> None:
         versions = {f"{name} {self.written.get(name)}": name for name in self.why}
@@ -46,21 +44,26 @@ class Losses:
             raise BridgeError(
                 f"Not released, since files could be lost: {told}. Fetch what you need with "
                 "download_files or sync_project, or call release_runtime again to let these go.",
-                **_named(news),
+                **self._named(news),
                 **facts,
             )
 
-    def let_go(self, home: Mapping[str, int], *, is_all_pulled: bool) -> Json:
+    def let_go(self, home: Mapping[str, int], *, is_all_pulled: bool, only_models: bool) -> Json:
         """Name them, or hold the release back. `home` has the time of each result that is."""
-        facts = _named(list(self.why))
+        facts = self._named(list(self.why))
         if not is_all_pulled or set(self.why.values()) - {_UNCOVERED}:
             raise BridgeError("Not released: some results couldn't be brought home.", **facts)
-        if self._has_missed(home):
+        if self._has_missed(home, _MODEL if only_models else _OTHER):
             why = "Not released: no pull of a linked project matches the run's results."
             raise BridgeError(why, **facts)
         return facts
 
-    def _has_missed(self, home: Mapping[str, int]) -> bool:
+    def _named(self, names: list[str]) -> Json:
+        """Of too many, `by_folder` shows the last."""
+        more = ["[... and more]"] if self.has_more else []
+        return {"notHome": by_folder(names[::-1]) + more} if names else {}
+
+    def _has_missed(self, home: Mapping[str, int], least: int) -> bool:
         """Whether `pull` missed what a run was for: nothing of its own at home is as like a model.
 
         A file's time is all that shows whose it is. So a model is made up for only by one that no
@@ -69,7 +72,7 @@ class Losses:
         kept = {(_likeness(name), self._running_at(at)) for name, at in home.items()}
         for name, at in self.written.items():
             likeness, own = _likeness(name), self._running_at(at) or {*range(len(self.runs))}
-            if not any(
+            if likeness >= least and not any(
                 theirs & own and alike >= likeness and (likeness == _OTHER or theirs <= own)
                 for alike, theirs in kept
             ):
@@ -80,64 +83,37 @@ class Losses:
         return frozenset(n for n, (began, ended) in enumerate(self.runs) if began < moment <= ended)
 
 
-async def would_be_lost(
-    files: ProjectFiles, claim: Claim, visit: Visit, *, since: int | None = None
-) -> Losses:
-    """`since` is when a job began that releases by itself. Outside a project, only such a job's
-    files and any weights count.
-    """
-    if not (linked := claim.linked):
-        found = await _uncovered(visit, ".", patterns.filters(), since or 0)
-        if since is not None:
-            return await _losses(files, found, {}, {})
-        found["files"] = [file for file in found["files"] if _likeness(file[0]) > _OTHER]
-        damaged = (await files.store.links())[1]
-        return await _losses(files, found, {}, dict.fromkeys(damaged, _DAMAGED))
-    link, machine = linked.link, visit.door.machine.id
-    filters, has_project = patterns.filters(link.options.pull), machine == link.machine
-    lost: dict[str, str] = {}
-    if link.options.pull and (linked.lacked_project or not has_project):
-        strays = await visit.ask(
-            "uncovered.strays", root=link.remote, filters=filters, has_project=has_project
-        )
-        lost = dict.fromkeys(strays.value, _ELSEWHERE)
-    pieces = linked.watch.pieces.values() if link.options.pull and has_project else ()
-    lost |= {piece.name: CANNOT_COME[piece.flaw] for piece in pieces if piece.flaw in CANNOT_COME}
-    found = await _uncovered(visit, link.remote, filters, since or 0)
-    synced = await files.last_synced(link, machine, own_only=True) if found["files"] else {}
-    return await _losses(files, found, synced, lost)
-
-
-async def _losses(
-    files: ProjectFiles, found: Json, synced: Mapping[str, Synced], others: dict[str, str]
-) -> Losses:
-    """A file is safe if it is as it was synced, or as it was downloaded."""
-    workspace = files.workspace.destination(".")
-    came = await files.store.came_home(workspace) if found["files"] else {}
-    fetched = {(posixpath.basename(name), digest) for name, digest in came.items()}
-    written = {
-        name: at
-        for name, digest, at in found["files"]
-        if (posixpath.basename(name), digest) not in fetched
-        and not (name in synced and synced[name].digest == digest)
-    }
-    return Losses(dict.fromkeys(written, _UNCOVERED) | others, written, found["runs"])
-
-
-def _named(names: list[str]) -> Json:
-    """Of too many, the last are shown."""
-    return {"notHome": by_folder(names[::-1])} if names else {}
+async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit, since: int = 0) -> Losses:
+    """`since` is when a job began that releases by itself."""
+    machine, linked = visit.door.machine.id, claim.linked
+    root, pull = (linked.link.remote, linked.link.options.pull) if linked else (".", ())
+    filters, lost = patterns.filters(pull), dict[str, str]()
+    at_home = await files.store.moved(files.workspace.destination("."), machine or "")
+    if not linked:
+        lost = {} if since else dict.fromkeys((await files.store.links())[1], _DAMAGED)
+    else:
+        has_project = machine == linked.link.machine
+        at_home += [(name, v.removesuffix("x")) for name, v in linked.link.files.items() if v]
+        if pull and (linked.lacked_project or not has_project):
+            strays = await visit.ask(
+                "uncovered.strays", root=root, filters=filters, has_project=has_project
+            )
+            lost = dict.fromkeys(strays.value, _ELSEWHERE)
+        lost |= linked.watch.cannot_come if pull and has_project else {}
+    reply = await visit.ask(
+        "uncovered.search",
+        root=root,
+        filters=filters,
+        weights=f"{WEIGHTS.pattern}|{_ANY_DATA.pattern}",
+        since=since,
+        at_home=sorted({key(*each) for each in at_home}),
+    )
+    written = dict(sorted(reply.value["files"], key=lambda file: -_likeness(file[0])))
+    why = dict.fromkeys(written, _UNCOVERED) | lost
+    return Losses(why, written, reply.value["runs"], reply.value["more"])
 
 
 def _likeness(name: str) -> int:
     if name == UNSEARCHED or (WEIGHTS.search(name) and not _ANY_DATA.search(name)):
         return _MODEL
     return _MAYBE_A_MODEL if WEIGHTS.search(name) or _ANY_DATA.search(name) else _OTHER
-
-
-async def _uncovered(visit: Visit, root: str, filters: Json, since: int) -> Json:
-    pattern = f"{WEIGHTS.pattern}|{_ANY_DATA.pattern}"
-    reply = await visit.ask(
-        "uncovered.search", root=root, filters=filters, weights=pattern, since=since
-    )
-    return dict(reply.value)

@@ -13,8 +13,13 @@ from colab_mcp.domain.checkpoints import Group, Listed, group
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
 from colab_mcp.domain.wholeness import Span, Verdict, first_saves, judge
-from colab_mcp.remote.files import LOG_NAME, MOST_UNPACKED, Piece
+from colab_mcp.remote.files import LOG_NAME, MOST_DOWN, MOST_UNPACKED, Piece
 
+CANNOT_COME = {
+    "large": f"over {MOST_DOWN >> 30} GiB: save it to Google Drive",
+    "unreadable": "it can't be read there, or can't be made here",
+    "outside": "a link that leads out of the project: download_files fetches what it leads to",
+}
 _PATIENCE = 120.0
 """Seconds for which a running job's checkpoint may look unfinished before it counts as it is."""
 
@@ -45,6 +50,11 @@ class Watch:
     def is_busy(self) -> bool:
         """Whether a job is running."""
         return any(span.how == "running" for span in self._spans)
+
+    @property
+    def cannot_come(self) -> dict[str, str]:
+        """The results that no pull brings, each with the reason."""
+        return {n: CANNOT_COME[p.flaw] for n, p in self.pieces.items() if p.flaw in CANNOT_COME}
 
     async def look(self, visit: Visit, hold: list[str] | None) -> bool:
         """One step. Returns whether there is more to hear."""

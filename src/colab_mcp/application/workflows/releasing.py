@@ -126,7 +126,7 @@ async def release_when_done(target: Target, job: Job, supervisor: Supervisor) ->
         raise
     except BridgeError as error:
         job.facts |= error.facts
-        job.keep(notHome=error.facts.get("notHome"))
+        job.keep(notHome=job.facts.get("notHome"))
         why = str(error)
     if job.machine.released:  # Perhaps after another job that ended with it.
         why = "requested"
@@ -236,16 +236,16 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         raise BridgeError(
             "Not released: the job's project was unlinked, so its results stay there."
         )
-    # A job that asks for the release itself, with nothing to pull, has saved its work elsewhere.
-    if target.project.has_results or "releases" not in job.marks:
-        since = job.kept_since() or own.get("began", 0)
-        try:
-            facts = await target.project.before_release_unattended(visit, since)
-        except BridgeError as error:
-            if job.status == "ok" and "notHome" in error.facts:
-                job.note_down(kept_since=since)
-            raise
-        job.keep(notHome=facts.get("notHome"))
+    since = job.kept_since() or own.get("began", 0)
+    try:
+        facts = await target.project.before_release_unattended(
+            visit, since, is_users_own="releases" in job.marks
+        )
+    except BridgeError as error:
+        if job.status == "ok" and "notHome" in error.facts:
+            job.note_down(kept_since=since)
+        raise
+    job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     while not await _flush_drive(visit, there):
         if visit.behind:

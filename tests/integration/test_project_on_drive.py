@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import LOSES_ITS_FOLDER, outcome, printed, write
+from tests.harness import LOSES_ITS_FOLDER, outcome, printed, until, write
 
 # Nothing can mount Drive here, so this `mount` shows the bridge's code another mount table.
 MOUNT = """
@@ -54,3 +54,14 @@ async def test_a_kernel_whose_working_folder_went_with_drive_can_be_linked(agent
     await agent.run(LOSES_ITS_FOLDER)
     linked = await agent.call("sync_project", localPath="p")
     assert (outcome(linked), linked["remotePath"]) == ("ok", "/content/p")
+
+
+@pytest.mark.parametrize("setup", ["echo {n} >> {local}/notes", "false"], ids=["edit", "failure"])
+async def test_a_cell_that_may_mount_drive_has_its_results_pulled(agent, workspace, setup):
+    write(workspace, {"m.py": b""})
+    for number in range(2):
+        command = setup.format(n=number, local=workspace)
+        await agent.call("sync_project", pull=["out/"], setup=command)
+    await agent.call("release_runtime")
+    await agent.run("if False: drive.mount('/content/drive')\n!mkdir out; touch out/a")
+    await until((workspace / "out/a").exists)

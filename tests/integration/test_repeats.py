@@ -98,3 +98,30 @@ async def test_a_run_that_the_bridge_did_not_see_through_has_its_results_pulled(
     go(colab)
     assert [outcome(await agent.wait(run)) for _ in "12"] == ["ok"] * 2
     assert (here / "out/a").read_text() == "1\n"
+
+
+async def test_a_range_that_is_only_pulling_is_run_again(agent, colab, here):
+    await agent.run("runs = 0")
+    cell = colab.append("runs += 1\n!mkdir -p out; head -c 3000000 /dev/urandom > out/big")
+    colab.switches.bytes_per_second = 2_000_000
+    span = {"fromCellId": cell.id, "toCellId": cell.id}
+    await agent.call("run_cells", **span, waitSeconds=0)
+    await agent.status_until(lambda status: [r for r in status["activeRuns"] if "finishing" in r])
+    await agent.call("run_cells", **span, waitSeconds=0)
+    colab.switches.bytes_per_second = None
+    assert printed(await agent.run("print(runs)")) == "2\n"
+
+
+@pytest.mark.parametrize("since", ["an edit", "other work"])
+async def test_a_queued_cell_is_no_answer_to_a_call_after_a_change(agent, colab, here, since):
+    first, second = colab.append(UNTIL_GO), colab.append("import m; print(m.N)")
+    await agent.call("run_cells", fromCellId=first.id, waitSeconds=0)
+    await until(lambda: first.outputs)
+    if since == "an edit":
+        write(here, {"m.py": b"N = 22"})
+    else:
+        await agent.run("import m; m.N = 22", waitSeconds=0)
+    assert "not run again" in (await agent.call("run_code_cell", cellId=second.id))["note"]
+    for start in (first, second):
+        refusal = await agent.refused("run_cells", fromCellId=start.id, toCellId=second.id)
+        assert "Nothing was run" in refusal

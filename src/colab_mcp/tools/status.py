@@ -91,6 +91,8 @@ def _runs(tab: Tab) -> tuple[list[Run], list[Run]]:
 
 def _summary(run: Run) -> Json:
     summary = {"runId": run.id, "status": run.status, "elapsedSeconds": round(run.seconds, 1)}
+    if run.finishing:
+        summary["finishing"] = True
     # `running` is only what was true at the last look.
     if run.state.phase is Phase.RUNNING and (run.is_code or run.is_polled):
         summary["lastCheckedSecondsAgo"] = round(time.monotonic() - run.looked_at, 1)

@@ -11,7 +11,7 @@ from colab_mcp.application.runs.batch import Batch, ended_at
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import QUEUED, Run
 from colab_mcp.application.waiting import first_of, fulfil
-from colab_mcp.application.workflows.cells import going
+from colab_mcp.application.workflows.cells import going, has_its_files, has_work_behind
 from colab_mcp.application.workflows.passage import FRESH, Passage, read_code_cell
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, fingerprint
@@ -160,14 +160,17 @@ async def _share_out(
     """Give the batch a run for each cell, and return those that it must send itself.
 
     A cell that an earlier call has queued or sent is joined, not run again. The same request on
-    the same code, as after a client's timeout, also shares the cells that have ended.
+    the same code, as after a client's timeout, also shares the cells that have ended, for as long
+    as the earlier one has cells to run.
     """
     request = [cell.id for cell in cells], batch.keep_going, batch.limit
     shared: dict[str, CellRun] = {}
     for other in target.runs.active():
-        if isinstance(other, Batch) and other.request == request:
+        if isinstance(other, Batch) and other.needs_kernel and other.request == request:
             shared = {part.cell_id: part for part in other.parts if part.state.has_begun}
-    has_begun = shared or any((run := going(target, c.id)) and run.evidence for c in cells)
+    has_begun = shared or any(
+        (run := going(target, cell.id)) and has_its_files(target, run) for cell in cells
+    )
     if has_begun and await target.project.has_edits():
         raise _refusal(cells[0].id, "the range has a run that began before the project changed")
     runs, own, comes_first = [], dict[CellRun, _Part](), None
@@ -186,6 +189,8 @@ async def _share_out(
             comes_first = comes_first or (None if cell.is_blank else cell.id)
         elif comes_first:
             raise _refusal(cell.id, f"it is running or queued, ahead of cell {comes_first}")
+        elif has_work_behind(target, run, before=batch):
+            raise _refusal(cell.id, "it has a run from before other work that is queued")
         elif batch.limit not in (None, run.limit):
             raise _refusal(cell.id, "it is running or queued without this time limit")
         runs.append(run)

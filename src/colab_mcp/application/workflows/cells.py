@@ -1,6 +1,7 @@
 """Running one cell: new code, or a cell of the notebook, never on top of a run that is going."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import dropwhile, takewhile
 
 import anyio
 
@@ -32,7 +33,11 @@ _OLD_CODE = (
     "run it again."
 )
 _OLD_PROJECT = (
-    "The cell is still running on the project as it was before your edit, so it was not run again. "
+    "The cell is running or queued on the project as it was before your edit, so it was not run "
+    "again. Call wait_for_run, then run it again."
+)
+_BEFORE_OTHER_WORK = (
+    "The cell's run is from before other work that has been queued since, so it was not run again. "
     "Call wait_for_run, then run it again."
 )
 _UNCOMPARED = (
@@ -56,6 +61,25 @@ def going(target: Target, cell_id: str) -> CellRun | None:
     """The cell's run, if a call has asked for one that has no outcome yet."""
     run = target.runs.get(cell_id)
     return run if isinstance(run, CellRun) and run.is_going else None
+
+
+def has_its_files(target: Target, run: CellRun) -> bool:
+    """Whether no edit can reach it any more. A range gets the edits once, before its first cell."""
+    parts = (part for batch in _batches_with(target, run) for part in batch.parts)
+    return any(each.evidence for each in (run, *parts))
+
+
+def has_work_behind(target: Target, run: CellRun, *, before: Run | None = None) -> bool:
+    """A new call for the cell would then mean a run after that work, which this one can't be."""
+    own: list[object] = [run, *_batches_with(target, run)]
+    visits = (place.holder for place in target.door.machine.queue.places)
+    earlier = takewhile(lambda visit: not before or visit.holder is not before, visits)
+    behind = dropwhile(lambda visit: visit.holder not in own, earlier)
+    return any(visit.is_asked and visit.holder and visit.holder not in own for visit in behind)
+
+
+def _batches_with(target: Target, run: CellRun) -> list[Batch]:
+    return [each for each in target.runs.active() if isinstance(each, Batch) and run in each.parts]
 
 
 def refuse_to_delete_running(target: Target, cell_ids: Iterable[str]) -> None:
@@ -182,10 +206,12 @@ async def _join(target: Target, run: CellRun) -> Run | None:
     with anyio.move_on_after(run.timings.compare):
         async with run.notebook.turn():
             source = (await run.notebook.find(run.cell_id)).source
-        if run.evidence and await target.project.has_edits():
+        if has_its_files(target, run) and await target.project.has_edits():
             if run.is_going:
                 raise NotJoined(run, _OLD_PROJECT)
             return None
+        if run.is_going and has_work_behind(target, run):
+            raise NotJoined(run, _BEFORE_OTHER_WORK)
         for each in (run, going(target, run.cell_id)):
             if each and (each.evidence is None or each.is_of(source)):
                 return each

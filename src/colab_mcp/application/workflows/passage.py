@@ -73,6 +73,8 @@ class Passage:
         self._work = work
         self._last_run: CellRun | None = None
         self._is_synced = False
+        self._went_ahead_of: BridgeError | None = None
+        """What kept the project from being made ready for the last cell, which mounts Drive."""
         self._may_have_results = False
         """Whether the last cell took long enough to be worth a pull before the next."""
         self._saw_idle_kernel = False
@@ -87,7 +89,7 @@ class Passage:
         """
         if self._last_run and self._last_run.gathered.release == "waiting":
             return Stopped(f"The cell before it releases the machine. {NOT_SENT}")
-        prepared = None
+        prepared = self._went_ahead_of = None
         while not run.is_stopping:
             async with turn or run.notebook.turn():
                 cell = cell or await read_code_cell(run)
@@ -109,7 +111,7 @@ class Passage:
 
     async def send(self, run: CellRun, cell: Cell, on_end: Callable[[], object]) -> Event:
         project = self._target.project
-        self._is_synced |= not (mounts_drive(cell.source) and await self._target.needs_preparing())
+        self._is_synced |= self._went_ahead_of is None
         self._saw_idle_kernel, self._last_run = True, run
         began = time.monotonic()
         event = await send(run, self._visit, cell, keep_own_cell=project.has_results, on_end=on_end)
@@ -119,8 +121,8 @@ class Passage:
 
     async def finish(self) -> None:
         """Once the last cell has its verdict."""
-        run = self._last_run
-        if run and (self._is_synced or run.origin == "joined"):
+        run, has_folder = self._last_run, not isinstance(self._went_ahead_of, DriveNotMounted)
+        if run and (has_folder or run.origin == "joined" or run.gathered.release == "waiting"):
             if self._work.is_stopping and run.state.outcome:  # That stop was for the later cells.
                 self._work.stop_asked = asyncio.Future()
             await bring_home(self._target, self._visit, self._work, run)
@@ -186,9 +188,10 @@ class Passage:
             try:
                 if await self._needs_sync():
                     await target.prepare(visit, self._work, for_job=False)
-            except (DriveNotMounted, SetupFailed):
+            except (DriveNotMounted, SetupFailed) as error:
                 if not mounts_drive(cell.source):
                     raise
+                self._went_ahead_of = error
                 target.project.note(self._work, _BEFORE_THE_SYNC)
             try:
                 if run.limit and not run.is_stopping:

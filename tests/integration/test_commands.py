@@ -32,7 +32,7 @@ from tests.harness import (
 )
 from tests.standin import Tab, read_link
 
-WAITS = "echo begun; until [ -e ../go ]; do sleep .05; done; echo ended"
+WAITS = "echo begun; until [ -e ../.go ]; do sleep .05; done; echo ended"
 
 
 @pytest.fixture
@@ -232,7 +232,7 @@ async def test_detach_prints_the_id_and_a_forced_quit_leaves_the_job_unconfirmed
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "closed pipe"])
 async def test_with_no_terminal_the_job_is_left_running(home, agent, colab, how):
-    command = "while [ ! -e ../go ]; do echo begun; sleep .1; done"
+    command = "while [ ! -e ../.go ]; do echo begun; sleep .1; done"
     async with running(home, "run", "--", "bash", "-c", command) as process:
         assert await process.stdout.readline() == b"begun\n"
         if how == "Ctrl-C":
@@ -526,3 +526,19 @@ async def test_a_closed_pipe_or_a_full_disk_gives_no_traceback(home, monkeypatch
             async with running(home, words, stdout=stdout) as process:
                 told = await process.stderr.read()
                 assert (await process.wait(), told.count(b"\n")) == (1, lines)
+
+
+async def test_a_failed_set_up_fails_a_detached_run(home, agent):
+    done = await typed(home, "run", "--detach", "--setup", "sleep 1; false", "--", "true")
+    assert (done.returncode, "is running" in done.stderr) == (1, False)
+
+
+async def test_logs_are_followed_until_the_results_are_home(home, agent, colab):
+    saves = f"{WAITS}; mkdir out; head -c 2000000 /dev/urandom > out/a"
+    await typed(home, "run", "--detach", "--pull", "out/", "--", "bash", "-c", saves)
+    write(home / "workspace", {"out/a": b"a trial at home"})
+    colab.switches.bytes_per_second = 1_000_000
+    go(colab)
+    assert "conflicts: out/a.colab-conflict" in (await typed(home, "logs", "-f")).stderr
+    await typed(home, "quit")
+    assert "conflicts: out/a.colab-conflict" in (await typed(home, "status")).stdout

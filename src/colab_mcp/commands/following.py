@@ -34,8 +34,8 @@ def synced(client: Client, link: Json, teller: Teller, on_result: Callable[[Json
     return run
 
 
-def _wait(client: Client, run_id: str) -> Json:
-    return client.call("wait_for_run", {"runId": run_id, "waitSeconds": _WAIT_SECONDS})
+def _wait(client: Client, run_id: str, seconds: float = _WAIT_SECONDS) -> Json:
+    return client.call("wait_for_run", {"runId": run_id, "waitSeconds": seconds})
 
 
 class Follower:
@@ -65,6 +65,8 @@ class Follower:
                     if (record := log.record()) and not record.is_waiting:
                         break
                     show(activity(run))
+            if is_active(run):  # The record may be newer than it, as when the set-up has failed.
+                run = self.teller.tell(_wait(self._client, run_id, 0))
             if run["status"] == "running":
                 say(f"{run_id} is running. Keep the Colab tab open and this computer on.")
             if detach:

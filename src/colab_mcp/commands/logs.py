@@ -6,7 +6,7 @@ from pathlib import Path
 
 from colab_mcp.adapters.local.job_records import JobFiles
 from colab_mcp.commands.options import Parser, workspace_in_use
-from colab_mcp.commands.status import Observer, followed_jobs
+from colab_mcp.commands.status import Observer, afterwards, followed_jobs
 from colab_mcp.commands.telling import outcome
 from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import BridgeError
@@ -35,7 +35,9 @@ class StoredLog:
 def logs(arguments: list[str]) -> int:
     parser = Parser("logs", _ABOUT)
     parser.add_argument("job", nargs="?", metavar="JOB", help="default: the running or latest one")
-    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help="go on until its results are home"
+    )
     options = parser.parse_args(arguments)
     workspace = workspace_in_use(options)
     observer = Observer(workspace)
@@ -48,8 +50,10 @@ def logs(arguments: list[str]) -> int:
         log.copy_news()
         if not (options.follow and job):
             return 0
-        if run_id not in followed_jobs(status):
-            say(f"{run_id}: {outcome(job)}")
+        is_active = any(run["runId"] == run_id for run in status.get("activeRuns", ()))
+        if not (run_id in followed_jobs(status) or (is_active and "results" in job)):
+            for line in (f"{run_id}: {outcome(job)}", *afterwards(job)):
+                say(line)
             return 0
         time.sleep(_LOOK_EVERY)
 

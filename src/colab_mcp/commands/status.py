@@ -82,8 +82,11 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
             yield "Run", f"{run['runId']}  {outcome(run)}"
     for run_id, job in jobs.items():
         yield "Job", f"{run_id}  {outcome(job)}  {job['command']}"
-        for key in ("results", "release"):
-            if key in job:
-                yield "", for_a_person(f"{key}: {job[key]}")
-        if "notHome" in job:
-            yield "", f"notHome: {', '.join(job['notHome'])}"
+        for line in afterwards(job):
+            yield "", line
+
+
+def afterwards(job: Json) -> list[str]:
+    """What became of its results and its machine."""
+    told = [for_a_person(f"{key}: {job[key]}") for key in ("results", "release") if key in job]
+    return told + [f"{k}: {', '.join(job[k])}" for k in ("conflicts", "notHome") if k in job]

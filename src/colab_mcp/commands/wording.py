@@ -41,6 +41,7 @@ _PHRASES = (
     (r"\bthe user has\b", "you have"),
     (r"\bthe user (want|click)s\b", r"you \1"),
     (r"\bthe user\b", "you"),
+    (r"\bThe user can\b", "You can"),
     (r"\bthey (must|open|first)\b", r"you \1"),
 )
 # Not where the name is part of a file's, as in `src/start_job.py`.

@@ -102,6 +102,12 @@ class Project:
         """The results that no pull brings, as of the last one."""
         return by_folder(list(linked.watch.cannot_come)) if (linked := self._claim.linked) else []
 
+    @property
+    def conflicts(self) -> list[str]:
+        """Where results are that came home beside a local file of their name."""
+        results = linked.link.results.items() if (linked := self._claim.linked) else ()
+        return by_folder([r.home for n, r in results if r.is_current and r.home not in ("", n)])
+
     async def may_have_results(self) -> bool:
         return self.has_results or await self._claim.is_open()
 

@@ -147,6 +147,8 @@ class JobLife:
         try:
             while not (event or (await self._until_it_ends() and await self._bring_home())):
                 event = await self._when_missing()
+            if conflicts := self._target.project.conflicts:
+                job.keep(conflicts=conflicts)
             if "release" in job.record.owed:
                 await release_when_done(self._target, job, self._supervisor)
         finally:

@@ -108,7 +108,7 @@ async def test_it_ends_when_the_tab_closes_with_no_client(home, canned):
 
 
 async def test_a_job_outlasts_the_linger_and_its_results_come_home_with_no_client(home, colab):
-    command = "until [ -e ../go ]; do sleep .05; done; mkdir out; echo done > out/model"
+    command = "until [ -e ../.go ]; do sleep .05; done; mkdir out; echo done > out/model"
     async with client(home, "--linger", "0") as agent:
         await agent.pair(colab)
         await agent.call("sync_project", pull=["out/"])
@@ -116,7 +116,7 @@ async def test_a_job_outlasts_the_linger_and_its_results_come_home_with_no_clien
         process = agent.bridge
     await asyncio.sleep(1)
     assert is_alive(process)
-    (colab.kernel.content / "go").touch()
+    (colab.kernel.content / ".go").touch()
     await until(lambda: not is_alive(process), 60)
     assert (home / "workspace/out/model").read_text() == "done\n"
 

@@ -25,6 +25,7 @@ async def test_our_code_survives_what_users_do_to_a_kernel(agent, colab, workspa
     (workspace / "a").write_text("a")
     assert "made again" in (await agent.call("upload_files", localPath="a"))["notice"]
     assert printed(await agent.call("start_job", command="cat a")) == "a"
+    assert "their.log" in await agent.refused("release_runtime")
     assert (await agent.call("release_runtime"))["status"] == "requested"
 
 

@@ -13,11 +13,12 @@ from tests.integration.test_following import (
     start,
     until_turns_fail,
 )
-from tests.integration.test_unattended_mishaps import (, until_there
+from tests.integration.test_unattended_mishaps import (
     count,
     counted,
     into_a_restarts_set_up,
     link,
+    until_there,
 )
 
 UNASSIGN = "from google.colab import runtime; runtime.unassign()"

@@ -12,7 +12,7 @@ from tests.integration.test_project_on_drive import MOUNT
 from tests.standin import Notebook
 from tests.standin.notebook import DropSocket
 
-UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
+UNTIL_GO = "until [ -e .go ]; do sleep 0.05; done"
 
 
 async def start(agent, command):
@@ -34,7 +34,7 @@ async def test_a_job_leaves_the_kernel_free_and_gives_its_log_in_parts(agent, co
         agent, f'basename "$PWD"; {UNTIL_GO}; printf \'\\r1%%\\r\\033[1m"é"\\n\' >&2; exit 3'
     )
     assert printed(job) == "sub\n"
-    await agent.run("open('go', 'w').close()")
+    await agent.run("open('.go', 'w').close()")
     ended = await agent.wait(job)
     assert (ended["status"], ended["exitCode"], printed(ended)) == ("error", 3, '"é"\n')
     assert len(colab.cells) == 3
@@ -99,7 +99,7 @@ async def test_a_job_outlasts_a_dropped_tab_and_a_restart_but_not_its_machine(ag
     assert (await agent.wait(job))["status"] == "unconfirmed"
     await agent.pair(colab)
     await colab.kernel.restart()
-    (colab.kernel.content / "go").touch()
+    (colab.kernel.content / ".go").touch()
     resumed = await agent.wait(job, waitSeconds=1)
     assert (resumed["status"], printed(resumed)) == ("running", "b\n")
     assert "kernel restarted" in resumed["notice"]
@@ -256,7 +256,7 @@ async def test_a_job_whose_start_gave_no_reply_is_found_with_its_log(agent, cola
 
 async def test_a_working_folder_on_a_drive_that_has_gone_prevents_no_release(agent):
     job = await agent.call("start_job", command=UNTIL_GO, waitSeconds=0)
-    await agent.run(f"{LOSES_ITS_FOLDER}\nopen('go', 'w').close()")
+    await agent.run(f"{LOSES_ITS_FOLDER}\nopen('.go', 'w').close()")
     assert outcome(await agent.wait(job)) == "ok 0"
     assert (await agent.call("get_runtime_info"))["workingFolder"] is None
     assert (await agent.call("release_runtime"))["status"] == "requested"
@@ -268,7 +268,7 @@ async def test_a_poll_that_fails_on_the_machine_does_not_end_the_job(agent, cola
     hidden = log.rename(log.with_name("hidden"))
     assert "couldn't be read" in (await agent.wait(job, waitSeconds=0.1))["note"]
     hidden.rename(log)
-    (colab.kernel.content / "go").touch()
+    (colab.kernel.content / ".go").touch()
     assert printed(await agent.wait(job)) == "b\n"
 
 

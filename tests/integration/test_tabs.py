@@ -98,13 +98,13 @@ async def test_tabs_on_one_machine_share_its_queue_its_jobs_and_its_release(unpa
     assert status["activeRuns"][0]["runId"] == job["runId"]
     assert status["notebooks"][1]["sharesMachineWith"] == ["a"]
 
-    code = "import os, time\nopen('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)"
+    code = "import os, time\nopen('.begun', 'w')\nwhile not os.path.exists('.go'): time.sleep(0.02)"
     await unpaired.run(code, waitSeconds=0, notebook="a")
-    await until((colab.kernel.content / "begun").exists)
+    await until((colab.kernel.content / ".begun").exists)
     assert "'a', which shares" in await unpaired.refused("restart_kernel", notebook="b")
-    queued = asyncio.create_task(unpaired.run("print(os.path.exists('go'))", notebook="b"))
+    queued = asyncio.create_task(unpaired.run("print(os.path.exists('.go'))", notebook="b"))
     await until(lambda: len(twin.cells) == 2)
-    (colab.kernel.content / "go").touch()
+    (colab.kernel.content / ".go").touch()
     assert printed(await queued) == "True\n"
 
     await unpaired.call("stop_run", runId=job["runId"], notebook="b")

@@ -241,7 +241,7 @@ async def test_a_release_is_held_back_and_says_why(agent, colab, workspace, why)
 
 async def test_a_release_waits_for_a_cell_that_is_running(agent, colab):
     job = await start(agent, UNTIL_GO.replace("/content", "~"), releaseWhenDone=True)
-    run = await agent.run("!touch ~/go; sleep 1; echo whole")
+    run = await agent.run("!touch ~/.go; sleep 1; echo whole")
     assert (outcome(run), printed(run), colab.kernel.has_machine) == ("ok", "whole\n", True)
     await until(lambda: not colab.kernel.has_machine)
     assert (await agent.wait(job))["release"] == "requested"

@@ -542,3 +542,10 @@ async def test_logs_are_followed_until_the_results_are_home(home, agent, colab):
     assert "conflicts: out/a.colab-conflict" in (await typed(home, "logs", "-f")).stderr
     await typed(home, "quit")
     assert "conflicts: out/a.colab-conflict" in (await typed(home, "status")).stdout
+
+
+async def test_the_morning_after_in_a_subfolder(home, agent, colab):
+    write(home / "workspace", {".git/HEAD": b"", "sub/m.py": b""})
+    await typed(home, "run", "--release-when-done", "--", "echo", "trained")
+    await typed(home, "quit")
+    assert (await typed(home, "logs", inside="sub")).stdout == "trained\n"

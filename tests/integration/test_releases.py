@@ -157,6 +157,12 @@ async def test_a_batch_ends_at_a_release_that_waits(agent, colab, here):
     assert ((here / "out/a").exists(), colab.kernel.losses) == (True, {1: "released"})
 
 
+async def test_a_blank_cell_after_it_stops_nothing(agent, colab, here):
+    first, _ = colab.append("train.finish()"), colab.append("")
+    batch = await until_done(agent, await agent.call("run_cells", fromCellId=first.id))
+    assert (batch["status"], batch["release"]) == ("ok", "requested")
+
+
 @pytest.mark.timings(own_release=0.5)
 @pytest.mark.parametrize("size", [1, 3_000_000])
 async def test_with_no_bridge_to_take_it_over_the_release_goes_ahead(agent, colab, here, size):

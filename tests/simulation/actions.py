@@ -1,6 +1,8 @@
 """What the agent and its user do. Each action gets the world, the agent and its step's dice."""
 
 import asyncio
+import contextlib
+import time
 
 from tests.simulation import checkpoints, oracles, unattended, work
 from tests.simulation.work import CELLS, JOBS
@@ -252,10 +254,24 @@ async def restart_by_tool(world, agent, dice):
 async def release_by_tool(world, agent, dice):
     if dice.random() < 0.7:
         await agent.finish_all()
+    if dice.random() < 0.3 and world.project.there.is_dir():
+        await _release_over_a_file(world, agent)
     before = oracles.what_a_release_would_take(world)
     result = await agent.call("release_runtime")
     oracles.check_release(world, before, result)
     await _after_a_release(world, agent)
+
+
+async def _release_over_a_file(world, agent):
+    """One that `pull` doesn't cover must hold the first call back."""
+    machine, file = world.kernel.machines, world.project.there / f"left{time.time_ns()}.csv"
+    with contextlib.suppress(FileNotFoundError):  # A fault may take the machine at any moment.
+        file.write_text("1")
+    is_at_stake = file.exists() and not world.is_released
+    result = await agent.call("release_runtime")
+    is_taken = result["status"] == "requested" and world.kernel.losses.get(machine) == "released"
+    assert not (is_taken and is_at_stake), "a release took a file with no word"
+    file.unlink(missing_ok=True)
 
 
 @action(2)

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.local.default_workspace import choose_workspace
+from colab_mcp.adapters.local.state_files import jobs_folder
 from colab_mcp.domain.errors import SetupError
 
 
@@ -68,11 +69,14 @@ def to_type(options: argparse.Namespace, command: str, *words: str) -> str:
 
 
 def workspace_in_use(options: argparse.Namespace) -> Path:
-    """As `workspace_of`; but within a repository, the nearest folder above that has a process."""
+    """As `workspace_of`; but within a repository, the nearest folder above that has a process,
+    or else that has had a job.
+    """
     here = workspace_of(options)
     folders = [here, *here.parents]
     top = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
     if options.workspace or top is None:
         return here
     inside = folders[: folders.index(top) + 1]
-    return next((folder for folder in inside if Rendezvous(folder).is_published()), here)
+    running = [folder for folder in inside if Rendezvous(folder).is_published()]
+    return (running or [folder for folder in inside if jobs_folder(folder).exists()] or inside)[0]

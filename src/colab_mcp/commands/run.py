@@ -97,9 +97,10 @@ def wait(arguments: list[str]) -> int:
     run_id = chosen_job(run_id, workspace, Observer(workspace))
     client = start_client(workspace, options, flags)
     follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
-    is_done = record and record.ended and not record.owed
-    if is_done and not client.call("get_status", {})["connected"]:
-        return follower.follow(follower.find(run_id))
+    if record and record.ended and not record.owed:
+        status = client.call("get_status", {})
+        if not status["connected"] or (record.release == "requested" and "machine" not in status):
+            return follower.follow(follower.find(run_id))
     pair(client, options)
     with reminding_of_the_machine(client, options):
         return follower.follow(follower.find(run_id))

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from colab_mcp.adapters.local.log_files import LogFiles
-from colab_mcp.adapters.local.state_files import replace_file, short_hash, state_folder
+from colab_mcp.adapters.local.state_files import jobs_folder, replace_file, short_hash, state_folder
 from colab_mcp.domain.job_record import MACHINE_SECONDS, JobRecord
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class JobFiles:
     """Jobs share no file, so processes need no lock, and damage to one job leaves the rest."""
 
     def __init__(self, workspace: Path, *, kept: int = 50, part_bytes: int = 2**19) -> None:
-        self._root = state_folder() / "jobs-v1" / short_hash(str(workspace))
+        self._root = jobs_folder(workspace)
         self._kept = kept
         self._part_bytes = part_bytes
         self._parser = TypeAdapter(JobRecord)

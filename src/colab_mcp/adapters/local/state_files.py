@@ -31,6 +31,10 @@ def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
+def jobs_folder(workspace: Path) -> Path:
+    return state_folder() / "jobs-v1" / short_hash(str(workspace))
+
+
 def replace_file(path: Path, text: str) -> None:
     """Write a file that only the user can read. Readers see the old one or the new, whole."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent)

@@ -87,7 +87,8 @@ class Passage:
         `cell` is as just read, in the `turn` that the call took. If nothing must come first, the
         turn lasts until the cell is sent, so that an edit that was called later comes later.
         """
-        if self._last_run and self._last_run.gathered.release == "waiting":
+        is_releasing = self._last_run and self._last_run.gathered.release == "waiting"
+        if is_releasing and not (cell or await read_code_cell(run)).is_blank:
             return Stopped(f"The cell before it releases the machine. {NOT_SENT}")
         prepared = self._went_ahead_of = None
         while not run.is_stopping:

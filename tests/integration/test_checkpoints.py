@@ -167,6 +167,26 @@ async def test_a_link_brings_what_it_leads_to(agent, here, there, links):
     assert ((here / "data/a").exists(), (here / ".env").exists()) == (False, False)
 
 
+@pytest.mark.parametrize("is_new_machine", [False, True])
+async def test_a_result_that_is_saved_again_comes_again(agent, colab, here, there, is_new_machine):
+    saves = "mkdir -p out; echo same > out/config.json; echo $RANDOM$RANDOM > out/model.bin"
+    await job(agent, f"{saves}; echo once > out/trial.txt")
+    (here / "out").rename(here.parent / "first run")
+    if is_new_machine:
+        await colab.kernel.replace_machine()
+    await job(agent, saves)
+    assert sorted(file.name for file in (here / "out").iterdir()) == ["config.json", "model.bin"]
+
+
+async def test_a_cut_file_replaces_nothing_though_the_shell_ends_well(agent, here, there):
+    await job(agent, "mkdir out; python -m zipfile -c out/last.pt /etc/passwd")
+    whole = (here / "out/last.pt").read_bytes()
+    await job(agent, "(truncate -s 99 out/last.pt; exit 137); echo finished")
+    assert (here / "out/last.pt").read_bytes() == whole
+    listed = (await agent.call("get_status"))["jobs"][0]
+    assert listed["incomplete"] == ["out/last.pt.colab-incomplete"]
+
+
 async def test_only_its_latest_target_is_restored(agent, colab, here, there):
     for step in (1, 2):
         save = f"mkdir -p out runs; echo {step} > runs/step_{step}.pt"

@@ -10,7 +10,7 @@ from colab_mcp.commands.options import Parser, workspace_in_use
 from colab_mcp.commands.telling import outcome
 from colab_mcp.commands.terminal import plain
 from colab_mcp.commands.wording import for_a_person
-from colab_mcp.domain.job_record import listing
+from colab_mcp.domain.job_record import FILE_LISTS, listing
 from colab_mcp.domain.jsontext import Json
 
 _ABOUT = "Shows the pairing, the project and the jobs. It runs no cell and starts no process."
@@ -89,4 +89,4 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
 def afterwards(job: Json) -> list[str]:
     """What became of its results and its machine."""
     told = [for_a_person(f"{key}: {job[key]}") for key in ("results", "release") if key in job]
-    return told + [f"{k}: {', '.join(job[k])}" for k in ("conflicts", "notHome") if k in job]
+    return told + [f"{k}: {', '.join(job[k])}" for k in FILE_LISTS if k in job]

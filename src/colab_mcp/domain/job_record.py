@@ -9,6 +9,8 @@ from colab_mcp.domain.jsontext import Json
 MOST_RESTARTS = 5
 MACHINE_SECONDS = 2 * 24 * 3600
 """No Colab machine lives this long."""
+FILE_LISTS = ("conflicts", "incomplete", "lostWithMachine", "notHome")
+"""The keys that name results which aren't at home under their own names."""
 _ENDED_SHOWN = 5
 _COMMAND_SHOWN = 120
 _NOT_HOME = "Its last pull is unfinished, so they may not all be home."
@@ -59,8 +61,7 @@ def facts_of(record: JobRecord) -> Json:
         "restarts": record.restarts or None,
         "results": _NOT_HOME if "pull" in record.owed else record.facts.get("results"),
         "release": _NOT_RELEASED if "release" in record.owed else record.release,
-        "conflicts": record.facts.get("conflicts"),
-        "notHome": record.facts.get("notHome"),
+        **{key: record.facts.get(key) for key in FILE_LISTS},
     }
 
 

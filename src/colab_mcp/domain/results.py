@@ -71,6 +71,19 @@ def places(name: str, digest: str, result: Result | None) -> list[str]:
     return [own, name, beside, f"{beside}-{digest[:8]}", name + INCOMPLETE_MARK]
 
 
+def written_anew(
+    groups: Sequence[Group], results: Mapping[str, Result], here: Mapping[str, Version]
+) -> list[str]:
+    """Results that were deleted here, and that a run has saved again, if with the same bytes."""
+    return [
+        name
+        for each in groups
+        for name, file in (each.files | each.pointers).items()
+        if (result := results.get(name)) and result.digest == file.digest and not result.link
+        if result.modified not in (0, file.modified) and here.get(result.home or name) is None
+    ]
+
+
 def plan_pull(
     groups: Sequence[Group], verdicts: Sequence[Verdict], results: Mapping[str, Result], home: Home
 ) -> PullPlan:
@@ -123,9 +136,9 @@ def _plan_file(
     if here(name) == file.digest or (here(name) is None and not is_recorded):
         own = name
     last = Synced(result.digest, "down") if result else home.synced.get(name)
-    if (own, here(own)) in home.others:
-        last = None
     is_own = name in home.project
+    if (own, here(own)) in home.others or not (result or is_own or here(own)):
+        last = None
     policy = PULL_CODE if is_own else PULL
     lasts = {name: last} if last else {}
     action = reconcile(lasts, {name: file.digest}, {name: here(own)}, policy).actions[name]

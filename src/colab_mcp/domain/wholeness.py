@@ -135,8 +135,11 @@ def _judge(
         group.series and all(f.is_folder for f in files.values())
     ):
         return Verdict("part")
-    if writer == "well" or any(file.is_log for file in files.values()):
+    if any(file.is_log for file in files.values()):
         return Verdict("whole")
+    if writer == "well":  # A shell that went on after its trainer was killed ends well too.
+        cut = frozenset(n for n, file in files.items() if file.flaw == "cut" and WEIGHTS.search(n))
+        return Verdict("part" if cut else "whole", cut)
     news = {
         name: file for name, file in files.items() if not is_whole_here(file, results.get(name))
     }

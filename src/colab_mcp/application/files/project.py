@@ -103,10 +103,23 @@ class Project:
         return by_folder(list(linked.watch.cannot_come)) if (linked := self._claim.linked) else []
 
     @property
-    def conflicts(self) -> list[str]:
-        """Where results are that came home beside a local file of their name."""
-        results = linked.link.results.items() if (linked := self._claim.linked) else ()
-        return by_folder([r.home for n, r in results if r.is_current and r.home not in ("", n)])
+    def never_came(self) -> list[str]:
+        """The results that the machine last listed, and of which no version has come home."""
+        if not (linked := self._claim.linked):
+            return []
+        came = linked.link.results.keys() | linked.link.files.keys()
+        listed = (piece for piece in linked.watch.pieces.values() if piece.size != FOLDER)
+        return [p.name for p in listed if p.flaw not in ("guarded", "open") and p.name not in came]
+
+    def has_come(self, name: str) -> bool:
+        return bool((linked := self._claim.linked) and name in linked.link.results)
+
+    def came_under(self, mark: str) -> list[str]:
+        """The names at home of this machine's results that have that mark added to theirs."""
+        if not (linked := self._claim.linked):
+            return []
+        own = (r for r in linked.link.results.values() if r.machine == linked.link.machine)
+        return by_folder([result.home for result in own if mark in result.home])
 
     async def may_have_results(self) -> bool:
         return self.has_results or await self._claim.is_open()

@@ -151,6 +151,8 @@ class Pull:
         link, watch, before = self._link, self._watch, dict(self._link.results)
         home = await self._home()
         groups, verdicts = watch.judged()
+        for name in results.written_anew(groups, link.results, home.versions):
+            del link.results[name]
         plan = results.plan_pull(groups, verdicts, link.results, home)
         for fetch in plan.found:
             adopt(link, fetch, watch.pieces[fetch.name])

@@ -70,7 +70,8 @@ class Watch:
                 count=size // BYTES_PER_PIECE,
                 hold=None if self.moving else hold,
             )
-            self._take(reply.value, reply.data)
+            if visit.door.machine.id == self.link.machine:
+                self._take(reply.value, reply.data)
             return reply.value["more"], len(reply.value["pieces"]) * ON_THE_WIRE + len(reply.data)
 
         return await visit.door.down.fit(step, 0)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from colab_mcp.application.files.report import by_folder
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import UNCHECKED, Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
@@ -24,6 +25,7 @@ from colab_mcp.domain.errors import (
     TabLost,
 )
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK
 from colab_mcp.domain.run import (
     Admitted,
     Doubted,
@@ -85,6 +87,8 @@ class JobLife:
         self._door = target.door
         self._supervisor = supervisor
         self._preparing = Preparing(job, target, known)
+        self._lost: dict[str, None] = {}
+        """The results that its earlier machines took with them."""
 
     async def start(self, visit: Visit, linger: float, *, is_informed: bool) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn.
@@ -132,6 +136,8 @@ class JobLife:
                 is_left = not job.watchers and now > job.watch_ended + timings.grace
                 is_left |= now > visit.joined_at + timings.attention  # A terminal waits on alone.
                 if not (isinstance(error, SetupFailed) or is_left):
+                    if job.request.release_when_done and visit.ticket:
+                        error.facts["release"] = _NEVER_STARTED
                     raise
                 if not visit.ticket:  # A machine may yet come, but a release would wait for it.
                     job.note_down(machine=self._door.machine.id or "unknown")
@@ -147,13 +153,22 @@ class JobLife:
         try:
             while not (event or (await self._until_it_ends() and await self._bring_home())):
                 event = await self._when_missing()
-            if conflicts := self._target.project.conflicts:
-                job.keep(conflicts=conflicts)
+            self._note_what_came()
             if "release" in job.record.owed:
                 await release_when_done(self._target, job, self._supervisor)
         finally:
             await self._supervisor.tidy()
         return event
+
+    def _note_what_came(self) -> None:
+        """Whoever comes back must hear of a result that isn't where they would look for it."""
+        project = self._target.project
+        facts = {
+            "conflicts": project.came_under(CONFLICT_MARK),
+            "incomplete": project.came_under(INCOMPLETE_MARK),
+            "lostWithMachine": by_folder([n for n in self._lost if not project.has_come(n)]),
+        }
+        self._job.keep(**{key: names for key, names in facts.items() if names})
 
     async def _bring_home(self) -> bool:
         """False if its machine went before its results were home."""
@@ -260,6 +275,8 @@ class JobLife:
         is_gone = job.is_placed and (old.released or old.was_replaced)
         is_elsewhere = job.record.machine not in (None, door.machine.id)
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
+        if is_gone:
+            self._lost |= dict.fromkeys(self._target.project.never_came)
         if door.machine.is_stray:
             job.spare = door.machine
         if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.

@@ -327,7 +327,8 @@ async def test_what_outlives_a_command_has_its_log_home_before_the_release(agent
 async def test_a_release_that_is_typed_in_a_project_restarts_no_job(agent, colab, workspace):
     await link(agent, workspace)
     job = await start(agent, restarts=1)
-    await colab.execute(colab.append("from google.colab import runtime; runtime.unassign()"))
+    for _ in range(2):
+        await colab.execute(colab.append("from google.colab import runtime; runtime.unassign()"))
     lost = await settled(agent, job)
     assert (outcome(lost), "released its machine" in lost["note"]) == ("lost", True)
     await until(lambda: not colab.kernel.has_machine)

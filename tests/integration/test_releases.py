@@ -163,20 +163,24 @@ async def test_a_blank_cell_after_it_stops_nothing(agent, colab, here):
     assert (batch["status"], batch["release"]) == ("ok", "requested")
 
 
-@pytest.mark.timings(own_release=0.5)
-@pytest.mark.parametrize("size", [1, 3_000_000])
-async def test_with_no_bridge_to_take_it_over_the_release_goes_ahead(agent, colab, here, size):
-    source = f"import os; train.save(); open('out/b', 'wb').write(os.urandom({size}))"
-    await until_done(agent, await agent.run(f"{source}\n!sleep 0.1"))
-    await colab.execute(colab.append("train.finish()"))
+async def test_with_no_bridge_to_take_it_over_the_user_can_insist(agent, colab, here):
+    await colab.execute(cell := colab.append("train.finish(); train.finish()"))
+    assert ("run it again" in str(cell.outputs), colab.kernel.has_machine) == (True, True)
+    await colab.execute(cell)
     await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+async def test_a_wait_for_the_users_own_run_pulls_and_releases(agent, colab, here):
+    await colab.execute(cell := colab.append("train.save(); train.finish()"))
+    run = await until_done(agent, {"runId": cell.id})
+    assert (run["release"], (here / "out/a").exists()) == ("requested", True)
 
 
 @pytest.mark.timings(own_release=0.2)
 @pytest.mark.parametrize(
     "form", ["{}", "import os; os.system({!r}.join(['python -c \"', '\" &']))"]
 )
-async def test_but_not_if_a_result_would_be_lost(agent, colab, here, form):
+async def test_otherwise_it_waits_for_a_call(agent, colab, here, form):
     await colab.execute(colab.append(form.format("import train; train.save(); train.finish()")))
     await until((colab.kernel.home / ".colab-mcp/release").exists)
     await asyncio.sleep(1)

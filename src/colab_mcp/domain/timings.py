@@ -44,7 +44,8 @@ class Timings:
     click: float = 180.0
     """A new machine that takes longer than this was waiting for the user's click."""
     own_release: float = 60.0
-    """For which a job's or a cell's own release waits for the bridge, if no result is at stake."""
+    """For which the own release of a job with nothing to pull waits for the bridge. A cell that
+    has asked for one may go on for half of it."""
     idle_gpu: float = 600.0
 
     @property

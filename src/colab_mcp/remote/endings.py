@@ -10,7 +10,8 @@ LINES = {
     "shell": "failed, because its last shell command gave exit code {}",
     "raised": "failed with {}",
     "releasing": "is releasing this machine, at {}",
-    "waiting": "asked for a release, which waits until results are home: release_runtime does both",
+    "waiting": "asked for a release, which waits for the bridge to fetch results; run it again to "
+    "release without them",
     "ended": "ran to its end",
     "kept": "couldn't release this machine",
 }

@@ -14,7 +14,7 @@ from typing import Any
 
 from colab_mcp.remote.history import REAL_SERVICE
 from colab_mcp.remote.supervisor import SERVICE, intercept_releases
-from colab_mcp.remote.workspaces import pulled_projects
+from colab_mcp.remote.workspaces import release_delay
 
 Json = dict[str, Any]
 
@@ -31,11 +31,12 @@ class Releases:
         self.was_asked_for = False
         """Whether the running cell has made a release, or one that waits."""
         self._home = home
-        self._memory = memory
         self._say = say
         self._is_cell_running = is_cell_running
         self._request = home / "release"
         """It exists while a release waits. A file, since the cell may go on to end its kernel."""
+        self._is_asked = False
+        """The same, for a disk that is full."""
         self._put_off = threading.Timer(0, bool)
         self._is_under_way = False
         with contextlib.suppress(ImportError):
@@ -52,11 +53,12 @@ class Releases:
 
     @property
     def is_waiting(self) -> bool:
-        return self._request.exists()
+        return self._is_asked or self._request.exists()
 
     def take_over(self) -> bool:
         was_waiting = self.is_waiting
         self._put_off.cancel()
+        self._is_asked = False
         self._request.unlink(missing_ok=True)
         return was_waiting
 
@@ -80,45 +82,31 @@ class Releases:
         self.was_asked_for = True
 
     def _ask(self) -> None:
-        """There may be results, so it waits for the bridge to take it over."""
-        if not (projects := pulled_projects(self._home)):
+        """Only a bridge can tell whether results are home, so with a `pull` it is left to one.
+
+        A later cell that asks again is the user's answer to the line that says so.
+        """
+        is_insisting = self.is_waiting and not self.was_asked_for and self._is_cells_own()
+        if is_insisting or not (seconds := release_delay(self._home)):
             self.release_now()
             return
         self._say("waiting", "")
-        seconds, asked_at = max(projects.values()) / 2, time.time()
-        self._after(seconds, lambda: self._free_the_kernel(seconds, asked_at))
-        with contextlib.suppress(OSError):  # On a full disk it goes ahead after the wait.
+        self._put_off.cancel()
+        self._put_off = threading.Timer(seconds / 2, self._free_the_kernel)
+        self._put_off.daemon = True
+        self._put_off.start()
+        with contextlib.suppress(OSError):
             self._request.touch()
-        self.was_asked_for = True
+        self.was_asked_for = self._is_asked = True
 
-    def _free_the_kernel(self, seconds: float, asked_at: float) -> None:
+    def _is_cells_own(self) -> bool:
+        return self._is_cell_running() and threading.current_thread() is threading.main_thread()
+
+    def _free_the_kernel(self) -> None:
         """The release would end the cell that asked for it, and no pull can get past that cell."""
-        self._go_ahead_after(seconds, asked_at)
         if self.was_asked_for and self._is_cell_running():
             # As Stop does. Jupyter makes a kernel the leader of its children's group.
             (os.killpg if os.getpgrp() == os.getpid() else os.kill)(os.getpid(), signal.SIGINT)
-
-    def _go_ahead_after(self, seconds: float, asked_at: float) -> None:
-        """With no bridge to take it over, it is made only if that loses no result."""
-
-        def check() -> None:
-            looks = self._memory.get("last looks", {})
-            roots = pulled_projects(self._home)
-            is_safe = all(root in looks and looks[root].has_all_from(asked_at) for root in roots)
-            if self._put_off is not threading.current_thread() or self._put_off.finished.is_set():
-                return  # It was taken over or asked for anew during the search.
-            if is_safe:
-                self.release_now()
-            else:
-                self._go_ahead_after(seconds, asked_at)
-
-        self._after(seconds, check)
-
-    def _after(self, seconds: float, act: Callable[[], None]) -> None:
-        self._put_off.cancel()
-        self._put_off = threading.Timer(seconds, act)
-        self._put_off.daemon = True
-        self._put_off.start()
 
     def _answer_a_child(self) -> bytes | None:
         """None lets the kernel's own request through."""

@@ -24,23 +24,6 @@ _CLOCK_TICK = 0.01
 _MOST_SPANS, _MOST_READERS = 16, 4
 
 
-class _Look:
-    """The latest for a project. It is all that the kernel knows of what is home."""
-
-    def __init__(self, root: str, filters: Json) -> None:
-        self.is_moving = False
-        """Whether the last chunk that was sent left more to come."""
-        self._root, self._filters, self._began = root, filters, time.time() - _CLOCK_TICK
-
-    def has_all_from(self, moment: float) -> bool:
-        """Whether the bridge has had each result that there was then."""
-        with contextlib.suppress(OSError):
-            found = walk_results(self._root, self._filters, []) if self._began < moment else []
-            times = (status.st_ctime for _, _, status in found if stat.S_ISREG(status.st_mode))
-            return not self.is_moving and max(times, default=0) < self._began
-        return False
-
-
 def look(
     root: str,
     filters: Json,
@@ -56,7 +39,6 @@ def look(
     A token works once. Without a good one the listing starts afresh and carries no bytes, so a
     stranded cell prints none. The versions named in `hold` are kept until the next such list.
     """
-    memory.setdefault("last looks", {})[root] = _Look(root, filters)
     readers = memory.setdefault("readers", {})
     is_fresh = token not in readers
     told, told_spans = readers.pop(token, ({}, None))
@@ -89,14 +71,8 @@ def look(
     return reply, data
 
 
-def pack(
-    root: str, pieces: Sequence[Any], room: int, home: Path, memory: Json
-) -> tuple[Json, bytes]:
-    reply, data = pack_from(root, pieces, room, home / "held")
-    if last_look := memory.get("last looks", {}).get(root):
-        wanted = (max(piece.size - piece.offset, 0) for piece in map(Piece._make, pieces))
-        last_look.is_moving = sum(reply["lengths"]) < sum(wanted)
-    return reply, data
+def pack(root: str, pieces: Sequence[Any], room: int, home: Path) -> tuple[Json, bytes]:
+    return pack_from(root, pieces, room, home / "held")
 
 
 def _listing(root: str, filters: Json, told: dict[str, Piece]) -> dict[str, Piece]:

@@ -61,9 +61,9 @@ def other_projects(workspace: str, home: Path) -> list[str]:
     return sorted(record["root"] for name, record in _records(home) if name != workspace)
 
 
-def pulled_projects(home: Path) -> dict[str, float]:
-    """The folders that have a `pull`, and how long the user's own release waits for a bridge."""
-    return {each["root"]: each["release_delay"] for _, each in _records(home) if each["pull"]}
+def release_delay(home: Path) -> float:
+    """What `Timings.own_release` is for the projects here, or 0 if none has anything to pull."""
+    return max((each["release_delay"] for _, each in _records(home) if each["pull"]), default=0.0)
 
 
 def _records(home: Path) -> Iterator[tuple[str, Json]]:

@@ -77,7 +77,7 @@ class Machine:
         self.used_at = -math.inf
         """When a call last wanted its kernel."""
         self.release_waits = False
-        """Whether it last said that the user's own `unassign()` was about to go ahead."""
+        """Whether it last said that the user's own `unassign()` was waiting."""
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()

@@ -223,7 +223,7 @@ class Visit:
                 self.door.machine.kernel = foreign
                 raise
             if reply and not reply.stale:
-                # Nobody has taken it over, so it would soon end the work that is now asked for.
+                # Nobody has taken it over, and the work that is now asked for wants the machine.
                 if reply.release_waits and self.is_asked:
                     await self.do("releases.take_over")
                     self.door.tell(_CALLED_OFF)

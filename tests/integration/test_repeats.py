@@ -125,3 +125,19 @@ async def test_a_queued_cell_is_no_answer_to_a_call_after_a_change(agent, colab,
     for start in (first, second):
         refusal = await agent.refused("run_cells", fromCellId=start.id, toCellId=second.id)
         assert "Nothing was run" in refusal
+
+
+@pytest.mark.parametrize("tool", ["run_code_cell", "run_cells"])
+async def test_a_call_that_joins_during_the_set_up_gets_its_edit(agent, colab, here, marks, tool):
+    write(here, {"needs": b""})
+    await agent.call("sync_project", setup=f"test ! -s needs || {{ touch {marks}/in; {JOB}; }}")
+    write(here, {"needs": b"1"})
+    cell = colab.append("!cat m.py")
+    call = {"cellId" if tool == "run_code_cell" else "fromCellId": cell.id, "waitSeconds": 0}
+    await agent.call(tool, **call)
+    await until((marks / "in").exists)
+    write(here, {"m.py": b"N = 22"})
+    again = await agent.call(tool, **call | {"waitSeconds": 0.3})
+    go(colab)
+    assert outcome(await agent.wait(again)) == "ok"
+    assert await agent.read_all(cell.id, "outputs") == "N = 22"

@@ -105,13 +105,13 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
 async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent):
     table = [
         ("!sh -c 'kill -9 $$' 2>&1 | tee log", "error shell 137"),
-        ("!true | (exit 3) |& tee log | tail -n 5  # why", "error shell 3"),
+        ("!(exit 3) |& tee log | tail -n 5  # why", "error shell 3"),
         ("said = !(exit 4) | tail -1", "error shell 4"),
         ("!false | tee log || true", "ok"),
         ("!false | tee log; true", "ok"),
         ("!true | tee /nowhere/log", "error shell 1"),
         ("!yes | head -1 | tail -1", "ok"),
-        ("!false | tee log && touch went_on\nopen('went_on')", "ok"),
+        ("!(false | tee log) && true", "error shell 1"),
         ("def f(word):\n    said = !echo {word} | tail\n    assert said == ['a']\nf('a')", "ok"),
     ]
     assert [(code, outcome(await agent.run(code))) for code, _ in table] == table

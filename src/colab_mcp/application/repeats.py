@@ -51,7 +51,8 @@ class Repeats:
         if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone and not _releases(run)):
             return None
         is_same = untold.options == call.options and await run.is_as_asked()
-        if is_same and not (run.state.has_begun and await _code_may_differ(tab, untold)):
+        is_synced = run.state.has_begun or "setup" in run.facts
+        if is_same and not (is_synced and await _code_may_differ(tab, untold)):
             return run
         if run.state.outcome:
             return None

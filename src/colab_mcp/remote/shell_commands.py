@@ -8,10 +8,9 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-_PASSES_OUTPUT_ON = re.compile(r"\|&?\s*(tee|tail)\b[^|\\\n]*\s*$")
-# It changes the exit code alone, where `pipefail` would change what `&&` runs. 141 is SIGPIPE's.
-_FIRST_FAILURE = """
-for code in $? ${BASH:+"${PIPESTATUS[@]}"}; do case $code in 0|141) ;; *) exit $code; esac; done"""
+_PIPED_INTO = re.compile(r"(?<!\|)\|(?!\|)&?[\s\\]*(\S*)")
+# These read all that comes and don't judge it. Under `pipefail`, `head` or `grep` would fail.
+_PASS_OUTPUT_ON = {"tee", "tail"}
 
 
 @contextlib.contextmanager
@@ -26,7 +25,9 @@ def seeing_through_pipes(shell: Any) -> Iterator[None]:
         # `depth` counts the frames up to the code whose variables the command may name.
         text: str = shell.var_expand(command, depth + 2, **options)
         is_bash = os.name == "posix" and os.environ.get("SHELL", "/bash").endswith("/bash")
-        return text + _FIRST_FAILURE if is_bash and _PASSES_OUTPUT_ON.search(text) else text
+        readers = {reader.rstrip(");") for reader in _PIPED_INTO.findall(text)}
+        is_due = is_bash and readers and readers <= _PASS_OUTPUT_ON
+        return f"${{BASH:+set -o pipefail}}; {text}" if is_due else text
 
     shell.var_expand = expand
     try:

@@ -53,6 +53,8 @@ class CellRun(Run):
         self.followed_since = 0.0
         """When this bridge last began to follow it, by the same clock."""
         self.count_when_queued: int | None = None
+        self.was_asked_again = False
+        """Whether a call has joined it since its sync, and expects its own edits to be run."""
         self._kernel_changes = 0
         self._stop_asking: asyncio.Future[None] | None = None
         self._public_id: str | None = None

@@ -193,6 +193,7 @@ async def _share_out(
             raise _refusal(cell.id, "it has a run from before other work that is queued")
         elif batch.limit not in (None, run.limit):
             raise _refusal(cell.id, "it is running or queued without this time limit")
+        run.was_asked_again = run not in own and not has_its_files(target, run)
         runs.append(run)
     batch.parts = runs
     return own

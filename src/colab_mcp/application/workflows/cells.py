@@ -162,9 +162,8 @@ def look_again(target: Target, run: CellRun, notebook: Notebook) -> None:
     async def task() -> Event | None:
         async with visit:
             event = await pick_up(run, visit, was_unconfirmed=was_unconfirmed)
-            is_recent = run.origin != "found" or run.sent_at
             # A pull could start a machine, unless the kernel has just answered.
-            if not (isinstance(event, Judged) and is_recent and visit.ticket):
+            if not (isinstance(event, Judged) and visit.ticket):
                 return event
             run.apply(event)
             await bring_home(target, visit, run, run)
@@ -214,6 +213,7 @@ async def _join(target: Target, run: CellRun) -> Run | None:
             raise NotJoined(run, _BEFORE_OTHER_WORK)
         for each in (run, going(target, run.cell_id)):
             if each and (each.evidence is None or each.is_of(source)):
+                each.was_asked_again = not has_its_files(target, each)
                 return each
             if each and each.is_going:
                 raise NotJoined(each, _OLD_CODE)

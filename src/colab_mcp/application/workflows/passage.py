@@ -99,6 +99,8 @@ class Passage:
                 run.apply(Admitted(QUEUED if self._is_behind_a_run() else ""))
                 if cell.is_blank:
                     return Judged("The cell is blank, so there was nothing to run.", status="ok")
+                if run.was_asked_again and not self._went_ahead_of:
+                    run.was_asked_again, prepared = False, None
                 step = await self._next_step(run, cell, prepared)
             if step is None:
                 break

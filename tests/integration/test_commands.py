@@ -472,7 +472,7 @@ async def test_after_the_tab_drops_wait_pairs_again_and_brings_the_results_home(
         await tab.close()
         await said(process, "`colab-mcp wait`")
         assert await process.wait() == 1
-    await until(lambda: not any(map(is_alive, background_processes(home))))
+    await typed(home, "quit")
     go(colab)
     async with running(home, "wait") as process:
         await pair_by_hand(process, colab)
@@ -549,3 +549,33 @@ async def test_the_morning_after_in_a_subfolder(home, agent, colab):
     await typed(home, "run", "--release-when-done", "--", "echo", "trained")
     await typed(home, "quit")
     assert (await typed(home, "logs", inside="sub")).stdout == "trained\n"
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+async def test_pairing_again_takes_a_job_up_or_says_how_to(home, colab, has_ended):
+    flags = "--no-open-browser", "--detach", "--release-when-done"
+    async with running(home, "run", *flags, "--", "bash", "-c", WAITS) as process:
+        tab = await pair_by_hand(process, colab)
+        await process.wait()
+    await tab.close()
+    await asyncio.sleep(1)
+    if has_ended:
+        await typed(home, "quit")
+    async with running(home, "connect", "--no-open-browser") as connecting:
+        await pair_by_hand(connecting, colab)
+        assert (b"colab-mcp wait job-" in await connecting.stderr.read()) == has_ended
+    go(colab)
+    await until(lambda: has_ended or colab.kernel.losses)
+
+
+async def test_a_script_on_standard_input_is_refused(home):
+    piped = ("sh", "-c", f'echo "1 / 0" | {sys.executable} -m colab_mcp "$@"', "-")
+    done = await typed(home, "run", "--", "python", "-", command=piped)
+    assert (done.returncode, "no standard input" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("top", ["{home}/workspace", "/content/workspace"])
+async def test_a_full_path_is_a_pattern_too(home, agent, top):
+    pull = f"{top.format(home=home.resolve())}/out"
+    await typed(home, "run", "--pull", pull, "--", "touch", "out")
+    assert (home / "workspace/out").exists()

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.harness import outcome, printed, until
+from tests.harness import outcome, printed, until, write
 from tests.integration.test_following import (
     UNTIL_GO,
     go,
@@ -262,3 +262,15 @@ async def test_a_result_that_went_with_a_machine_is_named(agent, colab, workspac
     await colab.kernel.replace_machine()
     end = await ended(agent, job)
     assert (outcome(end), end["lostWithMachine"]) == ("ok 0", ["out/big"])
+
+
+async def test_a_restart_is_prepared_as_its_first_start_was(agent, colab, workspace, marks):
+    write(workspace, {"data/.gitignore": b"*", "data/a": b"1\n"})
+    await link(agent, workspace, include=["data/a"], setup="cp data/a ~/b")
+    job = await start(agent, f"cat data/a ~/b >> {marks}/saw; {UNTIL_GO}", restarts=1)
+    await agent.call("sync_project", include=[], setup="true")
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "saw") == 4)
+    go(colab)
+    assert outcome(await agent.wait(job)) == "ok 0"
+    assert (await agent.call("get_status"))["project"]["setup"] == "true"

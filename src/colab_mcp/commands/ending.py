@@ -63,7 +63,10 @@ def _client(options: argparse.Namespace) -> Client:
 
 
 def _only_running_job(client: Client) -> str:
-    running = followed_jobs(client.call("get_status", {}))
+    """Or else the sync, with its set-up, that a stopped job was waiting for."""
+    status = client.call("get_status", {})
+    active = [run["runId"] for run in status.get("activeRuns", ())]
+    running = followed_jobs(status) or [run_id for run_id in active if run_id.startswith("sync-")]
     if len(running) == 1:
         return running[0]
     if running:

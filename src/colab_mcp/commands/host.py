@@ -120,6 +120,7 @@ class Host:
         if self._has_work() or any(caller.hello.role != "look" for caller in self._callers):
             self._last_needed = now
             return None
-        if not any(tab.connection.current for tab in self._tabs.all()):
+        has_tab = any(tab.connection.current for tab in self._tabs.all())
+        if not (has_tab or self._tabs.jobs.awaits_a_tab):
             return "no client and no tab"
         return "no client for --linger" if now - self._last_needed >= self._linger else None

@@ -27,9 +27,12 @@ class StoredLog:
 
     def copy_news(self) -> None:
         """To stdout, as bytes, so that neither the locale nor Windows' line ends change them."""
-        text, self._position = self._records.log_from(self._run_id, self._position)
-        sys.stdout.buffer.write(text.encode(errors="replace"))
+        before = self._position
+        text, self._position = self._records.log_from(self._run_id, before)
+        sys.stdout.buffer.write(data := text.encode(errors="replace"))
         sys.stdout.buffer.flush()
+        if self._position - before > len(data):
+            say("Part of the log is left out: have a job write that much to a file, and pull it.")
 
 
 def logs(arguments: list[str]) -> int:

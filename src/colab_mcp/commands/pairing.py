@@ -10,6 +10,7 @@ from colab_mcp.adapters.background.hello import Hello
 from colab_mcp.adapters.background.starting import dial_or_start
 from colab_mcp.commands.client import Client
 from colab_mcp.commands.options import Parser, project_of, variable
+from colab_mcp.commands.status import advice_on_jobs
 from colab_mcp.commands.telling import advise
 from colab_mcp.commands.terminal import pause, progress, say
 from colab_mcp.commands.wording import for_a_person
@@ -27,8 +28,9 @@ def connect(arguments: list[str]) -> int:
     parser = Parser("connect", "Pairs a Colab tab. It runs no cell.", with_tab=True)
     add_pairing_options(parser)
     options, flags = parser.parse_known_args(arguments)
-    pair(start_client(project_of(options), options, flags), options)
-    say("A tab is paired.")
+    pair(client := start_client(project_of(options), options, flags), options)
+    for line in ("A tab is paired.", *advice_on_jobs(client.call("get_status", {}))):
+        say(line)
     return 0
 
 

@@ -17,7 +17,7 @@ from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
 from colab_mcp.commands.status import Observer
 from colab_mcp.commands.syncing import add_project_options, sync_project
 from colab_mcp.commands.telling import tell_failure
-from colab_mcp.commands.terminal import say
+from colab_mcp.commands.terminal import has_input, say
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.job_record import MOST_RESTARTS
 from colab_mcp.domain.jsontext import Json
@@ -178,4 +178,6 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], str]:
     options, flags = parser.parse_known_args(arguments[:end])
     if not (command := arguments[end + 1 :]):
         parser.error("give the command after --, as in `colab-mcp run -- python train.py`")
+    if ({"-", "-s", "/dev/stdin"} & {*command} or not command[1:]) and has_input():
+        parser.error("a job gets no standard input: save that in a file of the project")
     return options, flags, shlex.join(command)

@@ -84,6 +84,18 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
         yield "Job", f"{run_id}  {outcome(job)}  {job['command']}"
         for line in afterwards(job):
             yield "", line
+    for advice in advice_on_jobs(found):
+        yield "Advice", advice
+
+
+def advice_on_jobs(found: Json) -> list[str]:
+    followed = {run["runId"] for run in found.get("activeRuns", ())}
+    return [
+        f"Nothing looks after {job['runId']}, which may be running or have results to fetch. "
+        f"`colab-mcp wait {job['runId']}` picks it up."
+        for job in found.get("jobs", ())
+        if job["status"] == "unconfirmed" and job["runId"] not in followed
+    ]
 
 
 def afterwards(job: Json) -> list[str]:

@@ -59,7 +59,7 @@ def sync_project(
     on_result: Callable[[Json], object] = lambda _: None,
 ) -> Json:
     link = {
-        "localPath": options.local_path and os.path.abspath(options.local_path),
+        "localPath": _folder(options),
         "remotePath": options.remote_path,
         "pull": _listed(options.pull),
         "include": _listed(options.include),
@@ -77,6 +77,12 @@ def sync_project(
                 raise
         teller.say_once(f"Colab runs no cell yet. If the tab shows {_RUN_ANYWAY}, click that.")
         time.sleep(_BETWEEN_TRIES)
+
+
+def _folder(options: argparse.Namespace) -> str | None:
+    if options.local_path == "":
+        return str(project_of(options))
+    return os.path.abspath(options.local_path) if options.local_path else None
 
 
 def _listed(values: list[str] | None) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Our own words to the user. They go to stderr, since stdout is for what was asked for."""
 
+import select
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -47,3 +48,11 @@ def progress(doing: str) -> Iterator[Callable[[str], None]]:
 
     with Console(stderr=True).status(Text(doing)) as line:
         yield lambda news: line.update(Text(f"{doing}: {plain(news)}"))
+
+
+def has_input() -> bool:
+    """Whether something was piped in. It never waits."""
+    with suppress(OSError, ValueError):
+        is_ready = not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
+        return bool(is_ready and sys.stdin.buffer.read(1))
+    return False

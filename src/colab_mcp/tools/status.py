@@ -22,7 +22,7 @@ def status_tool(tabs: Tabs, sessions: Sessions, workspace: Path, limit: int) -> 
     @tool("reads")
     async def get_status(notebook: str | None = None) -> ToolResult:
         """Whether a tab is connected and if not why, its notebook, linked project and runs, the
-        workspace's jobs, and        the names of all notebooks. Runs no cell.
+        workspace's jobs, and the names of all notebooks. Runs no cell.
         """
         name = (notebook or "").strip() or None
         for each in tabs.all():

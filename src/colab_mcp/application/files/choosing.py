@@ -1,5 +1,7 @@
 """Which link a call of `sync_project` means, given the ones before it."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from colab_mcp.application.files.claim import Claim
@@ -28,7 +30,11 @@ async def choose_link(
         local = earlier[0].local if earlier else files.workspace.destination(".")
     known = [link for link in (*own, *(await files.store.links())[0]) if link.local == local]
     last = known[0] if known else Link(local, "")
-    options = replace(last.options, **given)
+    tops = local, remote or last.remote or f"/content/{files.workspace.name(local)}"
+    paths: Json = {
+        key: _below(tops, given[key]) for key in ("pull", "include", "exclude") if key in given
+    }
+    options = replace(last.options, **given | paths)
     # The link to another machine stays stored, since a process may yet pair with that one.
     new = Link(local, last.remote, options, results=dict(last.results), ignored=list(last.ignored))
     await files.scan(new)  # What is wrong here is found before any cell runs.
@@ -51,6 +57,12 @@ async def choose_link(
     if link is new and options.pull and not link.results:
         link.results = await _downloaded(files, link)
     return link, options
+
+
+def _below(tops: Iterable[str], patterns: list[str]) -> list[str]:
+    """A full path into the project, at either end, means the pattern for that entry."""
+    starts = "|".join(re.escape(top.replace("\\", "/").rstrip("/")) for top in tops)
+    return [re.sub(f"^(!?)(?:{starts})(?=/.)", r"\1", pattern) for pattern in patterns]
 
 
 async def _downloaded(files: ProjectFiles, link: Link) -> dict[str, Result]:

@@ -1,8 +1,9 @@
 """A tab's linked project: a sync before each run, and its results afterwards."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -82,6 +83,25 @@ class Project:
     @property
     def env(self) -> list[str]:
         return list(linked.link.options.env) if (linked := self._claim.linked) else []
+
+    @property
+    def preparation(self) -> Json:
+        """The options that decide what a new machine gets."""
+        options = vars(linked.link.options) if (linked := self._claim.linked) else {}
+        return {name: options[name] for name in ("include", "exclude", "setup") if options}
+
+    @asynccontextmanager
+    async def prepared_with(self, preparation: Json) -> AsyncIterator[None]:
+        """For a restart, which needs its own job's and not those of the latest."""
+        linked, latest = self._claim.linked, self.preparation
+        if linked:
+            linked.link.options = replace(linked.link.options, **preparation)
+        try:
+            yield
+        finally:
+            if linked and preparation != latest:
+                linked.link.options = replace(linked.link.options, **latest)
+                await self._files.store.save(linked.link)
 
     @property
     def summary(self) -> Json | None:

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self, cast
 
 import anyio
@@ -33,8 +33,8 @@ from colab_mcp.domain.run import (
 
 UNCHECKED = "The bridge can't check yet whether this job exists, or how it stands."
 _IF_LOST = (
-    "The job may still be running, and is followed again once the tab is re-paired. Don't start "
-    "it again: wait_for_run picks it up."
+    "The job may still be running. Don't start it again: once the tab is re-paired, wait_for_run "
+    "picks it up."
 )
 
 
@@ -54,6 +54,8 @@ class JobRequest:
     """The linked folder that it starts in."""
     env: Sequence[str] = ()
     """The link's variables at its first start, which a later job may have changed."""
+    preparation: Json = field(default_factory=dict)
+    """Likewise its `include`, `exclude` and `setup`."""
 
 
 class Job(Run):

@@ -195,8 +195,9 @@ class JobLife:
 
     async def _note_project(self) -> None:
         job, project = self._job, self._target.project
-        env = job.request.env if job.request.project else project.env
-        job.request = replace(job.request, project=project.folder, env=env)
+        if not job.request.project:
+            job.request = replace(job.request, env=project.env, preparation=project.preparation)
+        job.request = replace(job.request, project=project.folder)
         job.note_down(commit=await self._target.commit())
 
     async def _launch(

@@ -81,7 +81,8 @@ class Preparing:
         try:
             with visit.until(job.stop_asked):
                 await self._refuse_unwanted_restart(visit)
-                await self._sync_and_set_up(visit)
+                async with self._target.project.prepared_with(job.request.preparation):
+                    await self._sync_and_set_up(visit)
                 await visit.wait_for_turn()
         except BridgeError as error:
             self._failed_tries += 1

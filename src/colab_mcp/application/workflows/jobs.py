@@ -50,6 +50,11 @@ class Jobs:
     def is_looking_after_one(self) -> bool:
         return self._tasks_going > 0
 
+    @property
+    def awaits_a_tab(self) -> bool:
+        """Whether a new pairing would take one up again."""
+        return any(job.is_cut_off for job in self._known())
+
     def add_tab(self, target: Target) -> None:
         door = target.door
         self._targets[door], self._supervisors[door] = target, Supervisor(target)

@@ -164,10 +164,18 @@ async def test_a_blank_cell_after_it_stops_nothing(agent, colab, here):
 
 
 async def test_with_no_bridge_to_take_it_over_the_user_can_insist(agent, colab, here):
-    await colab.execute(cell := colab.append("train.finish(); train.finish()"))
-    assert ("run it again" in str(cell.outputs), colab.kernel.has_machine) == (True, True)
+    await colab.execute(cell := colab.append("runtime.unassign(); runtime.unassign()"))
+    assert ("a cell again" in str(cell.outputs), colab.kernel.has_machine) == (True, True)
     await colab.execute(cell)
     await until(lambda: colab.kernel.losses == {1: "released"})
+
+
+@pytest.mark.parametrize("release", ["train.finish()", "runtime.unassign()"])
+async def test_an_agents_cell_is_never_taken_for_that(agent, colab, here, release):
+    await agent.run("import threading; threading.Timer(0.3, train.finish).start()")
+    await until((colab.kernel.home / ".colab-mcp/release").exists)
+    await until_done(agent, await agent.run(f"train.save(); {release}"))
+    assert ((here / "out/a").exists(), colab.kernel.losses) == (True, {1: "released"})
 
 
 async def test_a_wait_for_the_users_own_run_pulls_and_releases(agent, colab, here):

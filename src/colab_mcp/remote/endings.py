@@ -10,8 +10,8 @@ LINES = {
     "shell": "failed, because its last shell command gave exit code {}",
     "raised": "failed with {}",
     "releasing": "is releasing this machine, at {}",
-    "waiting": "asked for a release, which waits for the bridge to fetch results; run it again to "
-    "release without them",
+    "waiting": "asked for a release, which waits for the bridge to fetch results; call unassign in "
+    "a cell again to release without them",
     "ended": "ran to its end",
     "kept": "couldn't release this machine",
 }

@@ -30,7 +30,7 @@ class _Journal:
             home,
             memory,
             lambda *said: self.say(line(self._count(), *said)),
-            lambda: bool(self._running),
+            lambda: self._source if self._running else "",
         )
         self._shell = shell
         self._mark = mark
@@ -38,6 +38,7 @@ class _Journal:
         self._mishaps = Mishaps(shell, memory)
         self._running: Json | None = None
         """The start of the running cell's entry."""
+        self._source = ""
         self._request: object = None
         """The page's message that it runs for. Any other cell under that is an inner one."""
         self._inner_cells = 0
@@ -55,7 +56,7 @@ class _Journal:
             self._inner_cells += info.store_history
         elif info.store_history and not info.raw_cell.startswith(self._mark):
             cell_id = request.get("metadata", {}).get("colab", {}).get("cell_id")
-            source = digest(info.raw_cell)
+            source, self._source = digest(info.raw_cell), info.raw_cell
             self._running = {"id": cell_id, "source": source, "began": time.time()}
             self._request, self._inner_cells, self.releases.was_asked_for = request, 0, False
             self._traceback_before, self._is_redrawn = self._last_traceback(), False

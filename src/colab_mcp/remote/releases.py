@@ -25,14 +25,14 @@ class Releases:
         home: Path,
         memory: Json,
         say: Callable[[str, str], None],
-        is_cell_running: Callable[[], bool],
+        running_source: Callable[[], str],
     ) -> None:
         """`say` adds a line of that kind and detail to the running cell."""
         self.was_asked_for = False
         """Whether the running cell has made a release, or one that waits."""
         self._home = home
         self._say = say
-        self._is_cell_running = is_cell_running
+        self._running_source = running_source
         self._request = home / "release"
         """It exists while a release waits. A file, since the cell may go on to end its kernel."""
         self._is_asked = False
@@ -84,9 +84,12 @@ class Releases:
     def _ask(self) -> None:
         """Only a bridge can tell whether results are home, so with a `pull` it is left to one.
 
-        A later cell that asks again is the user's answer to the line that says so.
+        A later cell that names `unassign` is the user's answer to the line that says so: before a
+        bridge sends such a cell, it calls off any release that waits.
         """
-        is_insisting = self.is_waiting and not self.was_asked_for and self._is_cells_own()
+        is_named = "unassign" in self._running_source()
+        is_cells_own = is_named and threading.current_thread() is threading.main_thread()
+        is_insisting = is_cells_own and self.is_waiting and not self.was_asked_for
         if is_insisting or not (seconds := release_delay(self._home)):
             self.release_now()
             return
@@ -99,12 +102,9 @@ class Releases:
             self._request.touch()
         self.was_asked_for = self._is_asked = True
 
-    def _is_cells_own(self) -> bool:
-        return self._is_cell_running() and threading.current_thread() is threading.main_thread()
-
     def _free_the_kernel(self) -> None:
         """The release would end the cell that asked for it, and no pull can get past that cell."""
-        if self.was_asked_for and self._is_cell_running():
+        if self.was_asked_for and self._running_source():
             # As Stop does. Jupyter makes a kernel the leader of its children's group.
             (os.killpg if os.getpgrp() == os.getpid() else os.kill)(os.getpid(), signal.SIGINT)
 

@@ -8,9 +8,9 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-_PIPED_INTO = re.compile(r"(?<!\|)\|(?!\|)&?[\s\\]*(\S*)")
-# These read all that comes and don't judge it. Under `pipefail`, `head` or `grep` would fail.
-_PASS_OUTPUT_ON = {"tee", "tail"}
+_PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
+# Here one command is meant to cut another off, which `pipefail` would take for a failure.
+_CUTS_OFF = re.compile(r"(\|\s*head\b|(?<![\w-])yes\s*\|)[^;]*$")
 
 
 @contextlib.contextmanager
@@ -25,8 +25,7 @@ def seeing_through_pipes(shell: Any) -> Iterator[None]:
         # `depth` counts the frames up to the code whose variables the command may name.
         text: str = shell.var_expand(command, depth + 2, **options)
         is_bash = os.name == "posix" and os.environ.get("SHELL", "/bash").endswith("/bash")
-        readers = {reader.rstrip(");") for reader in _PIPED_INTO.findall(text)}
-        is_due = is_bash and readers and readers <= _PASS_OUTPUT_ON
+        is_due = is_bash and _PASSES_OUTPUT_ON.search(text) and not _CUTS_OFF.search(text)
         return f"${{BASH:+set -o pipefail}}; {text}" if is_due else text
 
     shell.var_expand = expand

@@ -42,8 +42,8 @@ _STRAY_KEPT = (
     "bridge's release of it worked. The user can end it under Runtime > Manage sessions."
 )
 _CALLED_OFF = (
-    "A cell's runtime.unassign() was still waiting for its results to come home, and this call has "
-    "called it off. The machine is billed until release_runtime."
+    "An earlier runtime.unassign() was still waiting for its results to come home, and this call "
+    "has called it off. So it has not released the machine, as release_runtime does."
 )
 _STRAY = "Looking for it started a new machine, which the bridge has released again."
 

@@ -42,7 +42,7 @@ class Target:
         """Whether the kernel may lack the hooks, without which no cell can be called `ok`."""
         kernel = self.door.machine.kernel
         is_unchecked = self.wish() not in (None, self.door.machine.checked_for)
-        if is_unchecked and not kernel.is_foreign:
+        if (is_unchecked or self.door.machine.release_waits) and not kernel.is_foreign:
             return True
         # Meanwhile the user may have changed the machine, and run as many cells on the new one.
         return kernel.next_count is None or kernel.silent_for > self.door.timings.attention

@@ -56,7 +56,7 @@ async def test_a_data_set_crowds_out_no_result(agent, workspace, data, result):
     assert {result, "data/ (199 files)", "[... and more]"} == set(job["notHome"])
 
 
-@pytest.mark.parametrize("name", ["submission.csv", ".runs/model.pt", "/content/preds.csv"])
+@pytest.mark.parametrize("name", ["submission.csv", ".runs/model.pt", "kv_cache", "/content/a.csv"])
 @pytest.mark.parametrize("writer", ["a cell", "what a job left running"])
 async def test_a_file_is_named_whoever_wrote_it(agent, colab, workspace, name, writer):
     write(workspace, {f"m{number}.py": b"" for number in range(250)})
@@ -67,6 +67,24 @@ async def test_a_file_is_named_whoever_wrote_it(agent, colab, workspace, name, w
     else:
         await unattended(agent, f"mkdir .runs; (sleep 0.3; touch {name}) &")
     assert f"lost: {name} (" in await agent.refused("release_runtime")
+
+
+async def test_so_is_one_in_a_folder_that_was_linked_earlier_or_in_the_home_folder(
+    agent, workspace
+):
+    write(workspace, {"a/m.py": b"", "b/m.py": b""})
+    await agent.call("sync_project", localPath="a")
+    await agent.run("!touch submission.csv ~/scores.csv")
+    await agent.call("sync_project", localPath="b")
+    refusal = await agent.refused("release_runtime")
+    assert [name in refusal for name in ("submission", "scores", "m.py")] == [True, True, False]
+
+
+async def test_a_run_that_saves_the_same_again_is_released(agent, workspace):
+    await link(agent, workspace)
+    for _ in range(2):
+        job = await unattended(agent, "mkdir -p out; echo 1 > out/preds.csv; touch debug.log")
+        assert job["release"] == "requested"
 
 
 async def test_a_file_is_safe_while_it_has_a_copy_at_home(agent, workspace):
@@ -298,9 +316,9 @@ async def test_a_jobs_own_release_waits_for_a_cell_that_hides_it(agent, colab, w
 @pytest.mark.parametrize("name", ["ppo.zip", "saved_model.pb", "/content/asr.nemo"])
 async def test_a_cells_model_is_named_in_rarer_formats_too(agent, workspace, name):
     await link(agent, workspace)
-    await agent.run(f"!touch {name} ~/images.zip")
+    await agent.run(f"!touch {name}; mktemp -t imagesXXX.zip")
     refusal = await agent.refused("release_runtime")
-    assert (name in refusal, "images.zip" in refusal) == (True, False)
+    assert (name in refusal, "images" in refusal) == (True, False)
 
 
 async def test_weights_that_the_user_wrote_by_hand_are_named_in_each_version(agent, colab):

@@ -154,8 +154,8 @@ async def test_two_jobs_that_end_together_are_both_home_before_the_release(agent
 
 
 async def waiting_for_its_release(agent):
-    job = await start(agent, until_there("~/go"), releaseWhenDone=True)
-    await agent.run("!touch ~/go")
+    job = await start(agent, until_there("~/.go"), releaseWhenDone=True)
+    await agent.run("!touch ~/.go")
     await agent.status_until(lambda status: status["jobs"][0]["status"] == "ok")
     return job
 

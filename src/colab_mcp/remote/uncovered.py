@@ -16,13 +16,14 @@ from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.files import MOST_UP, describe
 from colab_mcp.remote.pulled import NEVER, is_on_drive, walk_results
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
+from colab_mcp.remote.workspaces import other_projects
 from colab_mcp.remote.writers import cell_spans, job_spans
 
 Json = dict[str, Any]
 UNSEARCHED = "(more files than could be searched)"
 _SEARCH_SECONDS = 8
 _MOST_NAMED = 200
-_CACHE = re.compile(r"__pycache__|.*\.(pyc|egg-info)|node_modules|(.*[-_])?cache|sample_data")
+_CACHE = re.compile(r"__pycache__|.*\.(pyc|egg-info)|node_modules")
 _CACHE_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
@@ -57,6 +58,7 @@ def search(
     weights: str,
     since: int,
     at_home: list[str],
+    workspace: str,
     home: Path,
     memory: Json,
     shell: Any,
@@ -74,7 +76,7 @@ def search(
     runs = [span for span in jobs if since and span[1] > since]
     finder, files = _Finder(weights, home, shell), []
     try:
-        finder.look(root, filters, other_projects=memory.get("listings", ()))
+        finder.look(root, filters, other_projects(workspace, home))
     except TimeoutError:
         files.append((UNSEARCHED, home.stat().st_mtime_ns))
     found = sorted(finder.found.values(), key=lambda file: -file[2].st_mtime_ns)
@@ -96,17 +98,18 @@ class _Finder:
         self.give_up = time.monotonic() + _SEARCH_SECONDS
         self.is_weights = re.compile(weights).search
         self._content = os.path.realpath(shell.starting_dir)
-        # Examples often pass `--output_dir /tmp/run`, and some libraries save under `~`.
-        self._elsewhere = os.path.realpath(tempfile.gettempdir()), os.path.realpath(home.parent)
+        self._home = os.path.realpath(home.parent)
+        self._temporary = os.path.realpath(tempfile.gettempdir())
         met = [file.stat().st_mtime for file in home.glob("machine")]
         age = kernel_age() if is_first_kernel(shell) else time.monotonic()
         self._new_from = min([time.time() - age, *met])
         """What is older came with the machine, or out of an archive."""
 
-    def look(self, root: str, filters: Json, other_projects: Iterable[str]) -> None:
-        """For all that is new in the project and in Colab's own folder, and elsewhere for weights.
+    def look(self, root: str, filters: Json, others_projects: Iterable[str]) -> None:
+        """For all that is new in the project, in Colab's own folder and in `~`.
 
-        There an archive is far more often a data set than a model.
+        Examples often pass `--output_dir /tmp/run`, so weights count there too, but for archives,
+        which are far more often data sets.
         """
         project = os.path.realpath(root)
         has_pull = filters["include"] and not is_on_drive(root)
@@ -114,10 +117,10 @@ class _Finder:
         for name, path, status in self._new_files(project, is_project=project != self._content):
             if name not in covered:
                 self.found[path] = name, path, status
-        others = tuple(f"{folder}/" for folder in other_projects)
-        for top in (self._content, *self._elsewhere):
+        others = tuple(f"{folder}/" for folder in others_projects)
+        for top in (self._content, self._home, self._temporary):
             for name, path, status in self._new_files(top, is_project=False):
-                is_own = top == self._content and not path.startswith(others)
+                is_own = top != self._temporary and not path.startswith(others)
                 is_weights = self.is_weights(name) and not name.endswith(".zip")
                 if (is_own or is_weights) and not path.startswith(f"{project}/"):
                     self.found[path] = path, path, status

@@ -261,12 +261,7 @@ class Project:
         is_all = await self._pull(visit, SyncReport({}), lambda: False)
         losses = await would_be_lost(self._files, self._claim, visit, since)
         results = self._claim.linked.link.results if self._claim.linked else {}
-        machine = self._door.machine.id
-        home = {
-            name: result.modified
-            for name, result in results.items()
-            if result.machine == machine and result.size != FOLDER and not result.link
-        }
+        home = {n: r.modified for n, r in results.items() if r.size != FOLDER and not r.link}
         only_models = is_users_own and not self.has_results
         return losses.let_go(home, is_all_pulled=is_all, only_models=only_models)
 

@@ -16,6 +16,7 @@ from colab_mcp.domain.errors import (
     MachineReplaced,
     PageError,
     Released,
+    RemoteError,
     SetupFailed,
     TabLost,
 )
@@ -119,6 +120,11 @@ class Preparing:
         # It would save to a plain folder of that name, which goes with the machine.
         if request.drive and not (await visit.ask("drive.mounts")).value:
             raise _Refused("Its machine had Google Drive mounted, and the new one doesn't.")
+        try:
+            if request.secrets:
+                await visit.do("jobs.ask_for", secrets=request.secrets)
+        except RemoteError as error:
+            raise _Refused(str(error)) from None
         for other in self._known():
             is_new = other.is_placed and other.machine is door.machine and not other.record.restarts
             if is_new and other is not job and other.request.command == request.command:

@@ -225,7 +225,7 @@ async def _cells(batch: Batch, news: list[_News], room: int, attachments: Attach
 def _hint(news: _News) -> str:
     run = news.run
     if isinstance(run, Job) and run.leftovers:
-        return "It left processes running: stop_run ends them."
+        return "It left processes running: stop_run ends them, and sync_project pulls their files."
     if not isinstance(run, CellRun) or run.evidence is None:
         return ""
     if not run.needs_kernel:

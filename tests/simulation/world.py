@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from tests.simulation.project import Project
-from tests.simulation.work import LONG_TRAINING, TRAINING, Work
+from tests.simulation.work import CELLS, LONG_TRAINING, TRAINING, Work
 from tests.standin import INSTALLED_FLAVOURS, Notebook, RealKernel
 
 
@@ -64,6 +64,9 @@ class World:
         work = Work(word, tool, kind, self.folder / "marks" / word, is_disturbed, answers)
         self.works.append(work)
         self.open_works.append(work)
+        # With no output, and no question getting through, it looks like a cell that never ran.
+        is_turned_away = self.kernel.restart_delay and self.notebook.switches.when_busy != "block"
+        work.is_disturbed |= bool(is_turned_away) and kind is CELLS["dies silently"]
         if kind.expected == "error kernel_died":
             # A machine's first cell may die before anything there could have recorded it.
             self.disturb(but=work if self.kernel.has_machine else None)

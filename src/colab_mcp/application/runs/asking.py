@@ -13,7 +13,7 @@ from colab_mcp.domain.errors import (
     Interrupted,
     MachineReplaced,
     NoAnswer,
-    NoSign,
+    NoProof,
     NoSuchCell,
     PageError,
     Released,
@@ -150,7 +150,7 @@ async def _ask_patiently(run: CellRun, visit: Visit) -> Word:
     while True:
         try:
             return (await ask(run, visit, give_up - time.monotonic())).word
-        except NoSign:
+        except NoProof:
             pause = min(pause * 2, 4)
             if not (evidence.outputs or evidence.count) or time.monotonic() + pause >= give_up:
                 raise

@@ -298,3 +298,27 @@ async def test_a_job_behind_a_sync_that_is_refused_is_refused_too(agent, colab, 
     await agent.call("sync_project", remotePath="/content/drive/MyDrive/p", waitSeconds=0)
     refusal = await agent.refused("start_job", command=f"touch {marks}/ran")
     assert ("linked no project" in refusal, (marks / "ran").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+async def test_a_later_process_waits_for_a_last_pull_that_was_cut_off(
+    bridge, colab, workspace, is_gone
+):
+    async with bridge() as night:
+        tab = await night.pair(colab)
+        await link(night, workspace)
+        saves = f"{UNTIL_GO}; mkdir out; head -c 3000000 /dev/urandom > big; mv big out"
+        job = await start(night, saves, releaseWhenDone=True)
+        colab.switches.bytes_per_second = 500_000
+        go(colab)
+        await night.status_until(lambda status: status["jobs"][0]["status"] == "ok")
+        await tab.close()
+    colab.switches.bytes_per_second = None
+    if is_gone:
+        await colab.kernel.replace_machine()
+    async with bridge() as morning:
+        await morning.pair(colab)
+        while "finishing" in (told := await morning.wait(job)):
+            pass
+    assert ("results" in told, (workspace / "out/big").exists()) == (is_gone, not is_gone)
+    assert not colab.kernel.has_machine

@@ -32,6 +32,11 @@ class Lookup:
         found = await together(self._run(tab, run_id) for run_id in dict.fromkeys(run_ids))
         return list(dict.fromkeys(run for run in found if isinstance(run, Run)))
 
+    async def runs_to_wait_for(self, tab: Tab, run_ids: Sequence[str]) -> list[Run]:
+        for job_id in (run_id for run_id in run_ids if kind_of(run_id) == "job"):
+            await self._jobs.look_for_machine(tab.door, job_id)
+        return await self.runs(tab, run_ids)
+
     async def _run(self, tab: Tab, run_id: str) -> Run:
         """The run to wait for. For a cell that is its latest run, whoever started it."""
         await tab.connection.settled()

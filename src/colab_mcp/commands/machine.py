@@ -41,7 +41,13 @@ def reminding_of_the_machine(client: Client, options: argparse.Namespace) -> Ite
 
 
 def _is_left_to_jobs(status: Json) -> bool:
-    """Whether the run that ends last is sure to be a job that asks for the release."""
+    """Whether the run that ends last is sure to be a job that asks for the release.
+
+    One that has ended may yet hold it back, as for this very command's use of the kernel.
+    """
     stored = JobFiles(Path(status["workspace"]))
     records = [stored.get(run["runId"]) for run in status.get("activeRuns", ())]
-    return bool(records) and all(each and each.request.get("release_when_done") for each in records)
+    releases = (
+        each and each.request.get("release_when_done") and not each.ended for each in records
+    )
+    return bool(records) and all(releases)

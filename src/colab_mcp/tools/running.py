@@ -96,7 +96,7 @@ def running_tools(lookup: Lookup, calls: RunCalls) -> list[Tool]:
         """
         if bool(run_id) == bool(run_ids):
             raise BridgeError("Give either runId or runIds. get_status lists the runs.")
-        finding = lookup.runs(tab, run_ids or [run_id or ""])
+        finding = lookup.runs_to_wait_for(tab, run_ids or [run_id or ""])
         return await calls.wait_for(tab, finding, wait_seconds, max_bytes, as_list=bool(run_ids))
 
     @tool("may destroy")

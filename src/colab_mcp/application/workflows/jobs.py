@@ -106,6 +106,18 @@ class Jobs:
         job.is_known_to_run = job.door.connection.current is not None
         return job
 
+    async def look_for_machine(self, door: Door, job_id: str) -> None:
+        """For an ended job that an earlier process left without its last pull or its release.
+
+        Meeting its machine takes it up.
+        """
+        job = self.get(door, job_id)
+        is_owed = job and job.over and job.record.owed and job.record.is_unfinished
+        if is_owed and not (door.machine.id or door.machine.may_be_released):
+            with suppress(BridgeError):
+                async with quick_visit(door, asked=False) as visit:
+                    await visit.hello()
+
     def resume(self, door: Door) -> None:
         """Once a tab is paired again, go on with what its drop cut off."""
         for job in self._known():

@@ -579,3 +579,11 @@ async def test_a_full_path_is_a_pattern_too(home, agent, top):
     pull = f"{top.format(home=home.resolve())}/out"
     await typed(home, "run", "--pull", pull, "--", "touch", "out")
     assert (home / "workspace/out").exists()
+
+
+async def test_wait_takes_the_only_tab_whatever_its_name(home, colab):
+    flags = "--tab", "b", "--no-open-browser", "--detach"
+    async with running(home, "run", *flags, "--", "sleep", "2") as process:
+        await pair_by_hand(process, colab)
+        await process.wait()
+    assert (await typed(home, "wait", "--connect-timeout", "2")).returncode == 0

@@ -95,6 +95,9 @@ def wait(arguments: list[str]) -> int:
     workspace = workspace_in_use(options)
     run_id = options.job or _unfinished_job(workspace)
     run_id = chosen_job(run_id, workspace, Observer(workspace))
+    tabs = Observer(workspace).status().get("notebooks", ())
+    if len(tabs) == 1:  # As the tools take the only one, but for the one that pairs.
+        options.tab = options.tab or tabs[0]["name"]
     client = start_client(workspace, options, flags)
     follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
     if record and record.ended and not record.owed:

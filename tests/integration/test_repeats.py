@@ -41,7 +41,7 @@ async def test_nor_is_one_repeated_after_an_upload(agent, colab, workspace):
     assert "other arguments or code" in await agent.refused("start_job", command=JOB)
 
 
-@pytest.mark.parametrize("change", ["keepGoing", "timeoutSeconds", "cell", "project"])
+@pytest.mark.parametrize("change", ["keepGoing", "timeoutSeconds", "cell", "project", "range"])
 async def test_an_ended_batch_is_no_answer_to_another_request(agent, colab, here, change):
     first, last = colab.append(UNTIL_GO), colab.append("print(1)")
     await give_up_on(agent, lambda: first.outputs, "run_cells")
@@ -53,8 +53,9 @@ async def test_an_ended_batch_is_no_answer_to_another_request(agent, colab, here
         last.source = "print(2)"
     if change == "project":
         write(here, {"m.py": b"N = 22"})
+    added = [colab.append("print(3)").source] if change == "range" else []
     assert outcome(await agent.call("run_cells", **arguments)) == "ok"
-    assert users_cells(colab) == [UNTIL_GO, "print(1)", UNTIL_GO, last.source]
+    assert users_cells(colab) == [UNTIL_GO, "print(1)", UNTIL_GO, last.source, *added]
 
 
 async def test_a_batch_with_a_time_limit_does_not_join_a_run_without_it(agent, colab):
@@ -141,3 +142,11 @@ async def test_a_call_that_joins_during_the_set_up_gets_its_edit(agent, colab, h
     go(colab)
     assert outcome(await agent.wait(again)) == "ok"
     assert await agent.read_all(cell.id, "outputs") == "N = 22"
+
+
+async def test_a_blank_cell_that_was_filled_has_not_run(agent, colab):
+    running = colab.append(UNTIL_GO)
+    await agent.call("run_cells", waitSeconds=0)
+    await until(lambda: running.outputs)
+    colab.cells[0].source = "1 / 0"
+    assert "Nothing was run" in await agent.refused("run_cells")

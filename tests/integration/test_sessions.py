@@ -7,7 +7,7 @@ import contextvars
 import pytest
 from fastmcp import Client
 
-from tests.harness import UNTIL_GO, ClientAgent, go, printed, until, users_cells
+from tests.harness import UNTIL_GO, ClientAgent, go, printed, until, users_cells, write
 
 pytestmark = pytest.mark.in_process
 
@@ -71,3 +71,16 @@ async def test_a_call_joins_only_its_own_agents_cancelled_call(agent, colab):
         await other.wait(theirs)
     assert (ours["runId"], "not started again" in ours["note"]) == (colab.cells[1].id, True)
     assert users_cells(colab) == [UNTIL_GO] * 2
+
+
+async def test_a_cancelled_call_is_no_answer_once_another_has_sent_an_edit(agent, colab, workspace):
+    write(workspace, {"m.py": b"old"})
+    await agent.call("sync_project")
+    call = asyncio.create_task(agent.run(source := f"{UNTIL_GO}\n!cat m.py"))
+    await until(lambda: source in colab.executed)
+    call.cancel()
+    go(colab)
+    write(workspace, {"m.py": b"edited"})
+    async with another(agent) as other:
+        await other.run("pass")
+    assert printed(await agent.run(source)) == "begun\nedited"

@@ -86,4 +86,5 @@ def _releases(run: Run) -> bool:
 
 
 async def _code_may_differ(tab: Tab, untold: Untold) -> bool:
-    return untold.may_be_outdated or await tab.project.has_edits()
+    was_synced = tab.project.has_sent_edits_since(untold.run.started, untold.run)
+    return untold.may_be_outdated or was_synced or await tab.project.has_edits()

@@ -17,7 +17,7 @@ from colab_mcp.tools.render.reports import Reports
 _LONGEST_WAIT = 24 * 3600
 _JOINED = (
     "This is the run that the same call started earlier, whose result never reached you. It was "
-    "not started again."
+    "not started again: if the kernel's state has changed since, call again after its end."
 )
 _NO_LIMIT = "This time limit doesn't hold for a run that had begun."
 

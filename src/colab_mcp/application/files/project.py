@@ -68,6 +68,8 @@ class Project:
         self._claim = claim
         self._files = files
         self._reports: WeakKeyDictionary[Work, SyncReport] = WeakKeyDictionary()
+        self._last_edit: tuple[float, SyncReport | None] = 0.0, None
+        """When a sync last sent one, and the report of the work that it was for."""
 
     @property
     def current(self) -> Link | None:
@@ -176,6 +178,11 @@ class Project:
             return False
         return (await self._files.scan(linked.link)).versions() != linked.link.files
 
+    def has_sent_edits_since(self, moment: float, work: Work) -> bool:
+        """For other work than that, whichever agent's."""
+        at, report = self._last_edit
+        return at > moment and report is not self._report(work)
+
     async def push(self, visit: Visit, work: Work, *, for_job: bool) -> None:
         """Bring the machine up to date. A job needs a first step anyway, so it always checks."""
         if not (for_job or await self.is_due()):
@@ -244,7 +251,8 @@ class Project:
         if not is_all and linked and linked.link.machine == machine.id:
             raise BridgeError(
                 "Not released: some of the project's results aren't home yet. Call sync_project to "
-                "fetch them, or with unlink to give them up, and then release again.",
+                "fetch them, or with unlink to give them up, and then release again. One under "
+                "changing comes once it is closed.",
                 **facts,
             )
         (await would_be_lost(self._files, self._claim, visit)).refuse_once(machine, facts)
@@ -358,8 +366,11 @@ class Project:
     async def _push(self, linked: Linked, visit: Visit, work: Work, *, move_in: bool) -> Scan:
         report = self._report(work)
         push = Push(self._files, linked, visit, report, lambda: work.is_stopping)
+        files = dict(linked.link.files)
         try:
             scan = await push.run(move_in=move_in)
+            if linked.link.files != files:
+                self._last_edit = time.monotonic(), report
         finally:
             if visit.ticket:
                 linked.machine = self._door.machine.id

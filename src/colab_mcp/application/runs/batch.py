@@ -1,23 +1,32 @@
 """A range of cells as one run. Each cell is a run of its own, which the batch lets go in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from colab_mcp.application.kernel.door import Door
+from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import Run, new_id
+from colab_mcp.domain.cells import Cell
 from colab_mcp.domain.run import Broke, Event, Inconclusive, Judged, Phase, Vanished, sentences
 
 
 class Batch(Run):
     is_code = True
 
-    def __init__(self, door: Door, keep_going: bool, limit: float | None) -> None:
+    def __init__(
+        self,
+        door: Door,
+        read_range: Callable[[Notebook], Awaitable[list[Cell]]],
+        keep_going: bool,
+        limit: float | None,
+    ) -> None:
         super().__init__(new_id("cells"), door.timings, if_lost="No later cell was run.")
         self.keep_going = keep_going
         self.limit = limit
         self.parts: Sequence[CellRun] = ()
         self.current: CellRun | None = None
+        self.read_range = read_range
         self._door = door
 
     @property
@@ -68,10 +77,10 @@ class Batch(Run):
             await super().stop()
 
     async def is_as_asked(self) -> bool:
-        sent = [part for part in self.parts if part.evidence]
-        cells = await (await self._door.notebook()).all_cells() if sent else []
-        now = {cell.id: cell.source for cell in cells}
-        return all(part.is_of(now.get(part.cell_id, "")) for part in sent)
+        cells = await self.read_range(await self._door.notebook()) if self.parts else []
+        return [cell.id for cell in cells] == self.request[0] and all(
+            part.stands_for(cell) for part, cell in zip(self.parts, cells, strict=True)
+        )
 
     def goes_on_after(self, part: CellRun) -> bool:
         """Stop in the tab is the user's decision, and ends any batch."""

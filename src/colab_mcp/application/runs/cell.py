@@ -103,6 +103,12 @@ class CellRun(Run):
     def advice_if_lost(self) -> str:
         return _IF_LOST if self.state.has_begun else NOT_SENT
 
+    def stands_for(self, cell: Cell) -> bool:
+        """Whether it is of the cell as that is now, or will be. A blank one ends unsent."""
+        if self.evidence:
+            return self.is_of(cell.source)
+        return cell.is_blank or not self.state.outcome
+
     def is_of(self, source: str) -> bool:
         """Whether this is the source that it ran, but for what an editor may have tidied."""
         return bool(self.evidence and normalized(self.evidence.before.source) == normalized(source))

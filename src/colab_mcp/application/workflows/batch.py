@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from colab_mcp.application.notebook.editor import Editor
+from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.batch import Batch, ended_at
 from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.run import QUEUED, Run
@@ -56,13 +57,16 @@ class _Part:
 def run_cells(
     target: Target, editor: Editor, span: Span, keep_going: bool, limit: float | None
 ) -> Run:
-    notebook, batch = editor.notebook, Batch(target.door, keep_going, limit)
+    notebook = editor.notebook
+    batch = Batch(target.door, partial(_code_cells, span=span), keep_going, limit)
     turn, visit = notebook.turn(), target.door.visit(notebook, batch, asked=True)
 
     async def task() -> Event | None:
         async with visit:
             async with turn:
-                cells = await _code_cells(editor, span)
+                cells = await batch.read_range(notebook)
+                for cell in cells:
+                    editor.guard.listed(cell)
                 if batch.is_stopping:
                     return Stopped("No cell was run.")
                 own = await _share_out(target, batch, editor, cells)
@@ -132,8 +136,8 @@ async def _send(run: CellRun, passage: Passage, part: _Part, after: _Part | None
     return await passage.send(run, ready, partial(fulfil, (after or part).is_next))
 
 
-async def _code_cells(editor: Editor, span: Span) -> list[Cell]:
-    notebook, first, last = editor.notebook, span.first, span.last
+async def _code_cells(notebook: Notebook, span: Span) -> list[Cell]:
+    first, last = span.first, span.last
     if isinstance(first, str) or isinstance(last, str):
         ids = [cell.id for cell in await notebook.all_cells()]
         first, last = (_index(ids, end) for end in (first, last))
@@ -143,8 +147,6 @@ async def _code_cells(editor: Editor, span: Span) -> list[Cell]:
         cells = [cell async for _, cell in scan if cell.is_code and not cell.is_temporary]
     if not cells:
         raise BridgeError("There is no code cell in that range. get_cells shows the cells.")
-    for cell in cells:
-        editor.guard.listed(cell)
     return cells
 
 
@@ -176,7 +178,7 @@ async def _share_out(
     runs, own, comes_first = [], dict[CellRun, _Part](), None
     for cell in cells:
         run = shared.get(cell.id) or going(target, cell.id)
-        if run and run.evidence and not run.is_of(cell.source):
+        if run and not run.stands_for(cell):
             raise _refusal(cell.id, "its old code is still running, or part of a run that is")
         # One that is still to be admitted was called after this batch, and is queued behind it.
         if (

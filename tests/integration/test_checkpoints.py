@@ -187,6 +187,15 @@ async def test_a_cut_file_replaces_nothing_though_the_shell_ends_well(agent, her
     assert listed["incomplete"] == ["out/last.pt.colab-incomplete"]
 
 
+@pytest.mark.parametrize(
+    ("name", "again"), [("model.pkl", ": > {}; true"), ("preds.csv", "echo id > {}; false")]
+)
+async def test_nor_does_next_to_nothing(agent, here, there, name, again):
+    await job(agent, f"mkdir out; seq 999 > out/{name}")
+    await job(agent, again.format(f"out/{name}"))
+    assert (here / "out" / name).read_text().endswith("999\n")
+
+
 async def test_only_its_latest_target_is_restored(agent, colab, here, there):
     for step in (1, 2):
         save = f"mkdir -p out runs; echo {step} > runs/step_{step}.pt"

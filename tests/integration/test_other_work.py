@@ -322,3 +322,33 @@ async def test_a_later_process_waits_for_a_last_pull_that_was_cut_off(
             pass
     assert ("results" in told, (workspace / "out/big").exists()) == (is_gone, not is_gone)
     assert not colab.kernel.has_machine
+
+
+async def test_a_later_process_stops_what_a_job_left_running(bridge, colab):
+    async with bridge() as first:
+        await first.pair(colab)
+        job = await first.call("start_job", command="nohup sleep 99 > /dev/null 2>&1 &")
+    async with bridge() as later:
+        await later.pair(colab)
+        assert job["runId"] in await later.refused("release_runtime")
+        assert (await later.call("stop_run", runId=job["runId"]))["processesEnded"] == 1
+        assert (await later.call("release_runtime"))["status"] == "requested"
+
+
+async def test_a_job_whose_project_was_unlinked_says_so(bridge, colab, workspace):
+    async with bridge() as first:
+        await first.pair(colab)
+        await link(first, workspace)
+        job = await start(first, f"{UNTIL_GO}; mkdir out; touch out/a")
+    go(colab)
+    async with bridge() as later:
+        await later.pair(colab)
+        await later.call("sync_project", unlink=True)
+        assert "unlinked" in (await later.wait(job))["results"]
+
+
+@pytest.mark.timings(attention=0)
+async def test_a_link_to_a_tools_own_log_holds_no_release_back(agent, workspace):
+    await link(agent, workspace)
+    command = "mkdir out; touch out/model.pt ~/.core.log; ln -s ~/.core.log out/debug.log"
+    assert await release_after_a_job(agent, command) == "requested"

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from colab_mcp.domain.checkpoints import WEIGHTS, Group, Listed, pattern
 from colab_mcp.domain.project import INCOMPLETE_MARK, Result
 
-# The sizes of these say nothing: each version has its own.
+# The sizes of these say little: each version has its own.
 _VARIES = re.compile(r"\.(json|txt|csv|tsv|md|ya?ml|html|svg|png|jpe?g|gif|pdf|wav|mp4|py)$")
 _TOGETHER = 2 * 10**9
 """Nanoseconds within which two checkpoints count as written at once, as by several workers."""
@@ -138,7 +138,12 @@ def _judge(
     if any(file.is_log for file in files.values()):
         return Verdict("whole")
     if writer == "well":  # A shell that went on after its trainer was killed ends well too.
-        cut = frozenset(n for n, file in files.items() if file.flaw == "cut" and WEIGHTS.search(n))
+        cut = frozenset(
+            name
+            for name, file in files.items()
+            if WEIGHTS.search(name)
+            if file.flaw == "cut" or file.size == 0 < _earlier_size(name, None, results.get(name))
+        )
         return Verdict("part" if cut else "whole", cut)
     news = {
         name: file for name, file in files.items() if not is_whole_here(file, results.get(name))
@@ -150,7 +155,8 @@ def _judge(
         least = 0.99 if writer == "badly" else 0.75
         for name, file in news.items():
             size = _earlier_size(name, previous, results.get(name))
-            if file.size < size * least and not (file.size and _VARIES.search(name)):
+            varies = _VARIES.search(name) and file.size > (size / 10 if writer == "badly" else 0)
+            if file.size < size * least and not varies:
                 stumps |= {name} if writer == "badly" or size > 1000 else set()
         is_short |= bool(previous and _is_half_replaced(group, previous))
     if previous and writer != "went on" and (news or writer == "badly"):

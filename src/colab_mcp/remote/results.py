@@ -99,7 +99,9 @@ def _listing(root: str, filters: Json, told: dict[str, Piece]) -> dict[str, Piec
         pieces[name] = piece._replace(modified=status.st_mtime_ns)
     for name in left_out:
         path = os.path.join(root, name)
-        flaw = "outside" if os.path.islink(path) and not is_on_drive(path) else "guarded"
+        # wandb links its own debugging log into each run's folder, which is no reason to hold on.
+        is_result = os.path.islink(path) and not (is_on_drive(path) or name.endswith(".log"))
+        flaw = "outside" if is_result else "guarded"
         if os.path.isdir(path) and not os.access(path, os.R_OK):
             flaw = "unreadable"
         if not name.endswith("__pycache__"):

@@ -162,13 +162,16 @@ class JobLife:
 
     def _note_what_came(self) -> None:
         """Whoever comes back must hear of a result that isn't where they would look for it."""
-        project = self._target.project
+        job, project = self._job, self._target.project
         facts = {
             "conflicts": project.came_under(CONFLICT_MARK),
             "incomplete": project.came_under(INCOMPLETE_MARK),
             "lostWithMachine": by_folder([n for n in self._lost if not project.has_come(n)]),
         }
-        self._job.keep(**{key: names for key, names in facts.items() if names})
+        job.keep(**{key: names for key, names in facts.items() if names})
+        is_there = job.state.outcome and job.machine is self._door.machine
+        if is_there and job.request.project and not project.folder:
+            job.keep(results="Its project was unlinked, so nothing more was pulled.")
 
     async def _bring_home(self) -> bool:
         """False if its machine went before its results were home."""

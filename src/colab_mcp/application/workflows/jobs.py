@@ -136,7 +136,9 @@ class Jobs:
         # It may be on its way to the machine, or have only its results to fetch.
         if not job.needs_kernel or job.is_in_queue or not job.state.has_begun:
             await job.stop()
-        if job.state.has_begun and (job.needs_kernel or job.leftovers):
+        # What another process's job left running isn't on record.
+        is_unseen = job.launched_at is None and job.record.machine == job.door.machine.id
+        if job.state.has_begun and (job.needs_kernel or job.leftovers or is_unseen):
             with suppress(Released, MachineReplaced):
                 async with quick_visit(job.door, asked=False) as visit:
                     job.machine.used_at = time.monotonic()

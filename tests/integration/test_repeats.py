@@ -79,8 +79,10 @@ async def test_a_batch_that_joins_a_run_does_not_hold_up_its_pull(agent, colab, 
     colab.append("print(1)")
     batch = await agent.call("run_cells", fromCellId=run["cellId"], waitSeconds=0)
     go(colab)
-    assert [outcome(await agent.wait(each)) for each in (batch, run)] == ["ok"] * 2
+    while "finishing" in (ended := await agent.wait(batch)):
+        pass
     assert sorted(file.name for file in (here / "out").iterdir()) == [*"abc"]
+    assert [outcome(ended), outcome(await agent.wait(run))] == ["ok"] * 2
 
 
 @pytest.mark.parametrize("how", ["joined", "picked up"])

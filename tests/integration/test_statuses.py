@@ -108,6 +108,7 @@ async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent):
         ("!(exit 3) |& tee log | tail -n 5  # why", "error shell 3"),
         ("said = !(exit 4) | tail -1", "error shell 4"),
         ("!ls | head -1; false 'q|v' $(ls | wc -l) | stdbuf -oL tee>log", "error shell 1"),
+        ("!echo yes | false --lora 'q|head' --amp yes | tee log", "error shell 1"),
         ("!false | tee log || true", "ok"),
         ("!false | tee log; true", "ok"),
         ("!true | tee /nowhere/log", "error shell 1"),

@@ -10,7 +10,7 @@ from typing import Any
 
 _PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
 # Here one command is meant to cut another off, which `pipefail` would take for a failure.
-_CUTS_OFF = re.compile(r"(\|\s*head\b|(?<![\w-])yes\s*\|)[^;]*$")
+_CUTS_OFF = re.compile(r"(\|\s*head(\s|$)|(^|[;&(])\s*yes\s*\|)[^;]*$")
 
 
 @contextlib.contextmanager

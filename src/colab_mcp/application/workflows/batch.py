@@ -10,9 +10,14 @@ from colab_mcp.application.notebook.editor import Editor
 from colab_mcp.application.notebook.notebook import Notebook
 from colab_mcp.application.runs.batch import Batch, ended_at
 from colab_mcp.application.runs.cell import CellRun
-from colab_mcp.application.runs.run import QUEUED, Run
+from colab_mcp.application.runs.run import PULLING, QUEUED, Run
 from colab_mcp.application.waiting import first_of, fulfil
-from colab_mcp.application.workflows.cells import going, has_its_files, has_work_behind
+from colab_mcp.application.workflows.cells import (
+    batches_with,
+    going,
+    has_its_files,
+    has_work_behind,
+)
 from colab_mcp.application.workflows.passage import FRESH, Passage, read_code_cell
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.cells import Cell, fingerprint
@@ -70,6 +75,8 @@ def run_cells(
                 if batch.is_stopping:
                     return Stopped("No cell was run.")
                 own = await _share_out(target, batch, editor, cells)
+            joined = [part for part in batch.parts if part not in own]
+            pulling = {*joined, *(each for run in joined for each in batches_with(target, run))}
             passage, following = Passage(target, visit, batch), [*own.values()][1:]
             for run, after in zip(own, [*following, None], strict=False):
                 run.apply(Admitted(QUEUED))
@@ -89,6 +96,10 @@ def run_cells(
                 return event
             batch.apply(event)
             await passage.finish()
+        for other in pulling - {batch} if target.project.has_results else ():
+            batch.finish_with(PULLING)
+            while not (other.over or batch.is_stopping):
+                await first_of(other.changed.next, batch.stop_asked)
         return None
 
     target.runs.launch(batch, task)

@@ -65,20 +65,20 @@ def going(target: Target, cell_id: str) -> CellRun | None:
 
 def has_its_files(target: Target, run: CellRun) -> bool:
     """Whether no edit can reach it any more. A range gets the edits once, before its first cell."""
-    parts = (part for batch in _batches_with(target, run) for part in batch.parts)
+    parts = (part for batch in batches_with(target, run) for part in batch.parts)
     return any(each.evidence for each in (run, *parts))
 
 
 def has_work_behind(target: Target, run: CellRun, *, before: Run | None = None) -> bool:
     """A new call for the cell would then mean a run after that work, which this one can't be."""
-    own: list[object] = [run, *_batches_with(target, run)]
+    own: list[object] = [run, *batches_with(target, run)]
     visits = (place.holder for place in target.door.machine.queue.places)
     earlier = takewhile(lambda visit: not before or visit.holder is not before, visits)
     behind = dropwhile(lambda visit: visit.holder not in own, earlier)
     return any(visit.is_asked and visit.holder and visit.holder not in own for visit in behind)
 
 
-def _batches_with(target: Target, run: CellRun) -> list[Batch]:
+def batches_with(target: Target, run: CellRun) -> list[Batch]:
     return [each for each in target.runs.active() if isinstance(each, Batch) and run in each.parts]
 
 

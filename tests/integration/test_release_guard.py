@@ -350,3 +350,11 @@ async def test_a_release_that_is_typed_in_a_project_restarts_no_job(agent, colab
     lost = await settled(agent, job)
     assert (outcome(lost), "released its machine" in lost["note"]) == ("lost", True)
     await until(lambda: not colab.kernel.has_machine)
+
+
+async def test_a_pull_that_matched_nothing_holds_back_wherever_the_model_is(
+    agent, colab, workspace
+):
+    await link(agent, workspace)
+    job = await unattended(agent, "mkdir ~/.app; touch ~/.app/model.pt")
+    assert ("pull matched nothing" in job["release"], colab.kernel.has_machine) == (True, True)

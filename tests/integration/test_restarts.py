@@ -274,3 +274,13 @@ async def test_a_restart_is_prepared_as_its_first_start_was(agent, colab, worksp
     go(colab)
     assert outcome(await agent.wait(job)) == "ok 0"
     assert (await agent.call("get_status"))["project"]["setup"] == "true"
+
+
+@pytest.mark.timings(pull=0.3)
+async def test_so_is_one_that_was_open_though_the_restart_made_another(agent, colab, workspace):
+    await link(agent, workspace)
+    writes = "mkdir -p out; exec 3>> out/trials.db; head -c 9 /dev/zero >&3"
+    job = await start(agent, f"{writes}; test -e out/a || (touch out/a; sleep 99)", restarts=1)
+    await until((workspace / "out/a").exists)
+    await colab.kernel.replace_machine()
+    assert (await ended(agent, job))["lostWithMachine"] == ["out/trials.db"]

@@ -84,3 +84,12 @@ async def test_a_cancelled_call_is_no_answer_once_another_has_sent_an_edit(agent
     async with another(agent) as other:
         await other.run("pass")
     assert printed(await agent.run(source)) == "begun\nedited"
+
+
+async def test_ones_refusal_is_not_the_others_consent_to_drop_a_pull(agent, workspace):
+    write(workspace, {"m.py": b""})
+    await agent.call("sync_project", pull=["out/"])
+    await agent.call("start_job", command="sleep 99", waitSeconds=1)
+    async with another(agent) as other:
+        for each in (agent, other):
+            assert "stop coming home" in await each.refused("sync_project", pull=["plots/"])

@@ -44,6 +44,7 @@ def project_tool(calls: RunCalls, results: Results) -> Tool:
         project and its results back. May start a billed machine.
         """
         project = tab.project
+        tab.door.machine.note_asker(calls.sessions.current.refusals)
         ends_link = project.summary and (unlink or project.is_linked_to_another(local_path))
         with calls.sessions.refusing_once("Ending the project's link", [tab] if ends_link else []):
             if unlink:

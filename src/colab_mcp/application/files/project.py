@@ -125,13 +125,20 @@ class Project:
         return by_folder(list(linked.watch.cannot_come)) if (linked := self._claim.linked) else []
 
     @property
-    def never_came(self) -> list[str]:
-        """The results that the machine last listed, and of which no version has come home."""
+    def never_came(self) -> dict[str, bool]:
+        """The listed results of which no version has come home, and whether each was open."""
         if not (linked := self._claim.linked):
-            return []
+            return {}
         came = linked.link.results.keys() | linked.link.files.keys()
         listed = (piece for piece in linked.watch.pieces.values() if piece.size != FOLDER)
-        return [p.name for p in listed if p.flaw not in ("guarded", "open") and p.name not in came]
+        return {
+            p.name: p.flaw == "open" for p in listed if p.flaw != "guarded" and p.name not in came
+        }
+
+    @property
+    def has_matched_nothing(self) -> bool:
+        """Whether there is a `pull`, and the machine last listed nothing for it."""
+        return self.has_results and not (self._claim.linked and self._claim.linked.watch.pieces)
 
     def has_come(self, name: str) -> bool:
         return bool((linked := self._claim.linked) and name in linked.link.results)

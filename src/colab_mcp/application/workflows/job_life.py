@@ -87,8 +87,9 @@ class JobLife:
         self._door = target.door
         self._supervisor = supervisor
         self._preparing = Preparing(job, target, known)
-        self._lost: dict[str, None] = {}
-        """The results that its earlier machines took with them."""
+        self._lost: dict[str, bool] = {}
+        """The results that its earlier machines took with them. A later file of that name makes
+        up for one, unless it was open, as a database is."""
 
     async def start(self, visit: Visit, linger: float, *, is_informed: bool) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn.
@@ -166,7 +167,9 @@ class JobLife:
         facts = {
             "conflicts": project.came_under(CONFLICT_MARK),
             "incomplete": project.came_under(INCOMPLETE_MARK),
-            "lostWithMachine": by_folder([n for n in self._lost if not project.has_come(n)]),
+            "lostWithMachine": by_folder(
+                [n for n, was_open in self._lost.items() if was_open or not project.has_come(n)]
+            ),
         }
         job.keep(**{key: names for key, names in facts.items() if names})
         is_there = job.state.outcome and job.machine is self._door.machine
@@ -280,7 +283,7 @@ class JobLife:
         is_elsewhere = job.record.machine not in (None, door.machine.id)
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
         if is_gone:
-            self._lost |= dict.fromkeys(self._target.project.never_came)
+            self._lost |= self._target.project.never_came
         if door.machine.is_stray:
             job.spare = door.machine
         if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.

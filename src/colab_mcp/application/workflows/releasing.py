@@ -247,6 +247,11 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         raise
     job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
+    # Its results may be where no search looks.
+    if job.status == "ok" and target.project.has_matched_nothing:
+        raise BridgeError(
+            "Not released: pull matched nothing. If that is right, call release_runtime."
+        )
     while not await _flush_drive(visit, there):
         if visit.behind:
             raise _NotYet(_IN_USE, 0)

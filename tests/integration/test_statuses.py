@@ -104,7 +104,6 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
 
 async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent):
     table = [
-        ("!sh -c 'kill -9 $$' 2>&1 | tee log", "error shell 137"),
         ("!(exit 3) |& tee log | tail -n 5  # why", "error shell 3"),
         ("said = !(exit 4) | tail -1", "error shell 4"),
         ("!ls | head -1; false 'q|v' $(ls | wc -l) | stdbuf -oL tee>log", "error shell 1"),
@@ -117,6 +116,8 @@ async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent):
         ("def f(word):\n    said = !echo {word} | tail\n    assert said == ['a']\nf('a')", "ok"),
     ]
     assert [(code, outcome(await agent.run(code))) for code, _ in table] == table
+    killed = await agent.run("!sh -c 'kill -9 $$' 2>&1 | tee log")
+    assert outcome(killed) in ("error shell 137", "error shell -9")  # The latter from IPython 9.
 
 
 @both_kernels

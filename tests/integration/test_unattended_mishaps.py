@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 
 import pytest
 
@@ -363,3 +364,24 @@ async def test_the_log_at_home_goes_on_once_the_disk_has_room_again(bridge, cola
             while word not in printed(await agent.wait(job, waitSeconds=0.1)):
                 pass
     assert records.log(job["runId"]) == "early\nlate\n"
+
+
+LOGS_TO_A_DATABASE = """import os, sqlite3, time
+os.makedirs("out"); db = sqlite3.connect("out/runs.db"); db.execute("create table steps (n)")
+while True:
+    with db: db.execute("insert into steps values (1)")
+    time.sleep(0.5)"""
+
+
+async def test_a_database_comes_home_while_its_job_has_it_open(agent, workspace):
+    write(workspace, {"train.py": LOGS_TO_A_DATABASE.encode()})
+    await link(agent, workspace)
+    await start(agent, "python train.py")
+
+    def rows():
+        with contextlib.suppress(sqlite3.OperationalError):
+            path = f"file:{workspace}/out/runs.db?mode=ro"
+            with contextlib.closing(sqlite3.connect(path, uri=True)) as db:
+                return len(db.execute("select * from steps").fetchall())
+
+    await until(lambda: (rows() or 0) > 2, seconds=30)

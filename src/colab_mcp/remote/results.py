@@ -14,7 +14,12 @@ from typing import Any
 from colab_mcp.remote.files import MOST_DOWN, SMALL, Piece, describe, digest
 from colab_mcp.remote.formats import has_its_end
 from colab_mcp.remote.pulled import is_on_drive, walk_results
-from colab_mcp.remote.sending import QUIET_SECONDS, is_log, open_for_writing
+from colab_mcp.remote.sending import (
+    QUIET_SECONDS,
+    is_between_transactions,
+    is_log,
+    open_for_writing,
+)
 from colab_mcp.remote.sending import pack as pack_from
 from colab_mcp.remote.writers import cell_spans, job_spans
 
@@ -119,7 +124,8 @@ def _describe(
         return Piece(name, size, flaw="large")
     if is_open:
         with open(path, "rb") as file:
-            if not is_log(Path(path), file):
+            is_open = not is_between_transactions(Path(path), file)
+            if is_open and not is_log(Path(path), file):
                 return Piece(name, size, flaw="open")
     is_as_told = told and told.digest and (told.size, told.modified) == (size, status.st_mtime_ns)
     if is_late and not is_as_told:  # Reading more would keep the kernel too long.

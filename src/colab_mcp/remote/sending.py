@@ -131,10 +131,11 @@ def pack(
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
                 if _is_being_written(piece, status, writers):
-                    if status.st_size < piece.size or not is_log(path, file):
+                    if status.st_size >= piece.size and is_log(path, file):
+                        growing.append(len(lengths))
+                    elif status.st_size != piece.size or not is_between_transactions(path, file):
                         lengths.append(CHANGING)
                         continue
-                    growing.append(len(lengths))
                 file.seek(piece.offset)
                 lengths.append(chunk.fill(file, piece.size - piece.offset))
         except FileNotFoundError:
@@ -187,6 +188,16 @@ def _is_being_written(
         return True
     is_recent = time.time() - status.st_mtime < QUIET_SECONDS
     return not piece.offset and is_recent and (status.st_dev, status.st_ino) in writers()
+
+
+def is_between_transactions(path: Path, file: BinaryIO) -> bool:
+    """Whether it is an SQLite database that is whole as it stands, as MLflow's and Optuna's are.
+
+    One that keeps a write-ahead log has its latest rows in that.
+    """
+    header, journal = os.pread(file.fileno(), 19, 0), Path(f"{path}-journal")
+    is_plain = header.startswith(b"SQLite format 3\0") and header[18:] == b"\1"
+    return is_plain and not (journal.exists() and journal.stat().st_size)
 
 
 def is_log(path: Path, file: BinaryIO) -> bool:

@@ -152,3 +152,13 @@ async def test_a_blank_cell_that_was_filled_has_not_run(agent, colab):
     await until(lambda: running.outputs)
     colab.cells[0].source = "1 / 0"
     assert "Nothing was run" in await agent.refused("run_cells")
+
+
+async def test_an_error_from_before_a_restart_is_no_answer(agent, colab):
+    source = f"{UNTIL_GO}\n1 / 0"
+    await give_up_on(agent, lambda: source in users_cells(colab), "run_code", code=source)
+    go(colab)
+    await until(lambda: colab.cells[-1].count)
+    await agent.call("restart_kernel")
+    await agent.run(source)
+    assert users_cells(colab) == [source] * 2

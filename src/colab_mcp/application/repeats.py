@@ -48,7 +48,7 @@ class Repeats:
         run, door = untold.run, tab.door
         # What an ended run left in a kernel that has since gone is no answer to a new call.
         is_gone = door.machine.may_be_released or door.kernel_changes != untold.kernel_changes
-        if run.state.phase in _IN_VAIN or (run.status == "ok" and is_gone and not _releases(run)):
+        if run.state.phase in _IN_VAIN or (is_gone and not _is_the_cause(run)):
             return None
         is_same = untold.options == call.options and await run.is_as_asked()
         is_synced = run.state.has_begun or "setup" in run.facts
@@ -79,8 +79,11 @@ class Repeats:
         self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}
 
 
-def _releases(run: Run) -> bool:
-    """Such a run meant its machine to go, and a second would start another."""
+def _is_the_cause(run: Run) -> bool:
+    """Whether the kernel may have gone with the run: it was cut off, killed it, or released it."""
+    outcome = run.state.outcome
+    if not outcome or outcome.status == "stopped" or outcome.cause == "kernel_died":
+        return True
     cells = run.parts if isinstance(run, Batch) else [run] if isinstance(run, CellRun) else []
     return "release" in run.facts or any(cell.evidence and cell.gathered.release for cell in cells)
 

@@ -358,3 +358,15 @@ async def test_a_pull_that_matched_nothing_holds_back_wherever_the_model_is(
     await link(agent, workspace)
     job = await unattended(agent, "mkdir ~/.app; touch ~/.app/model.pt")
     assert ("pull matched nothing" in job["release"], colab.kernel.has_machine) == (True, True)
+
+
+async def test_a_new_top_folder_is_searched_too(agent, workspace):
+    await link(agent, workspace)
+    await agent.call("start_job", command="mkdir -p /kaggle/working; touch /kaggle/working/a.csv")
+    assert "/kaggle/working/a.csv" in await agent.refused("release_runtime")
+
+
+async def test_a_job_says_that_pull_matched_nothing(agent, workspace):
+    await link(agent, workspace)
+    job = await settled(agent, await agent.call("start_job", command="mkdir ot; touch ot/a"))
+    assert "Nothing on the machine matches pull" in job["sync"]["note"]

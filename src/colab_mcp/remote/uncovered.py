@@ -24,6 +24,7 @@ UNSEARCHED = "(more files than could be searched)"
 _SEARCH_SECONDS = 8
 _MOST_NAMED = 200
 _CACHE = re.compile(r"__pycache__|.*\.(pyc|egg-info)|node_modules")
+_SYSTEMS = re.compile(r"s?bin|boot|dev|etc|home|lib.*|opt|proc|root|run|sys|tmp|usr|var|\..*")
 _CACHE_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
@@ -106,7 +107,7 @@ class _Finder:
         """What is older came with the machine, or out of an archive."""
 
     def look(self, root: str, filters: Json, others_projects: Iterable[str]) -> None:
-        """For all that is new in the project, in Colab's own folder and in `~`.
+        """For all that is new in the project, in Colab's own folder, in `~` and in `_new_tops`.
 
         Examples often pass `--output_dir /tmp/run`, so weights count there too, but for archives,
         which are far more often data sets.
@@ -118,12 +119,23 @@ class _Finder:
             if name not in covered:
                 self.found[path] = name, path, status
         others = tuple(f"{folder}/" for folder in others_projects)
-        for top in (self._content, self._home, self._temporary):
+        for top in (self._content, self._home, self._temporary, *self._new_tops()):
             for name, path, status in self._new_files(top, is_project=False):
                 is_own = top != self._temporary and not path.startswith(others)
                 is_weights = self.is_weights(name) and not name.endswith(".zip")
                 if (is_own or is_weights) and not path.startswith(f"{project}/"):
                     self.found[path] = path, path, status
+
+    def _new_tops(self) -> Iterator[str]:
+        """Code from other platforms makes folders such as /kaggle/working or /workspace."""
+        known = (self._content, self._home, self._temporary)
+        for top in Path("/").iterdir():
+            if not (
+                _SYSTEMS.fullmatch(top.name) or any(top in Path(k, "_").parents for k in known)
+            ):
+                with contextlib.suppress(OSError):
+                    if not top.is_symlink() and top.stat().st_mtime > self._new_from:
+                        yield str(top)
 
     def _new_files(self, top: str, *, is_project: bool) -> Iterator[Found]:
         """What is on Drive outlasts the machine."""

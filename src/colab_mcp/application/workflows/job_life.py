@@ -48,6 +48,7 @@ _DRIVE_AND_RESTARTS = (
     "Drive too, which usually takes the user's click."
 )
 _NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
+_NOTHING_MATCHED = "Nothing on the machine matches pull, so no result has come home."
 _NEVER_STARTED = "Not released, since the job never started. A machine may still be billed."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
@@ -173,6 +174,13 @@ class JobLife:
         }
         job.keep(**{key: names for key, names in facts.items() if names})
         is_there = job.state.outcome and job.machine is self._door.machine
+        if (
+            is_there
+            and job.status == "ok"
+            and not job.lacks_results
+            and project.has_matched_nothing
+        ):
+            project.note(job, _NOTHING_MATCHED)
         if is_there and job.request.project and not project.folder:
             job.keep(results="Its project was unlinked, so nothing more was pulled.")
 

@@ -516,3 +516,31 @@ async def test_a_cell_whose_machine_goes_during_its_pull_says_just_that(agent, c
     await agent.wait(later)
     told = str(await until_done(agent, run))
     assert ("went before all of its" in told, "without the project" in told) == (True, False)
+
+
+async def test_a_range_that_joins_a_cell_which_releases_runs_no_more(agent, colab, here):
+    first = colab.append(f"{UNTIL_GO}\ntrain.save(); train.finish()")
+    later = colab.append("'later'")
+    await agent.call("run_code_cell", cellId=first.id, waitSeconds=0)
+    await until(lambda: first.outputs)
+    run = await agent.call("run_cells", fromCellId=first.id, waitSeconds=0.3)
+    go(colab)
+    assert outcome(await until_done(agent, run)) == "stopped"
+    await until(lambda: colab.kernel.losses)
+    assert ((here / "out/a").exists(), later.count, colab.kernel.machines) == (True, None, 1)
+
+
+async def test_a_cell_of_a_range_says_that_its_results_come_with_that(agent, colab, here):
+    first, second = colab.append("train.save()"), colab.append(UNTIL_GO)
+    run = await agent.call("run_cells", fromCellId=first.id, waitSeconds=0)
+    await until(lambda: second.outputs)
+    assert run["runId"] in (await agent.wait({"runId": first.id}))["results"]
+    go(colab)
+    await until_done(agent, run)
+    assert "results" not in await agent.wait({"runId": first.id})
+
+
+async def test_a_large_result_comes_though_an_earlier_one_is_on_its_way(agent, colab, here):
+    await while_a_large_result_comes_home(agent, colab)
+    await until_done(agent, await agent.run("!head -c 2000000 /dev/urandom > out/second"))
+    assert (here / "out/second").stat().st_size == 2_000_000

@@ -51,7 +51,8 @@ class Pull:
         """
         plan = await self._look(None)
         for _ in range(len(self._untried(plan)) + 1):
-            if self._watch.moving or not (large := self._untried(plan)):
+            is_left_to_a_job = self._watch.moving and self._watch.is_busy
+            if is_left_to_a_job or not (large := self._untried(plan)):
                 break
             if not (self._watch.is_busy or self._watch.was_overtaken):
                 await self._fetch(large)

@@ -82,6 +82,11 @@ class CellRun(Run):
         return self.evidence
 
     @property
+    def is_releasing(self) -> bool:
+        """Whether it has called `unassign()`, and that release waits for the results."""
+        return bool(self.evidence and self.evidence.release == "waiting")
+
+    @property
     def is_in_another_kernel(self) -> bool:
         """Whether the tab's kernel is known to have changed since the evidence began."""
         return self._kernel_changes != self.door.kernel_changes

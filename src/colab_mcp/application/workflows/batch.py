@@ -120,6 +120,10 @@ async def _go_through(batch: Batch, own: dict[CellRun, _Part]) -> Event:
             await first_of(run.changed.next, None if batch.is_stopping else batch.stop_asked)
         if not batch.goes_on_after(run):
             return ended_at(run)
+        if run not in own and run.is_releasing and run is not batch.parts[-1]:
+            return Judged(
+                f"No cell after {run.id} was sent: it releases the machine.", status="stopped"
+            )
         if run.status != "ok":
             failed.append(run.id)
     if failed:

@@ -54,7 +54,7 @@ async def bring_home(target: Target, visit: Visit, work: Run, last: CellRun) -> 
         return
     target.project.note_where_it_ran(work)
     with visit.until(work.stop_asked):
-        if last.gathered.release == "waiting":
+        if last.is_releasing:
             await release_for_a_cell(target, visit, work)
         await target.bring_home(visit, work)
     runs = work.parts if isinstance(work, Batch) else [last]
@@ -87,7 +87,7 @@ class Passage:
         `cell` is as just read, in the `turn` that the call took. If nothing must come first, the
         turn lasts until the cell is sent, so that an edit that was called later comes later.
         """
-        is_releasing = self._last_run and self._last_run.gathered.release == "waiting"
+        is_releasing = self._last_run and self._last_run.is_releasing
         if is_releasing and not (cell or await read_code_cell(run)).is_blank:
             return Stopped(f"The cell before it releases the machine. {NOT_SENT}")
         prepared = self._went_ahead_of = None
@@ -125,7 +125,7 @@ class Passage:
     async def finish(self) -> None:
         """Once the last cell has its verdict."""
         run, has_folder = self._last_run, not isinstance(self._went_ahead_of, DriveNotMounted)
-        if run and (has_folder or run.origin == "joined" or run.gathered.release == "waiting"):
+        if run and (has_folder or run.origin == "joined" or run.is_releasing):
             if self._work.is_stopping and run.state.outcome:  # That stop was for the later cells.
                 self._work.stop_asked = asyncio.Future()
             await bring_home(self._target, self._visit, self._work, run)

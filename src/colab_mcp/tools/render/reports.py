@@ -14,6 +14,7 @@ from colab_mcp.application.runs.cell import CellRun
 from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
+from colab_mcp.application.workflows.cells import batches_with
 from colab_mcp.domain.cells import prompt_in, unanswered_question
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json, size
@@ -30,6 +31,7 @@ _MUST_STAY = (
     "The Colab tab and this computer must stay up{}, or results stop coming home and Colab may "
     "take the machine."
 )
+_WITH_ITS_RANGE = "They come home with its range: wait_for_run on {} before you read them."
 
 Shown = dict[Run, list[Output] | None]
 """The output that the agent has had of each run; None once that is all of an ended run."""
@@ -131,6 +133,9 @@ class Reports:
         if isinstance(pulled := sync.get("pulled"), Pulled):
             sync["pulled"], marks[run] = pulled.since(marks.get(run, 0)), pulled.mark
             summary = summary | {"sync": {key: value for key, value in sync.items() if value}}
+        if isinstance(run, CellRun) and run.state.outcome and tab.project.has_results:
+            for batch in batches_with(tab.target, run):
+                summary = summary | {"results": _WITH_ITS_RANGE.format(batch.id)}
         if summary["status"] != "lost":
             return summary
         left = {"checkpoint": tab.project.checkpoint}

@@ -1,21 +1,22 @@
 """A tab's linked project: a sync before each run, and its results afterwards."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import anyio
 
-from colab_mcp.application.files.choosing import choose_link
+from colab_mcp.application.files import linking
 from colab_mcp.application.files.claim import Claim, Linked
 from colab_mcp.application.files.local import ProjectFiles, Scan, Stopped, deleted_here
 from colab_mcp.application.files.pull import Pull
 from colab_mcp.application.files.push import Push
 from colab_mcp.application.files.release import would_be_lost
 from colab_mcp.application.files.reloads import reload_line_in
-from colab_mcp.application.files.report import SyncReport, by_folder, some
+from colab_mcp.application.files.report import SyncReport
+from colab_mcp.application.files.tally import Tally
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
@@ -25,7 +26,6 @@ from colab_mcp.domain.errors import (
     BridgeError,
     DriveNotMounted,
     MachineReplaced,
-    RemoteError,
     TabLost,
 )
 from colab_mcp.domain.jsontext import Json
@@ -64,6 +64,7 @@ class Project:
     """One for each tab, linked or not. Whoever passes a visit holds the kernel."""
 
     def __init__(self, door: Door, claim: Claim, files: ProjectFiles) -> None:
+        self.tally = Tally(claim)
         self._door = door
         self._claim = claim
         self._files = files
@@ -113,42 +114,6 @@ class Project:
     def has_results(self) -> bool:
         """Whether it is known to be linked, with a `pull`. A first push or pull finds that out."""
         return bool((linked := self._claim.linked) and linked.link.options.pull)
-
-    @property
-    def checkpoint(self) -> str | None:
-        """The newest whole one at home, as of the last sync."""
-        return linked.watch.newest if (linked := self._claim.linked) else None
-
-    @property
-    def cannot_come(self) -> list[str]:
-        """The results that no pull brings, as of the last one."""
-        return by_folder(list(linked.watch.cannot_come)) if (linked := self._claim.linked) else []
-
-    @property
-    def never_came(self) -> dict[str, bool]:
-        """The listed results of which no version has come home, and whether each was open."""
-        if not (linked := self._claim.linked):
-            return {}
-        came = linked.link.results.keys() | linked.link.files.keys()
-        listed = (piece for piece in linked.watch.pieces.values() if piece.size != FOLDER)
-        return {
-            p.name: p.flaw == "open" for p in listed if p.flaw != "guarded" and p.name not in came
-        }
-
-    @property
-    def has_matched_nothing(self) -> bool:
-        """Whether there is a `pull`, and the machine last listed nothing for it."""
-        return self.has_results and not (self._claim.linked and self._claim.linked.watch.pieces)
-
-    def has_come(self, name: str) -> bool:
-        return bool((linked := self._claim.linked) and name in linked.link.results)
-
-    def came_under(self, mark: str) -> list[str]:
-        """The names at home of this machine's results that have that mark added to theirs."""
-        if not (linked := self._claim.linked):
-            return []
-        own = (r for r in linked.link.results.values() if r.machine == linked.link.machine)
-        return by_folder([result.home for result in own if mark in result.home])
 
     async def may_have_results(self) -> bool:
         return self.has_results or await self._claim.is_open()
@@ -296,20 +261,8 @@ class Project:
         folder = self._files.workspace.destination(local) if local else None
 
         async def step(visit: Visit, work: Work) -> bool:
-            before, report = self._claim.linked, self._report(work)
-            link, wanted = await choose_link(self._files, self._claim, visit, folder, remote, given)
-            if self._door.keeps_cell:
-                await self._refuse_to_leave_a_job(link, wanted.pull)
-            link.options = wanted
-            linked = await self._claim.take(link)
-            await self._files.store.save(link)
-            if before and before.link is not link:
-                before.link.is_ended = True
-                await self._files.store.save(before.link)
-            if before and (before.link.local, before.link.remote) != (link.local, link.remote):
-                with suppress(RemoteError):
-                    await visit.do("entering.leave", root=before.link.remote)
-            work.facts["remotePath"] = link.remote
+            linked = await linking.make(self._files, self._claim, visit, folder, remote, given)
+            report, work.facts["remotePath"] = self._report(work), linked.link.remote
             work.accept()
             try:
                 scan = await self._push(linked, visit, work, move_in=True)
@@ -327,45 +280,7 @@ class Project:
         return step
 
     async def unlink(self, visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]]) -> Json:
-        """It waits for nothing, whatever state the tab and the kernel are in."""
-        linked, machine = self._claim.linked, self._door.machine
-        if self.has_results and self._door.keeps_cell and machine.first_warning_of(["unlink"]):
-            raise BridgeError(
-                "Nothing was changed: a job is running, and its results would stop coming home. "
-                "Call wait_for_run first, or unlink again to give them up."
-            )
-        if not (link := await self._claim.end()):
-            return {"status": "ok", "note": "No project was linked."}
-        remote = link.remote
-        note = "The project is unlinked, and nothing was deleted."
-        # The startup file stays if a cell might have to wait, or start a machine.
-        if linked and not (
-            linked.is_idle or machine.may_be_released or machine.id != linked.machine
-        ):
-            with suppress(BridgeError):
-                async with visit_if_free() as visit:
-                    await visit.do("entering.leave", root=remote)
-                return {"status": "ok", "remotePath": remote, "note": note}
-        note += " If its machine is still there, a restarted kernel begins in that folder."
-        return {"status": "ok", "remotePath": remote, "note": note}
-
-    async def _refuse_to_leave_a_job(self, link: Link, pull: Sequence[str]) -> None:
-        """The job may be an earlier process's, whose link this one hasn't taken up yet."""
-        linked = self._claim.linked
-        links = [linked.link] if linked else (await self._claim.unclaimed())[0]
-        if not (old := next((k for k in links if k.machine == self._door.machine.id), None)):
-            return
-        if (old.local, old.remote) != (link.local, link.remote):
-            raise BridgeError(
-                f"Nothing was changed: a job is running, and its results in {old.remote} "
-                "would stop coming home. Call wait_for_run or stop_run first."
-            )
-        dropped = [f"pull {each}" for each in old.options.pull if each not in pull]
-        if news := self._door.machine.first_warning_of(dropped):
-            raise BridgeError(
-                f"Nothing was changed: a job is running, and without {some(news)} its results "
-                "would stop coming home. Give the old patterns too, or call again to drop them."
-            )
+        return await linking.end(self._claim, self._door, visit_if_free)
 
     def _report(self, work: Work) -> SyncReport:
         return self._reports.setdefault(work, SyncReport(work.facts))

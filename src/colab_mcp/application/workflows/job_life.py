@@ -166,10 +166,14 @@ class JobLife:
         """Whoever comes back must hear of a result that isn't where they would look for it."""
         job, project = self._job, self._target.project
         facts = {
-            "conflicts": project.came_under(CONFLICT_MARK),
-            "incomplete": project.came_under(INCOMPLETE_MARK),
+            "conflicts": project.tally.came_under(CONFLICT_MARK),
+            "incomplete": project.tally.came_under(INCOMPLETE_MARK),
             "lostWithMachine": by_folder(
-                [n for n, was_open in self._lost.items() if was_open or not project.has_come(n)]
+                [
+                    n
+                    for n, was_open in self._lost.items()
+                    if was_open or not project.tally.has_come(n)
+                ]
             ),
         }
         job.keep(**{key: names for key, names in facts.items() if names})
@@ -178,7 +182,7 @@ class JobLife:
             is_there
             and job.status == "ok"
             and not job.lacks_results
-            and project.has_matched_nothing
+            and project.tally.has_matched_nothing
         ):
             project.note(job, _NOTHING_MATCHED)
         if is_there and job.request.project and not project.folder:
@@ -192,7 +196,7 @@ class JobLife:
             self._supervisor.let_go(job)
             with suppress(Interrupted, Released, MachineReplaced):
                 if await self._supervisor.bring_home(job):
-                    if names := self._target.project.cannot_come:
+                    if names := self._target.project.tally.cannot_come:
                         job.keep(notHome=names, results="Those under notHome can't be pulled.")
                     job.owe("pull", False)
         return job.machine is self._door.machine or not job.lacks_results
@@ -291,7 +295,7 @@ class JobLife:
         is_elsewhere = job.record.machine not in (None, door.machine.id)
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
         if is_gone:
-            self._lost |= self._target.project.never_came
+            self._lost |= self._target.project.tally.never_came
         if door.machine.is_stray:
             job.spare = door.machine
         if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.

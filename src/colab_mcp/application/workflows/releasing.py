@@ -248,7 +248,7 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     # Its results may be where no search looks.
-    if job.status == "ok" and target.project.has_matched_nothing:
+    if job.status == "ok" and target.project.tally.has_matched_nothing:
         raise BridgeError(
             "Not released: pull matched nothing. If that is right, call release_runtime."
         )

@@ -138,7 +138,7 @@ class Reports:
                 summary = summary | {"results": _WITH_ITS_RANGE.format(batch.id)}
         if summary["status"] != "lost":
             return summary
-        left = {"checkpoint": tab.project.checkpoint}
+        left = {"checkpoint": tab.project.tally.checkpoint}
         if isinstance(run, Job) and self._shown.get(run):
             text = "".join(output.text for output in self._shown[run] or ())
             left["lastLines"] = "\n".join(text[-_LAST_CHARACTERS:].splitlines()[-_LAST_LINES:])

@@ -507,3 +507,30 @@ async def test_a_computer_that_cannot_make_links_still_gets_the_checkpoint_and_r
     assert state(restored(colab)) == had
     shutil.rmtree(here / "out")
     assert "No result" in await restore(agent, colab)
+
+
+SAVES = """import os, time
+os.makedirs("out", exist_ok=True)
+with open("out/{}", "wb") as file:
+    file.write(b"1" * {}); file.flush(); print("begun", flush=True); time.sleep({})"""
+
+
+@pytest.mark.parametrize("how", ["crash", "restart"])
+@pytest.mark.parametrize("name", ["model.pkl", "predictions.csv"])
+async def test_a_kernel_that_goes_in_mid_save_replaces_nothing(
+    agent, colab, here, there, how, name
+):
+    await agent.run(SAVES.format(name, 9000, 0))
+    run = await agent.run(SAVES.format(name, 300, 99), waitSeconds=0)
+    await until(lambda: (there / "out" / name).stat().st_size == 300)
+    await getattr(colab.kernel, how)()
+    await agent.wait(run)
+    await agent.run("pass")
+    sizes = {file.name: file.stat().st_size for file in (here / "out").iterdir()}
+    assert sizes == {name: 9000, f"{name}.colab-incomplete": 300}
+
+
+async def test_a_restart_does_not_make_a_part_whole(agent, colab, there):
+    await agent.run("!mkdir -p out/step_1; echo 1 > out/step_1/model.pt; false")
+    await colab.kernel.restart()
+    assert "checkpoint" not in await agent.run("pass")

@@ -141,14 +141,14 @@ def _judge(
         cut = frozenset(
             name
             for name, file in files.items()
-            if WEIGHTS.search(name)
-            if file.flaw == "cut" or file.size == 0 < _earlier_size(name, None, results.get(name))
+            if (WEIGHTS.search(name) and file.flaw == "cut") or _is_emptied(name, file, results)
         )
         return Verdict("part" if cut else "whole", cut)
     news = {
         name: file for name, file in files.items() if not is_whole_here(file, results.get(name))
     }
     stumps = {name for name, file in news.items() if _is_stump(name, file, results)}
+    stumps |= {name for name, file in news.items() if _is_emptied(name, file, results)}
     is_short = _has_its_last_file(group) is False
     if writer in ("running", "badly"):
         # Checkpoints of one run differ by a few bytes. A running job is doubted less.
@@ -196,6 +196,12 @@ def _is_stump(name: str, file: Listed, results: Mapping[str, Result]) -> bool:
     """By its format; or by an earlier verdict, since a restart forgets how cells ended."""
     copy = results.get(name + INCOMPLETE_MARK)
     return file.flaw == "cut" or bool(copy and copy.digest == file.digest)
+
+
+def _is_emptied(name: str, file: Listed, results: Mapping[str, Result]) -> bool:
+    return bool(WEIGHTS.search(name)) and file.size == 0 < _earlier_size(
+        name, None, results.get(name)
+    )
 
 
 def _earlier_size(name: str, previous: Group | None, result: Result | None) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.endings import digest, line
+from colab_mcp.remote.failed_cells import note_failure, of_earlier_kernels
 from colab_mcp.remote.history import hook
 from colab_mcp.remote.mishaps import Mishaps
 from colab_mcp.remote.releases import Releases
@@ -86,6 +87,8 @@ class _Journal:
         self.entries.append(
             entry | {"count": count, "kind": kind, "detail": detail, "ended": self.last_end}
         )
+        if kind:
+            note_failure(self._home, entry["began"], self.last_end)
         with self._clearing:
             self._keeps_output_until = time.monotonic() + _UNTIL_THE_REPLY if kind else 0.0
         is_shown = error and self._last_traceback() is not self._traceback_before
@@ -134,6 +137,8 @@ class _Journal:
 
 def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
     memory.setdefault("died in", _cell_that_the_last_kernel_died_in(shell, home))
+    if "failed earlier" not in memory:
+        memory["failed earlier"] = of_earlier_kernels(home)
     journal = memory["journal"] = _Journal(shell, memory, home, mark)
     log = shell.kernel.log
     log.removeFilter(memory.get("log filter"))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
+from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_UP, describe
 from colab_mcp.remote.pulled import NEVER, is_on_drive, walk_results
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
@@ -129,10 +130,9 @@ class _Finder:
     def _new_tops(self) -> Iterator[str]:
         """Code from other platforms makes folders such as /kaggle/working or /workspace."""
         known = (self._content, self._home, self._temporary)
+        not_new = {*mounts(kind=None), *("".join(Path(folder).parts[:2]) for folder in known)}
         for top in Path("/").iterdir():
-            if not (
-                _SYSTEMS.fullmatch(top.name) or any(top in Path(k, "_").parents for k in known)
-            ):
+            if not (_SYSTEMS.fullmatch(top.name) or str(top) in not_new):
                 with contextlib.suppress(OSError):
                     if not top.is_symlink() and top.stat().st_mtime > self._new_from:
                         yield str(top)

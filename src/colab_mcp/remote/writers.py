@@ -46,4 +46,8 @@ def cell_spans(memory: dict[str, Any], jobs: list[Span]) -> list[Span]:
             end = min([end, *(job[0] for job in jobs if job[0] > start)])
         spans[began], end = known.get(began) or (start, end, how), start
     memory["cell spans"] = spans
-    return list(spans.values())
+    earlier = [
+        (int((began - _TICK) * _SECOND), int((ended + _TICK) * _SECOND), "badly")
+        for began, ended in memory["failed earlier"]
+    ]
+    return [*spans.values(), *earlier]

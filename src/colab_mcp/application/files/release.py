@@ -23,6 +23,7 @@ _ANY_DATA = re.compile(
     r"\.(npz|pkl|pickle|joblib|index|metadata|zip|ocdbt|pb|tflite|nemo|model|ubj|cbm)$"
     r"|(^|/)training_args\.bin$"
 )
+_FOLDERS_SHOWN = 40
 _OTHER, _MAYBE_A_MODEL, _MODEL = range(3)
 
 
@@ -61,7 +62,7 @@ class Losses:
     def _named(self, names: list[str]) -> Json:
         """Of too many, `by_folder` shows the last."""
         more = ["[... and more]"] if self.has_more else []
-        return {"notHome": by_folder(names[::-1]) + more} if names else {}
+        return {"notHome": by_folder(names[::-1], _FOLDERS_SHOWN) + more} if names else {}
 
     def _has_missed(self, home: Mapping[str, int], least: int) -> bool:
         """Whether `pull` missed what a run was for: nothing of its own at home is as like a model.

@@ -70,7 +70,7 @@ class SyncReport:
             self.facts.pop("sync", None)
 
 
-def by_folder(names: Sequence[str]) -> list[str]:
+def by_folder(names: Sequence[str], most: int = _NAMES_SHOWN) -> list[str]:
     """Many names as their folders with a count each. If those are many too, the latest."""
     if len(names) <= _NAMES_SHOWN:
         return sorted(names)
@@ -81,7 +81,7 @@ def by_folder(names: Sequence[str]) -> list[str]:
         inside[0] if len(inside) == 1 else f"{folder or '.'}/ ({len(inside)} files)"
         for folder, inside in folders.items()
     ]
-    earlier = len(lines) - _NAMES_SHOWN
+    earlier = len(lines) - most
     return [f"[... {earlier} earlier]", *lines[earlier:]] if earlier > 0 else lines
 
 

@@ -370,3 +370,17 @@ async def test_a_job_says_that_pull_matched_nothing(agent, workspace):
     await link(agent, workspace)
     job = await settled(agent, await agent.call("start_job", command="mkdir ot; touch ot/a"))
     assert "Nothing on the machine matches pull" in job["sync"]["note"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mkdir out",
+        "mkdir out; touch out/.gitkeep out/.keep",
+        "python -c 'from google.colab import runtime; runtime.unassign()'",
+    ],
+)
+async def test_an_empty_folder_is_no_match(agent, colab, workspace, command):
+    await link(agent, workspace)
+    job = await unattended(agent, command)
+    assert ("matched nothing" in job["release"], colab.kernel.has_machine) == (True, True)

@@ -253,13 +253,17 @@ async def test_a_start_that_fails_with_nobody_there_is_recorded_and_released(age
 
 
 @pytest.mark.timings(pull=0.3)
-async def test_a_result_that_went_with_a_machine_is_named(agent, colab, workspace):
+async def test_a_result_that_went_with_a_machine_is_named(agent, tab, colab, workspace):
     await link(agent, workspace)
     colab.switches.bytes_per_second = 2_000_000
     first = "mkdir out; head -c 30000000 /dev/urandom > big; mv big out; touch out/done; sleep 99"
-    job = await start(agent, f"test -e out/done || {{ {first}; }}", restarts=1)
+    job = await start(agent, f"test -e out/done || {{ {first}; }}; {UNTIL_GO}", restarts=1)
     await until((workspace / "out/done").exists)
     await colab.kernel.replace_machine()
+    await agent.status_until(lambda status: status["jobs"][0].get("restarts"))
+    await tab.close()
+    await agent.pair(colab)
+    go(colab)
     end = await ended(agent, job)
     assert (outcome(end), end["lostWithMachine"]) == ("ok 0", ["out/big"])
 

@@ -385,3 +385,33 @@ async def test_a_database_comes_home_while_its_job_has_it_open(agent, workspace)
                 return len(db.execute("select * from steps").fetchall())
 
     await until(lambda: (rows() or 0) > 2, seconds=30)
+
+
+async def test_a_job_names_the_variables_that_a_restart_would_lack(agent, workspace):
+    await link(agent, workspace, env=["KEPT=1"])
+    await agent.run("%env EPOCHS=50\nimport os; DATA_PATH = os.environ['KEPT']")
+    job = await agent.call("start_job", command="true", restarts=1)
+    assert job["restartsLack"].startswith("EPOCHS, which a cell set")
+
+
+@pytest.mark.parametrize("change", [{"remotePath": "/content/v2"}, {"unlink": True}, {"pull": []}])
+async def test_a_last_pull_keeps_its_link(agent, colab, workspace, change):
+    await link(agent, workspace)
+    colab.switches.bytes_per_second = 2_000_000
+    job = await start(agent, f"{UNTIL_GO}; mkdir out; head -c 8000000 /dev/urandom > out/big")
+    go(colab)
+    await agent.status_until(lambda status: "results" in status["jobs"][0])
+    assert "would stop coming home" in await agent.refused("sync_project", **change)
+    colab.switches.bytes_per_second = None
+    await agent.status_until(lambda status: not status["activeRuns"])
+    assert ("results" in await agent.wait(job), (workspace / "out/big").exists()) == (False, True)
+
+
+async def test_only_the_same_call_again_drops_a_jobs_pattern(agent, workspace):
+    await link(agent, workspace)
+    await start(agent)
+    for pull in (["plots/"], ["logs/"]):
+        assert "without pull out/" in await agent.refused("sync_project", pull=pull)
+    await agent.call("sync_project", pull=["logs/", "out/"])
+    assert "without pull out/" in await agent.refused("sync_project", pull=["logs/"])
+    assert outcome(await agent.call("sync_project", pull=["logs/"])) == "ok"

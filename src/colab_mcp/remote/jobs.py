@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,7 @@ _SECRET_ADVICE = {
 def start(
     home: Path,
     memory: Json,
+    shell: Any,
     job: str,
     command: str,
     limit: float | None,
@@ -86,7 +88,15 @@ def start(
     reaper.join(linger)
     states, data = poll(home, {job: 0}, room)
     states[job]["drive"] = bool(mounts())
+    states[job]["from_cells"] = sorted(_set_by_cells(shell) - {*secrets, *memory.get("env", ())})
     return states, data
+
+
+def _set_by_cells(shell: Any) -> set[str]:
+    """The names of variables that the kernel didn't start with. Libraries set some too."""
+    at_start = Path("/proc/self/environ").read_bytes().split(b"\0")
+    news = {n for n, v in child_environment().items() if os.fsencode(f"{n}={v}") not in at_start}
+    return news & set(re.findall(r"\w+", "\n".join(shell.history_manager.input_hist_raw)))
 
 
 def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:

@@ -16,7 +16,9 @@ from colab_mcp.remote.loaded import module_files
 Json = dict[str, Any]
 
 
-def ensure(home: Path, memory: Json, root: str, command: str, version: str, job: str) -> Json:
+def ensure(
+    home: Path, memory: Json, shell: Any, root: str, command: str, version: str, job: str
+) -> Json:
     """Start set-up as `job`, unless that version of it is running or has succeeded.
 
     Returns the job to follow and ask again after; or else the loaded packages that it replaced.
@@ -38,7 +40,9 @@ def ensure(home: Path, memory: Json, root: str, command: str, version: str, job:
     file.write_text(json.dumps({"version": version, "job": job}))
     # Any step that fails must fail it, since a run would start on a half-prepared machine.
     script = f"set -e; {command}"
-    start(home, memory, job, script, limit=None, secrets=[], project=root, linger=1.0, room=0)
+    start(
+        home, memory, shell, job, script, limit=None, secrets=[], project=root, linger=1.0, room=0
+    )
     return {"job": job}
 
 

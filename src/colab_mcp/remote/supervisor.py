@@ -186,6 +186,7 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
     while (is_open := _copy(pipe, masker, 0.2)) or processes(folder.name) - {os.getpid()}:
         time.sleep(0 if is_open else 0.5)
         if time.monotonic() > deadline:
+            _log(b"\n[colab-mcp: the time limit is ending what the command left running]\n")
             _end_while_copying(folder.name, pipe, masker)
             break
     _log(masker.flush())

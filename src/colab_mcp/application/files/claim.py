@@ -14,6 +14,7 @@ from colab_mcp.domain.project import Link
 
 # Colab takes back a machine that has been idle for about 90 minutes, and sometimes sooner.
 _IDLE_SECONDS = 20 * 60
+_REFUSAL_HOLDS = 600.0
 
 
 @dataclass(eq=False)
@@ -69,10 +70,16 @@ class Claim:
         self._all_tabs = all_tabs
         self._settled: int | None = None
         """The pairing for which it is known what the tab is linked to."""
+        self._refused: tuple[object, float] = None, 0.0
+
+    def insists_on(self, change: object) -> bool:
+        """Whether the last change of the link to be asked for was this one, a moment ago."""
+        (last, at), self._refused = self._refused, (change, time.monotonic())
+        return last == change and time.monotonic() < at + _REFUSAL_HOLDS
 
     def put(self, linked: Linked | None) -> None:
         self.linked, self._settled = linked, self._door.connection.pairings
-        self._is_ending = False
+        self._is_ending, self._refused = False, (None, 0.0)
 
     async def take(self, link: Link) -> Linked:
         """Note what identifies the tab's notebook too. Without that, a drop would end the link."""

@@ -25,7 +25,7 @@ async def make(
     """It takes the place of the tab's link, and sends no file yet."""
     before, door = claim.linked, visit.door
     link, wanted = await choose_link(files, claim, visit, folder, remote, given)
-    if door.keeps_cell:
+    if door.has_a_job:
         await _refuse_to_leave_a_job(claim, door, link, wanted.pull)
     link.options = wanted
     linked = await claim.take(link)
@@ -45,9 +45,9 @@ async def end(
     """It waits for nothing, whatever state the tab and the kernel are in."""
     linked, machine = claim.linked, door.machine
     has_results = linked and linked.link.options.pull
-    if has_results and door.keeps_cell and machine.first_warning_of(["unlink"]):
+    if has_results and door.has_a_job and not claim.insists_on("unlink"):
         raise BridgeError(
-            "Nothing was changed: a job is running, and its results would stop coming home. "
+            "Nothing was changed: a job is unfinished, and its results would stop coming home. "
             "Call wait_for_run first, or unlink again to give them up."
         )
     if not (link := await claim.end()):
@@ -72,12 +72,12 @@ async def _refuse_to_leave_a_job(claim: Claim, door: Door, link: Link, pull: Seq
         return
     if (old.local, old.remote) != (link.local, link.remote):
         raise BridgeError(
-            f"Nothing was changed: a job is running, and its results in {old.remote} "
+            f"Nothing was changed: a job is unfinished, and its results in {old.remote} "
             "would stop coming home. Call wait_for_run or stop_run first."
         )
     dropped = [f"pull {each}" for each in old.options.pull if each not in pull]
-    if news := door.machine.first_warning_of(dropped):
+    if dropped and not claim.insists_on(list(pull)):
         raise BridgeError(
-            f"Nothing was changed: a job is running, and without {some(news)} its results "
+            f"Nothing was changed: a job is unfinished, and without {some(dropped)} its results "
             "would stop coming home. Give the old patterns too, or call again to drop them."
         )

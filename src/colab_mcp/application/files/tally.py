@@ -4,6 +4,9 @@ from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.report import by_folder
 from colab_mcp.remote.files import FOLDER
 
+NOTHING_MATCHED = "Nothing on the machine matches pull."
+_PLACEHOLDERS = ("/.keep", "/README.md")
+
 
 class Tally:
     def __init__(self, claim: Claim) -> None:
@@ -32,9 +35,13 @@ class Tally:
 
     @property
     def has_matched_nothing(self) -> bool:
-        """Whether there is a `pull`, and the machine last listed nothing for it."""
-        linked = self._claim.linked
-        return bool(linked and linked.link.options.pull and not linked.watch.pieces)
+        """Whether there is a `pull`, and the machine last listed only placeholders for it."""
+        if not ((linked := self._claim.linked) and linked.link.options.pull):
+            return False
+        return all(
+            piece.size == FOLDER or piece.flaw == "guarded" or piece.name.endswith(_PLACEHOLDERS)
+            for piece in linked.watch.pieces.values()
+        )
 
     def has_come(self, name: str) -> bool:
         return bool((linked := self._claim.linked) and name in linked.link.results)

@@ -62,10 +62,17 @@ class Door:
         self.up, self.down = ChunkSize(largest=2**20), ChunkSize(largest=4 * 2**20)
         self.keeps_cell = False
         """Whether the bridge's cell stays from one visit to the next, as while it follows jobs."""
+        self.last_pulls = 0
+        """How many jobs have ended whose results are being fetched."""
         self.on_meeting: Callable[[], None] = lambda: None
         """Called when a machine answers this process for the first time."""
         self._cell: BridgeCell | None = None
         self.machine.doors.add(self)
+
+    @property
+    def has_a_job(self) -> bool:
+        """Whether one is followed through it, or its results are still coming."""
+        return self.keeps_cell or bool(self.last_pulls)
 
     async def notebook(self) -> Notebook:
         return await self.connection.notebook()

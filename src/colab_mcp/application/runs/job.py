@@ -92,6 +92,9 @@ class Job(Run):
         """Whether its machine last said that it is being `stopped`, or that it `releases`."""
         self.set_aside: Judged | None = None
         """How it ended, while it waits for a restart because its results went with its machine."""
+        self.lost: dict[str, bool] = dict.fromkeys(record.facts.get("lostWithMachine") or (), False)
+        """The results that its earlier machines took with them, and whether each was open. A later
+        file of that name makes up for one that wasn't."""
         self.told_as: object = None
         """What the user was last notified of."""
         self._store = store

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from colab_mcp.application.files.report import by_folder
+from colab_mcp.application.files.report import by_folder, some
+from colab_mcp.application.files.tally import NOTHING_MATCHED
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import UNCHECKED, Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
@@ -47,8 +48,8 @@ _DRIVE_AND_RESTARTS = (
     "Drive is mounted, and the job may need it. So it is restarted only on a machine that has "
     "Drive too, which usually takes the user's click."
 )
+_SET_BY_A_CELL = "{}, which a cell set. To keep one, put it in the command, env or secrets."
 _NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
-_NOTHING_MATCHED = "Nothing on the machine matches pull, so no result has come home."
 _NEVER_STARTED = "Not released, since the job never started. A machine may still be billed."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
@@ -88,9 +89,6 @@ class JobLife:
         self._door = target.door
         self._supervisor = supervisor
         self._preparing = Preparing(job, target, known)
-        self._lost: dict[str, bool] = {}
-        """The results that its earlier machines took with them. A later file of that name makes
-        up for one, unless it was open, as a database is."""
 
     async def start(self, visit: Visit, linger: float, *, is_informed: bool) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn.
@@ -168,15 +166,9 @@ class JobLife:
         facts = {
             "conflicts": project.tally.came_under(CONFLICT_MARK),
             "incomplete": project.tally.came_under(INCOMPLETE_MARK),
-            "lostWithMachine": by_folder(
-                [
-                    n
-                    for n, was_open in self._lost.items()
-                    if was_open or not project.tally.has_come(n)
-                ]
-            ),
         }
         job.keep(**{key: names for key, names in facts.items() if names})
+        self._note_what_was_lost()
         is_there = job.state.outcome and job.machine is self._door.machine
         if (
             is_there
@@ -184,9 +176,15 @@ class JobLife:
             and not job.lacks_results
             and project.tally.has_matched_nothing
         ):
-            project.note(job, _NOTHING_MATCHED)
-        if is_there and job.request.project and not project.folder:
+            project.note(job, NOTHING_MATCHED)
+        if is_there and job.request.project not in (None, project.folder):
             job.keep(results="Its project was unlinked, so nothing more was pulled.")
+
+    def _note_what_was_lost(self) -> None:
+        job, tally = self._job, self._target.project.tally
+        if job.lost:
+            names = [n for n, was_open in job.lost.items() if was_open or not tally.has_come(n)]
+            job.keep(lostWithMachine=by_folder(names) or None)
 
     async def _bring_home(self) -> bool:
         """False if its machine went before its results were home."""
@@ -248,13 +246,19 @@ class JobLife:
             if "twin" in reply.value:
                 raise Twin(reply.value["twin"])
             job.request = replace(job.request, drive=reply.value[job.id]["drive"])
-            if job.request.drive and job.may_restart and not job.record.restarts:
-                self._door.tell(_DRIVE_AND_RESTARTS)
+            if job.may_restart and not job.record.restarts:
+                self._tell_what_a_restart_lacks(reply.value[job.id]["from_cells"])
             job.place_on(self._door.machine)
             with suppress(PageError, RemoteError, MachineReplaced):  # The first turn reads on.
                 await self._take((await read_logs(visit, [job], reply.value, reply.data))[job])
             job.has_looked()
         job.launched_at = time.monotonic()
+
+    def _tell_what_a_restart_lacks(self, variables: list[str]) -> None:
+        if self._job.request.drive:
+            self._door.tell(_DRIVE_AND_RESTARTS)
+        if variables:
+            self._job.keep(restartsLack=_SET_BY_A_CELL.format(some(variables)))
 
     async def _until_it_ends(self) -> bool:
         """False if the machine that answers doesn't have it."""
@@ -295,7 +299,8 @@ class JobLife:
         is_elsewhere = job.record.machine not in (None, door.machine.id)
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
         if is_gone:
-            self._lost |= self._target.project.tally.never_came
+            job.lost |= self._target.project.tally.never_came
+            self._note_what_was_lost()
         if door.machine.is_stray:
             job.spare = door.machine
         if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.

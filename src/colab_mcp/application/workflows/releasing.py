@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from colab_mcp.application.files.tally import NOTHING_MATCHED
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.runs.job import Job
@@ -153,6 +154,8 @@ async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
                     raise BridgeError("Not released: some results couldn't be brought home.")
                 await visit.give_way()
             work.facts |= await project.before_release_unattended(visit)
+        if target.project.tally.has_matched_nothing:
+            target.project.note(work, NOTHING_MATCHED)
         # Work may have been started during the pull. What cells left running is meant to end.
         there = await _work_there(visit)
         _refuse_while_any_runs(there.jobs)
@@ -248,7 +251,7 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     # Its results may be where no search looks.
-    if job.status == "ok" and target.project.tally.has_matched_nothing:
+    if (job.status == "ok" or "releases" in job.marks) and target.project.tally.has_matched_nothing:
         raise BridgeError(
             "Not released: pull matched nothing. If that is right, call release_runtime."
         )

@@ -86,6 +86,7 @@ class Supervisor:
             return job.machine is self._door.machine and not job.machine.may_be_released
 
         self._ended.add(job)
+        self._door.last_pulls += 1
         try:
             for attempt in range(_LAST_PULLS):
                 if attempt and has_machine():  # The kernel may be restarting, or be the user's.
@@ -99,6 +100,7 @@ class Supervisor:
             return False
         finally:
             self._ended.remove(job)
+            self._door.last_pulls -= 1
             self._pulled_at = time.monotonic()
 
     async def until_kernel_answers(self, job: Job) -> None:

@@ -210,7 +210,9 @@ async def test_a_jobs_limit_also_ends_what_it_left_in_the_background(agent):
     job = await agent.call(
         "start_job", command="sleep 99 >/dev/null 2>&1 & echo $!", timeoutSeconds=0.3
     )
-    process = psutil.Process(pid) if psutil.pid_exists(pid := int(printed(job))) else None
+    process = (
+        psutil.Process(pid) if psutil.pid_exists(pid := int(printed(job).split()[0])) else None
+    )
     await until(lambda: not (process and process.is_running() and process.status() != "zombie"))
 
 

@@ -187,8 +187,8 @@ async def test_results_come_home_during_a_wait_and_at_the_end_each_whole(agent, 
     (there / "go").touch()
     assert (await agent.wait(started))["sync"]["pulled"] == ["out/b.pt"]
     assert contents(here / "out") == {"a.pt": b"1\n", "b.pt": b"half\nrest\n"}
-    cell = await agent.run("open('out/a.pt', 'w').close()")
-    assert (cell["sync"]["pulled"], (here / "out/a.pt").read_bytes()) == (["out/a.pt"], b"")
+    cell = await agent.run("!echo 2 > out/a.pt")
+    assert (cell["sync"]["pulled"], (here / "out/a.pt").read_bytes()) == (["out/a.pt"], b"2\n")
 
 
 async def test_a_pull_never_overwrites_a_local_change(agent, here, there):

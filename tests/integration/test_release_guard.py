@@ -1,5 +1,7 @@
 """What a release would delete: when it holds back for that, and who is told of it."""
 
+import asyncio
+
 import pytest
 
 from tests.harness import outcome, until, write
@@ -384,3 +386,32 @@ async def test_an_empty_folder_is_no_match(agent, colab, workspace, command):
     await link(agent, workspace)
     job = await unattended(agent, command)
     assert ("matched nothing" in job["release"], colab.kernel.has_machine) == (True, True)
+
+
+@pytest.mark.parametrize("first", ["cancelled", "sent at the same time"])
+async def test_a_refusal_that_was_not_heard_is_no_warning(agent, colab, workspace, first):
+    await link(agent, workspace)
+    await agent.run("!touch model.pt")
+    is_tidying, may_go_on = asyncio.Event(), asyncio.Event()
+
+    async def hold_up(tool, *_):
+        if tool == "delete_cell":
+            is_tidying.set()
+            await may_go_on.wait()
+
+    colab.before_call = hold_up
+    unheard = asyncio.create_task(agent.raw("release_runtime"))
+    await is_tidying.wait()
+    if first == "cancelled":
+        unheard.cancel()
+    else:
+        second = asyncio.create_task(agent.refused("release_runtime"))
+    await agent.call("get_status")
+    await asyncio.sleep(0.2)
+    may_go_on.set()
+    await asyncio.wait([unheard])
+    if first == "cancelled":
+        await asyncio.sleep(0.5)
+        second = agent.refused("release_runtime")
+    assert "model.pt" in await second
+    assert (await agent.call("release_runtime"))["notHome"] == ["model.pt"]

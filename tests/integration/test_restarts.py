@@ -288,3 +288,25 @@ async def test_so_is_one_that_was_open_though_the_restart_made_another(agent, co
     await until((workspace / "out/a").exists)
     await colab.kernel.replace_machine()
     assert (await ended(agent, job))["lostWithMachine"] == ["out/trials.db"]
+
+
+@pytest.mark.timings(pull=0.3)
+@pytest.mark.parametrize("drops", [False, True])
+async def test_so_is_one_of_which_only_an_older_version_came(agent, tab, colab, workspace, drops):
+    await link(agent, workspace)
+    write(workspace, {"out/mine": b"mine"})
+    colab.switches.bytes_per_second = 2_000_000
+    first = f"mkdir out; echo 1 | tee out/mine > out/best; {UNTIL_GO}"
+    later = "head -c 30000000 /dev/urandom > big; mv big out/best; touch out/done; sleep 99"
+    job = await start(agent, f"test -e out/done || {{ {first}; {later}; }}", restarts=1)
+    await until((workspace / "out/best").exists)
+    go(colab)
+    await until((workspace / "out/done").exists)
+    if drops:
+        await tab.close()
+    await colab.kernel.replace_machine()
+    if drops:
+        await agent.pair(colab)
+    await ended(agent, job)
+    (end,) = (await agent.call("get_status"))["jobs"]
+    assert (end["lostWithMachine"], end["conflicts"]) == (["out/best"], ["out/mine.colab-conflict"])

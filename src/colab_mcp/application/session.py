@@ -30,6 +30,8 @@ class Session:
     def __init__(self, sessions: "Sessions", kind: Kind) -> None:
         self.repeats = Repeats()
         self.refusals: Refusals = sessions.commands_refusals if kind != "agent" else {}
+        self.client: object = self if kind == "agent" else sessions
+        """Who hears its refusals. All commands are one person's."""
         self.used: dict[Tab, float] = {}
         """When it last called a tool on each."""
         self._sessions = sessions

@@ -3,19 +3,26 @@
 import os
 import re
 
+_TABLE = "/proc/self/mounts"
+
 
 class NotMounted(OSError):
     """A path is meant to be on Drive, and isn't."""
 
 
-def mounts(table: str = "/proc/self/mounts", kind: bytes | None = b"fuse.drive") -> list[str]:
-    """Drive's mount points, from the system's mount table; or with no `kind`, all of them."""
+def mounts(table: str = _TABLE) -> list[str]:
+    """Drive's mount points."""
+    return [point for point, kind in all_mounts(table) if kind == b"fuse.drive"]
+
+
+def all_mounts(table: str = _TABLE) -> list[tuple[str, bytes]]:
+    """Each point in the system's mount table, with its kind of file system."""
     try:
         with open(table, "rb") as lines:
             rows = [line.split() for line in lines]
     except OSError:  # Only Linux has the table.
         return []
-    return [_unescaped(row[1]) for row in rows if row[2:] and kind in (None, row[2])]
+    return [(_unescaped(row[1]), row[2]) for row in rows if row[2:]]
 
 
 def _unescaped(field: bytes) -> str:

@@ -21,6 +21,7 @@ _INHERITED = {b"GIT_PAGER=cat", b"CLICOLOR=1"}
 _HELPERS = re.compile(
     r" from multiprocessing\.|\.loky\.|_inductor[/.]compile_worker|\bdebugpy\b"
     r"|bin/tensorboard\b|tensorboard(\.main|_data_server)|wandb/bin/|-m wandb service"
+    r"| -I -S - [\d.]+$"  # The timer of a cell's time limit.
 )
 _COMMAND_SHOWN = 60
 

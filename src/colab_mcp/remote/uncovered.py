@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
-from colab_mcp.remote.drive import mounts
+from colab_mcp.remote.drive import all_mounts
 from colab_mcp.remote.files import MOST_UP, describe
 from colab_mcp.remote.pulled import NEVER, is_on_drive, walk_results
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
@@ -130,7 +130,7 @@ class _Finder:
     def _new_tops(self) -> Iterator[str]:
         """Code from other platforms makes folders such as /kaggle/working or /workspace."""
         known = (self._content, self._home, self._temporary)
-        not_new = {*mounts(kind=None), *("".join(Path(folder).parts[:2]) for folder in known)}
+        not_new = {*dict(all_mounts()), *("".join(Path(folder).parts[:2]) for folder in known)}
         for top in Path("/").iterdir():
             if not (_SYSTEMS.fullmatch(top.name) or str(top) in not_new):
                 with contextlib.suppress(OSError):

@@ -44,14 +44,15 @@ def project_tool(calls: RunCalls, results: Results) -> Tool:
         project and its results back. May start a billed machine.
         """
         project = tab.project
-        tab.door.machine.note_asker(calls.sessions.current.refusals)
+        client = calls.sessions.current.client
         ends_link = project.summary and (unlink or project.is_linked_to_another(local_path))
         with calls.sessions.refusing_once("Ending the project's link", [tab] if ends_link else []):
             if unlink:
                 return results.of(
-                    tab, await project.unlink(partial(quick_visit, tab.door, asked=False))
+                    tab, await project.unlink(client, partial(quick_visit, tab.door, asked=False))
                 )
             step = project.link(
+                client,
                 local_path,
                 remote_path,
                 pull,

@@ -7,6 +7,7 @@ from fastmcp.tools import Tool, ToolResult
 from pydantic import Field
 
 from colab_mcp.application.kernel.machine import RESTARTED
+from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.application.repeats import Call
 from colab_mcp.application.runs.job import JobRequest
 from colab_mcp.application.tabs import Tab
@@ -83,7 +84,8 @@ def runtime_tools(jobs: Jobs, calls: RunCalls, results: Results) -> list[Tool]:
         """
         affected = [] if tab.door.machine.released else tab.on_its_machine()
         with calls.sessions.refusing_once("A release", affected):
-            tab.door.machine.note_asker(calls.sessions.current.refusals)
-            return results.of(tab, await jobs.release(tab.target))
+            warnings = Warnings(tab.door, calls.sessions.current.client)
+            async with warnings.delivering():
+                return results.of(tab, await jobs.release(tab.target, warnings))
 
     return [start_job, get_runtime_info, restart_kernel, release_runtime]

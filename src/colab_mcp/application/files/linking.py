@@ -21,12 +21,13 @@ async def make(
     folder: str | None,
     remote: str | None,
     given: Json,
+    client: object,
 ) -> Linked:
     """It takes the place of the tab's link, and sends no file yet."""
     before, door = claim.linked, visit.door
     link, wanted = await choose_link(files, claim, visit, folder, remote, given)
     if door.has_a_job:
-        await _refuse_to_leave_a_job(claim, door, link, wanted.pull)
+        await _refuse_to_leave_a_job(claim, door, link, wanted.pull, client)
     link.options = wanted
     linked = await claim.take(link)
     await files.store.save(link)
@@ -40,12 +41,15 @@ async def make(
 
 
 async def end(
-    claim: Claim, door: Door, visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]]
+    claim: Claim,
+    door: Door,
+    visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]],
+    client: object,
 ) -> Json:
     """It waits for nothing, whatever state the tab and the kernel are in."""
     linked, machine = claim.linked, door.machine
     has_results = linked and linked.link.options.pull
-    if has_results and door.has_a_job and not claim.insists_on("unlink"):
+    if has_results and door.has_a_job and not claim.insists_on((client, "unlink")):
         raise BridgeError(
             "Nothing was changed: a job is unfinished, and its results would stop coming home. "
             "Call wait_for_run first, or unlink again to give them up."
@@ -64,7 +68,9 @@ async def end(
     return {"status": "ok", "remotePath": remote, "note": note}
 
 
-async def _refuse_to_leave_a_job(claim: Claim, door: Door, link: Link, pull: Sequence[str]) -> None:
+async def _refuse_to_leave_a_job(
+    claim: Claim, door: Door, link: Link, pull: Sequence[str], client: object
+) -> None:
     """The job may be an earlier process's, whose link this one hasn't taken up yet."""
     linked = claim.linked
     links = [linked.link] if linked else (await claim.unclaimed())[0]
@@ -76,7 +82,7 @@ async def _refuse_to_leave_a_job(claim: Claim, door: Door, link: Link, pull: Seq
             "would stop coming home. Call wait_for_run or stop_run first."
         )
     dropped = [f"pull {each}" for each in old.options.pull if each not in pull]
-    if dropped and not claim.insists_on(list(pull)):
+    if dropped and not claim.insists_on((client, pull)):
         raise BridgeError(
             f"Nothing was changed: a job is unfinished, and without {some(dropped)} its results "
             "would stop coming home. Give the old patterns too, or call again to drop them."

@@ -20,6 +20,7 @@ from colab_mcp.application.files.tally import Tally
 from colab_mcp.application.files.work import Step, Work
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.domain import patterns
 from colab_mcp.domain.cells import Cell, stream
 from colab_mcp.domain.errors import (
@@ -213,7 +214,7 @@ class Project:
     def note_all_home(self, work: Work) -> None:
         self._report(work).note(None, "pull")
 
-    async def before_release(self, visit: Visit) -> Json:
+    async def before_release(self, visit: Visit, warnings: Warnings) -> Json:
         """A job may have ended while nobody waited, and its results would go with the machine."""
         facts: Json = {}
         is_all = False
@@ -227,8 +228,8 @@ class Project:
                 "changing comes once it is closed.",
                 **facts,
             )
-        (await would_be_lost(self._files, self._claim, visit)).refuse_once(machine, facts)
-        return facts
+        losses = await would_be_lost(self._files, self._claim, visit)
+        return losses.refuse_once(warnings, facts) | facts
 
     async def before_release_unattended(
         self, visit: Visit, since: int = 0, *, is_users_own: bool = False
@@ -251,7 +252,12 @@ class Project:
         return bool(local and linked and workspace.destination(local) != linked.link.local)
 
     def link(
-        self, local: str | None, remote: str | None, pull: list[str] | None, **options: object
+        self,
+        client: object,
+        local: str | None,
+        remote: str | None,
+        pull: list[str] | None,
+        **options: object,
     ) -> Step:
         """`options` are the other fields of `Options`. With None, each is as it was before."""
         given: Json = {k: v for k, v in (options | {"pull": pull}).items() if v is not None}
@@ -261,7 +267,9 @@ class Project:
         folder = self._files.workspace.destination(local) if local else None
 
         async def step(visit: Visit, work: Work) -> bool:
-            linked = await linking.make(self._files, self._claim, visit, folder, remote, given)
+            linked = await linking.make(
+                self._files, self._claim, visit, folder, remote, given, client
+            )
             report, work.facts["remotePath"] = self._report(work), linked.link.remote
             work.accept()
             try:
@@ -279,8 +287,10 @@ class Project:
 
         return step
 
-    async def unlink(self, visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]]) -> Json:
-        return await linking.end(self._claim, self._door, visit_if_free)
+    async def unlink(
+        self, client: object, visit_if_free: Callable[[], AbstractAsyncContextManager[Visit]]
+    ) -> Json:
+        return await linking.end(self._claim, self._door, visit_if_free, client)
 
     def _report(self, work: Work) -> SyncReport:
         return self._reports.setdefault(work, SyncReport(work.facts))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
 from colab_mcp.application.files.report import by_folder, some
-from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import WEIGHTS
 from colab_mcp.domain.errors import BridgeError
@@ -37,9 +37,10 @@ class Losses:
     """When the work began and ended that the release is for: a job, and any that ran beside it."""
     has_more: bool
 
-    def refuse_once(self, machine: Machine, facts: Json) -> None:
+    def refuse_once(self, warnings: Warnings, facts: Json) -> Json:
+        """After that, they are named and let go."""
         versions = {f"{name} {self.written.get(name)}": name for name in self.why}
-        if news := [versions[each] for each in machine.first_warning_of(versions)]:
+        if news := [versions[each] for each in warnings.first_of(versions)]:
             reasons = {w: [n for n in news if self.why[n] == w] for w in map(self.why.get, news)}
             told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
             raise BridgeError(
@@ -48,6 +49,7 @@ class Losses:
                 **self._named(news),
                 **facts,
             )
+        return self._named(list(self.why))
 
     def let_go(self, home: Mapping[str, int], *, is_all_pulled: bool, only_models: bool) -> Json:
         """Name them, or hold the release back. `home` has the time of each result that is."""

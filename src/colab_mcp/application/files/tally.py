@@ -23,15 +23,24 @@ class Tally:
         return by_folder(list(linked.watch.cannot_come)) if (linked := self._claim.linked) else []
 
     @property
-    def never_came(self) -> dict[str, bool]:
-        """The listed results of which no version has come home, and whether each was open."""
+    def only_there(self) -> dict[str, str | None]:
+        """The listed results whose latest version isn't home, each with its `version_here`.
+
+        That is None for an open file, such as a database, for which no later one makes up.
+        """
         if not (linked := self._claim.linked):
             return {}
-        came = linked.link.results.keys() | linked.link.files.keys()
-        listed = (piece for piece in linked.watch.pieces.values() if piece.size != FOLDER)
-        return {
-            p.name: p.flaw == "open" for p in listed if p.flaw != "guarded" and p.name not in came
-        }
+        link, found = linked.link, dict[str, str | None]()
+        at_home = {(name, r.digest) for name, r in link.results.items()}
+        at_home |= {(name, version.removesuffix("x")) for name, version in link.files.items()}
+        for name, piece in linked.watch.pieces.items():
+            if piece.size == FOLDER or piece.flaw == "guarded":
+                continue
+            if name not in link.results and name not in link.files:
+                found[name] = None if piece.flaw == "open" else ""
+            elif not (piece.flaw or piece.growing or (name, piece.digest) in at_home):
+                found[name] = self.version_here(name)
+        return found
 
     @property
     def has_matched_nothing(self) -> bool:
@@ -43,8 +52,10 @@ class Tally:
             for piece in linked.watch.pieces.values()
         )
 
-    def has_come(self, name: str) -> bool:
-        return bool((linked := self._claim.linked) and name in linked.link.results)
+    def version_here(self, name: str) -> str:
+        """The checksum of that result as it last came, or "" if none has."""
+        result = self._claim.linked and self._claim.linked.link.results.get(name)
+        return result.digest if result else ""
 
     def came_under(self, mark: str) -> list[str]:
         """The names at home of this machine's results that have that mark added to theirs."""

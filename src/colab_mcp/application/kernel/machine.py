@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -81,8 +80,8 @@ class Machine:
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()
-        self._warned: object = None
-        self._warned_of: set[str] = set()
+        self.warned: tuple[object, frozenset[str]] = None, frozenset()
+        """The client that a release was last refused to, and the losses that it has heard of."""
 
     @property
     def released(self) -> bool:
@@ -99,20 +98,9 @@ class Machine:
         """Whether only the bridge's own looks have ever run there."""
         return self.kernel.is_unused and self.used_at < 0 and not self.may_be_released
 
-    def first_warning_of(self, losses: Iterable[str]) -> list[str]:
-        """Those for which no release of it has been refused yet. Each refuses only one."""
-        news = [each for each in losses if each not in self._warned_of]
-        self._warned_of.update(news)
-        return news
-
-    def note_asker(self, who: object) -> None:
-        """What one client was refused for is still news to another."""
-        if who is not self._warned:
-            self._warned, self._warned_of = who, set()
-
     def note_work(self) -> None:
         """A cell or a job may write anew what a refusal has named."""
-        self._warned_of.clear()
+        self.warned = None, frozenset()
 
     def note_release(self, at: float | None = None, *, is_confirmed: bool = True) -> None:
         self.release, self.kernel.next_count = Release(at or time.monotonic(), is_confirmed), None

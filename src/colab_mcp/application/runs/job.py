@@ -80,8 +80,6 @@ class Job(Run):
         """Whether the agent knows that it goes on, so that the same command again is meant."""
         self.offset = record.log_offset
         """How far the log on its present machine has been read."""
-        self.leftovers = 0
-        """Processes that it left running when it exited."""
         self.missing_in: object = None
         """The connection whose machine doesn't have it: asking there again would be for nothing."""
         self.launched_at: float | None = time.monotonic()
@@ -92,9 +90,8 @@ class Job(Run):
         """Whether its machine last said that it is being `stopped`, or that it `releases`."""
         self.set_aside: Judged | None = None
         """How it ended, while it waits for a restart because its results went with its machine."""
-        self.lost: dict[str, bool] = dict.fromkeys(record.facts.get("lostWithMachine") or (), False)
-        """The results that its earlier machines took with them, and whether each was open. A later
-        file of that name makes up for one that wasn't."""
+        self.lost: dict[str, str | None] = dict.fromkeys(record.facts.get("lostWithMachine") or ())
+        """The results that its earlier machines took with them, as `Tally.only_there` gave them."""
         self.told_as: object = None
         """What the user was last notified of."""
         self._store = store
@@ -145,6 +142,16 @@ class Job(Run):
         has_failed = self.state.outcome and self.state.outcome.status != "ok"
         is_given_up = has_failed or self.is_stopping or self.marks or self.time_left == 0
         return self.record.restarts < self.request.restarts and not is_given_up
+
+    @property
+    def leftovers(self) -> int:
+        """Processes that it left running when it exited, as last seen."""
+        return self.record.facts.get("leftRunning") or 0
+
+    @leftovers.setter
+    def leftovers(self, count: int) -> None:
+        if count != self.leftovers:
+            self.keep(leftRunning=count or None)
 
     @property
     def lacks_results(self) -> bool:

@@ -163,12 +163,9 @@ class JobLife:
     def _note_what_came(self) -> None:
         """Whoever comes back must hear of a result that isn't where they would look for it."""
         job, project = self._job, self._target.project
-        facts = {
-            "conflicts": project.tally.came_under(CONFLICT_MARK),
-            "incomplete": project.tally.came_under(INCOMPLETE_MARK),
-        }
-        job.keep(**{key: names for key, names in facts.items() if names})
-        self._note_what_was_lost()
+        self._note_what_is_astray()
+        if names := project.tally.came_under(INCOMPLETE_MARK):
+            job.keep(incomplete=names)
         is_there = job.state.outcome and job.machine is self._door.machine
         if (
             is_there
@@ -180,11 +177,12 @@ class JobLife:
         if is_there and job.request.project not in (None, project.folder):
             job.keep(results="Its project was unlinked, so nothing more was pulled.")
 
-    def _note_what_was_lost(self) -> None:
+    def _note_what_is_astray(self) -> None:
+        """On all of its machines. A later version of a lost result makes up for it."""
         job, tally = self._job, self._target.project.tally
-        if job.lost:
-            names = [n for n, was_open in job.lost.items() if was_open or not tally.has_come(n)]
-            job.keep(lostWithMachine=by_folder(names) or None)
+        lost = [name for name, old in job.lost.items() if old in (None, tally.version_here(name))]
+        conflicts = {*(job.record.facts.get("conflicts") or ()), *tally.came_under(CONFLICT_MARK)}
+        job.keep(lostWithMachine=by_folder(lost) or None, conflicts=sorted(conflicts) or None)
 
     async def _bring_home(self) -> bool:
         """False if its machine went before its results were home."""
@@ -298,9 +296,6 @@ class JobLife:
         is_gone = job.is_placed and (old.released or old.was_replaced)
         is_elsewhere = job.record.machine not in (None, door.machine.id)
         note = _GONE if is_gone else _ELSEWHERE if is_elsewhere else _MISSING
-        if is_gone:
-            job.lost |= self._target.project.tally.never_came
-            self._note_what_was_lost()
         if door.machine.is_stray:
             job.spare = door.machine
         if self._preparing.has_lost_a_machine():  # Each new machine uses up a restart.
@@ -308,6 +303,9 @@ class JobLife:
         # A job that this process never saw may have been given up long ago.
         is_due = job.is_placed and job.may_restart and not (old.release or door.machine.release)
         is_due &= is_elsewhere or job.spare is door.machine
+        if is_gone or is_due:
+            job.lost |= self._target.project.tally.only_there
+            self._note_what_is_astray()
         if is_due or job.spare is door.machine:
             async with door.visit(door.connection.now(), job, asked=False) as visit:
                 try:

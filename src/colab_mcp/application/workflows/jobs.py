@@ -10,6 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.kernel.door import Door
+from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.application.runs.job import Job, JobRequest
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run, new_id
@@ -147,10 +148,10 @@ class Jobs:
             job.leftovers = 0
             await wait([job], job.timings.fetch)
 
-    async def release(self, target: Target) -> Json:
+    async def release(self, target: Target, warnings: Warnings) -> Json:
         """Its pull is also the last one of each job that still lacked that."""
         machine, project = target.door.machine, target.project
-        result = await release(target)
+        result = await release(target, warnings)
         jobs = [job for job in self._known() if job.machine is machine and job.state.outcome]
         for job in jobs if result["status"] == "requested" else ():
             with anyio.move_on_after(job.timings.grace):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from colab_mcp.application.files.tally import NOTHING_MATCHED
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
 from colab_mcp.application.runs.run import PULLING, Run
@@ -65,12 +66,12 @@ class _Work(NamedTuple):
     has_drive: bool
 
 
-async def release(target: Target) -> Json:
+async def release(target: Target, warnings: Warnings) -> Json:
     if not target.door.machine.released:
         with suppress(Released):  # Another release may have been ahead in the queue.
             try:
                 async with quick_visit(target.door) as visit:
-                    return await _release_now(target, visit)
+                    return await _release_now(target, visit, warnings)
             except PageError as error:
                 raise BridgeError(
                     f"{error} No release is confirmed, and if there was no machine, this call may "
@@ -91,7 +92,7 @@ async def release(target: Target) -> Json:
     return {"status": "already_requested", "note": note}
 
 
-async def _release_now(target: Target, visit: Visit) -> Json:
+async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json:
     await visit.wait_for_turn()
     # Unlike other calls, this one has no use for the next machine.
     if target.door.machine.released:
@@ -103,11 +104,11 @@ async def _release_now(target: Target, visit: Visit) -> Json:
             "Not released yet: a job has just ended, and its log isn't home. Call wait_for_run on "
             "it first."
         )
-    if news := target.door.machine.first_warning_of(there.left_by_cells + there.other_projects):
+    if news := warnings.first_of(there.left_by_cells + there.other_projects):
         raise BridgeError(f"{_would_end(news)} Call release_runtime again to go ahead.")
     pulled: Json = {}
     for project in (*target.other_projects, target.project):
-        pulled |= await project.before_release(visit)
+        pulled |= await project.before_release(visit, warnings)
     if not await _flush_drive(visit, there):
         raise BridgeError(
             "Not released yet: the last writes are still being sent to Google Drive, which is then "

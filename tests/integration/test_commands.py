@@ -30,6 +30,7 @@ from tests.harness import (
     until,
     write,
 )
+from tests.integration.test_project_faults import elsewhere  # noqa: F401
 from tests.standin import Tab, read_link
 
 WAITS = "echo begun; until [ -e ../.go ]; do sleep .05; done; echo ended"
@@ -587,3 +588,19 @@ async def test_wait_takes_the_only_tab_whatever_its_name(home, colab):
         await pair_by_hand(process, colab)
         await process.wait()
     assert (await typed(home, "wait", "--connect-timeout", "2")).returncode == 0
+
+
+async def test_a_job_is_found_in_its_own_tab_and_a_release_names_the_other(
+    home,
+    colab,
+    elsewhere,  # noqa: F811
+):
+    async with Process.start(home) as agent:
+        await agent.pair(colab, "a")
+        await agent.pair(elsewhere, "b")
+        job = (await typed(home, "run", "--tab", "a", "--detach", "--", "sleep", "99")).stdout
+        assert "(tab a)" in (await typed(home, "status")).stdout
+        assert (await typed(home, "stop", job.strip())).returncode == 0
+        assert "release --tab a" in (await typed(home, "wait", "--connect-timeout", "2")).stderr
+        released = await agent.call("release_runtime", notebook="b")
+        assert "notebook 'a' is another, and is not released" in released["note"]

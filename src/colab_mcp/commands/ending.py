@@ -8,7 +8,7 @@ from colab_mcp.adapters.background.hello import Hello
 from colab_mcp.commands.client import Client
 from colab_mcp.commands.machine import IN_COLAB, release_machine, reminding_of_the_machine
 from colab_mcp.commands.options import Parser, workspace_in_use
-from colab_mcp.commands.status import followed_jobs
+from colab_mcp.commands.status import followed_jobs, tab_of
 from colab_mcp.commands.telling import Teller, outcome
 from colab_mcp.commands.terminal import progress, say
 from colab_mcp.domain.errors import BridgeError
@@ -18,8 +18,9 @@ def stop(arguments: list[str]) -> int:
     parser = Parser("stop", "Stops a job, with all its processes.", with_tab=True)
     parser.add_argument("job", nargs="?", metavar="JOB", help="default: the only running one")
     options = parser.parse_args(arguments)
+    run_id = options.job or _only_running_job(_client(options))
+    options.tab = options.tab or tab_of(run_id, _client(options).call("get_status", {}))
     client, teller = _client(options), Teller()
-    run_id = options.job or _only_running_job(client)
     with reminding_of_the_machine(client, options):
         with progress(f"Stopping {run_id}"):
             run = teller.tell(client.call("stop_run", {"runId": run_id}))

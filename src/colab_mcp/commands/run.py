@@ -14,7 +14,7 @@ from colab_mcp.commands.logs import chosen_job
 from colab_mcp.commands.machine import IN_COLAB, reminding_of_the_machine
 from colab_mcp.commands.options import Parser, project_of, to_type, workspace_in_use
 from colab_mcp.commands.pairing import add_pairing_options, pair, start_client
-from colab_mcp.commands.status import Observer
+from colab_mcp.commands.status import Observer, tab_of
 from colab_mcp.commands.syncing import add_project_options, sync_project
 from colab_mcp.commands.telling import tell_failure
 from colab_mcp.commands.terminal import has_input, say
@@ -95,9 +95,7 @@ def wait(arguments: list[str]) -> int:
     workspace = workspace_in_use(options)
     run_id = options.job or _unfinished_job(workspace)
     run_id = chosen_job(run_id, workspace, Observer(workspace))
-    tabs = Observer(workspace).status().get("notebooks", ())
-    if len(tabs) == 1:  # As the tools take the only one, but for the one that pairs.
-        options.tab = options.tab or tabs[0]["name"]
+    options.tab = options.tab or tab_of(run_id, Observer(workspace).status())
     client = start_client(workspace, options, flags)
     follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
     if record and record.ended and not record.owed:
@@ -181,6 +179,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], str]:
     options, flags = parser.parse_known_args(arguments[:end])
     if not (command := arguments[end + 1 :]):
         parser.error("give the command after --, as in `colab-mcp run -- python train.py`")
+    if options.timeout_seconds is not None and not options.timeout_seconds > 0:
+        parser.error("--timeout-seconds must be above 0")
     if ({"-", "-s", "/dev/stdin"} & {*command} or not command[1:]) and has_input():
         parser.error("a job gets no standard input: save that in a file of the project")
     return options, flags, shlex.join(command)

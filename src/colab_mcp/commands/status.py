@@ -46,6 +46,13 @@ def followed_jobs(status: Json) -> list[str]:
     return [job["runId"] for job in jobs if job["status"] == "running" or job["runId"] in doubted]
 
 
+def tab_of(run_id: str, status: Json) -> str | None:
+    """The name of the job's tab, or else of the only one."""
+    tabs = status.get("notebooks", ())
+    own = (job.get("notebook") for job in status.get("jobs", ()) if job["runId"] == run_id)
+    return next(own, None) or (tabs[0]["name"] if len(tabs) == 1 else None)
+
+
 def status(arguments: list[str]) -> int:
     parser = Parser("status", _ABOUT, with_tab=True)
     parser.add_argument("--json", action="store_true", help="print get_status's result")
@@ -81,7 +88,8 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
         if run["runId"] not in jobs:
             yield "Run", f"{run['runId']}  {outcome(run)}"
     for run_id, job in jobs.items():
-        yield "Job", f"{run_id}  {outcome(job)}  {job['command']}"
+        tab = f" (tab {job['notebook']})" if "notebook" in job else ""
+        yield "Job", f"{run_id}{tab}  {outcome(job)}  {job['command']}"
         for line in afterwards(job):
             yield "", line
     for advice in advice_on_jobs(found):

@@ -32,6 +32,7 @@ _PHRASES = (
     (r"call again to run a second copy", "add --second-copy to run another"),
     (r"\bcall again\b", "try again"),
     (r"\bCall again\b", "Try again"),
+    (r"Pass as notebook", "Pass as --tab"),
     (r"the connect tool", CONNECT_TOOL),
     (r"\bno gpu\b", "no --gpu"),
     (r"with unlink\b", "with --unlink"),

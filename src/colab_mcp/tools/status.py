@@ -30,7 +30,13 @@ def status_tool(tabs: Tabs, sessions: Sessions, workspace: Path, limit: int) -> 
         states: Json = {"notebooks": [_state(each) for each in tabs.all()]}
         states |= {"workspace": str(workspace), "sessions": sessions.count}
         if jobs := tabs.jobs.listing():
-            states["jobs"] = jobs
+            named = (each for each in tabs.all() if each.name and len(tabs.all()) > 1)
+            homes = {
+                job.id: {"notebook": tab.name}
+                for tab in named
+                for job in tabs.jobs.through(tab.door)
+            }
+            states["jobs"] = [job | homes.get(job["runId"], {}) for job in jobs]
         if sessions.caveat:
             states["background"] = sessions.caveat
         if name is None and tabs.default is None:

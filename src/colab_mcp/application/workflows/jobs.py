@@ -66,6 +66,10 @@ class Jobs:
         own = (job for job in self._known() if job.is_placed or not job.is_settled)
         return [j for j in own if j.machine is door.machine or (j.door is door and not j.over)]
 
+    def through(self, door: Door) -> list[Job]:
+        """Those that were last followed through that very tab."""
+        return [job for job in self._known() if job.door is door and job.is_placed]
+
     def listing(self) -> list[Json]:
         """It runs no cell."""
         known = (job for job in self._known() if job.record.machine or not job.over)

@@ -82,14 +82,15 @@ async def release(target: Target, warnings: Warnings) -> Json:
         "The release was already asked for, and the bridge has run no cell in this tab since. If "
         "the user has connected a runtime by hand, call get_runtime_info first."
     )
-    doors = [
-        tab.door
-        for tab in target.all_tabs()
-        if tab.door.machine.id and not tab.door.machine.released
-    ]
-    if titles := " and ".join(door.title for door in doors):
+    if titles := _with_a_machine(target):
         note += f" The machine of {titles} is not released, and this tab may share it."
     return {"status": "already_requested", "note": note}
+
+
+def _with_a_machine(target: Target) -> str:
+    """The titles of the tabs whose machine has answered, and hasn't been released."""
+    doors = (tab.door for tab in target.all_tabs())
+    return " and ".join(d.title for d in doors if d.machine.id and not d.machine.released)
 
 
 async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json:
@@ -114,7 +115,10 @@ async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json
             "Not released yet: the last writes are still being sent to Google Drive, which is then "
             "unmounted. That goes on; call release_runtime again."
         )
-    return {"status": "requested", "note": await _let_go(visit)} | pulled
+    note = await _let_go(visit)
+    if titles := _with_a_machine(target):
+        note += f" The machine of {titles} is another, and is not released."
+    return {"status": "requested", "note": note} | pulled
 
 
 async def release_when_done(target: Target, job: Job, supervisor: Supervisor) -> None:

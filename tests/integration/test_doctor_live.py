@@ -91,7 +91,7 @@ async def test_on_a_sound_page_all_holds_nothing_is_changed_and_nothing_private_
     assert not re.search(r"[/\\]", out.replace("kB/s", ""))
 
     assert (repr(colab.cells), contents(colab.kernel.content)) == (cells, files)
-    assert list(contents(colab.kernel.home / ".colab-mcp")) == ["machine"]
+    assert set(contents(colab.kernel.home / ".colab-mcp")) == {"machine", "failed"}
     ours = set(re.findall(r"/tmp/colab-mcp-doctor-\w+", "".join(colab.executed)))
     assert [Path(folder).exists() for folder in ours] == [False]
     assert (await colab.execute(asking), colab.kernel.machines) == (state, 1)

@@ -48,6 +48,6 @@ def cell_spans(memory: dict[str, Any], jobs: list[Span]) -> list[Span]:
     memory["cell spans"] = spans
     earlier = [
         (int((began - _TICK) * _SECOND), int((ended + _TICK) * _SECOND), "badly")
-        for began, ended in memory["failed earlier"]
+        for began, ended in memory.get("failed earlier", ())
     ]
     return [*spans.values(), *earlier]

@@ -604,3 +604,17 @@ async def test_a_job_is_found_in_its_own_tab_and_a_release_names_the_other(
         assert "release --tab a" in (await typed(home, "wait", "--connect-timeout", "2")).stderr
         released = await agent.call("release_runtime", notebook="b")
         assert "notebook 'a' is another, and is not released" in released["note"]
+
+
+@pytest.mark.parametrize("goes", ["the tab", "the process"])
+async def test_a_job_that_waits_for_its_machine_does_not_vanish(home, colab, goes):
+    colab.kernel.switches.start_seconds = 99
+    async with Process.start(home) as agent:
+        tab = await agent.pair(colab)
+        async with running(home, "run", "--release-when-done", "--", "true"):
+            await agent.status_until(lambda status: status.get("jobs"))
+        if goes == "the tab":
+            await tab.close()
+            await agent.status_until(lambda status: not status["activeRuns"])
+    await typed(home, "quit", "--force")
+    assert await statuses(home) in (["error"], ["lost"], ["unconfirmed"])

@@ -35,6 +35,7 @@ _PHRASES = (
     (r"Pass as notebook", "Pass as --tab"),
     (r"the connect tool", CONNECT_TOOL),
     (r"\bno gpu\b", "no --gpu"),
+    (r'setup=""', "--setup ''"),
     (r"with unlink\b", "with --unlink"),
     (r'secrets=\["(\w+)"\]', r"--secrets \1"),
     (r"(ask the user to|have the user,?) ", ""),

@@ -221,7 +221,7 @@ class Job(Run):
     def note_waiting(self) -> None:
         """It is stored before it starts, since this process may end during a long set-up."""
         if not (self.is_placed or self.over):
-            self.note_down(machine=self.door.machine.id, is_waiting=True)
+            self.note_down(machine=self.door.machine.id or "unknown", is_waiting=True)
 
     def note_down(self, **changes: Any) -> None:
         before = self.record

@@ -534,3 +534,21 @@ async def test_a_restart_does_not_make_a_part_whole(agent, colab, there):
     await agent.run("!mkdir -p out/step_1; echo 1 > out/step_1/model.pt; false")
     await colab.kernel.restart()
     assert "checkpoint" not in await agent.run("pass")
+
+
+@pytest.mark.parametrize("first", ["true", "{}"], ids=["after a pull", "at once"])
+@pytest.mark.parametrize("why", ["its cell failed", "a file of it was deleted here"])
+async def test_what_was_not_restored_is_not_written_over(agent, colab, here, there, why, first):
+    save = "!mkdir -p out/last; echo {} | tee out/last/model.pt > out/last/optimizer.pt"
+    await agent.run(save.format(50) + ("\n1 / 0" if why == "its cell failed" else ""))
+    if why != "its cell failed":
+        (here / "out/last/optimizer.pt").unlink()
+    await colab.kernel.replace_machine()
+    await job(agent, first.format(save[1:].format(1)))
+    await agent.run(save.format(1))
+    models = sorted((here / "out/last").glob("model.pt*"))
+    assert [file.read_text() for file in models] == ["1\n", "50\n"]
+    await restore(agent, colab)
+    assert contents(colab.kernel.content / "p/out/last") == dict.fromkeys(
+        ("model.pt", "optimizer.pt"), b"1\n"
+    )

@@ -15,6 +15,7 @@ LEFT_BY_A_CELL = {
     "an orphan": "import os; os.system('nohup setsid sleep 99 > /dev/null 2>&1 &')",
     "a thread": "import threading, time; threading.Thread(target=time.sleep, args=(99,)).start()",
     "a fork": "import multiprocessing as m, time; m.Process(target=time.sleep, args=(99,)).start()",
+    "a task": "import asyncio\nasync def f(): await asyncio.sleep(99)\nasyncio.create_task(f())",
     "a pool's task": (
         "import concurrent.futures as c, time; p = c.ThreadPoolExecutor(); p.submit(time.sleep, 99)"
     ),

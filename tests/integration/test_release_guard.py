@@ -415,3 +415,43 @@ async def test_a_refusal_that_was_not_heard_is_no_warning(agent, colab, workspac
         second = agent.refused("release_runtime")
     assert "model.pt" in await second
     assert (await agent.call("release_runtime"))["notHome"] == ["model.pt"]
+
+
+async def test_an_earlier_jobs_results_are_no_match(agent, colab, workspace):
+    await link(agent, workspace)
+    await settled(agent, await agent.call("start_job", command="mkdir out; touch out/a; sleep 0.1"))
+    job = await unattended(agent, "touch $TMPDIR/predictions.csv")
+    assert ("matched nothing" in job["release"], colab.kernel.has_machine) == (True, True)
+
+
+@pytest.mark.timings(pull=0.2, attention=0)
+async def test_a_result_that_was_deleted_at_home_is_named(agent, colab, workspace):
+    await link(agent, workspace)
+    job = await start(agent, f"mkdir out; echo 1 > out/m.pt; {UNTIL_GO}", releaseWhenDone=True)
+    await until((workspace / "out/m.pt").exists)
+    await agent.wait(job, waitSeconds=0.5)
+    (workspace / "out/m.pt").unlink()
+    go(colab)
+    job = await settled(agent, job)
+    assert (job["notHome"], job["release"], job.get("checkpoint")) == (
+        ["out/m.pt"],
+        "requested",
+        None,
+    )
+
+
+async def test_a_download_that_another_replaced_is_not_home(agent):
+    await agent.run("!mkdir a b; echo 1 > a/m.pt; echo 2 > b/m.pt")
+    for folder in "ab":
+        await agent.call(
+            "download_files", remotePath=f"{folder}/m.pt", localPath="m.pt", overwrite=True
+        )
+    assert "lost: a/m.pt (" in await agent.refused("release_runtime")
+
+
+async def test_a_file_that_a_cell_left_open_comes_with_its_last_lines(agent, workspace):
+    await link(agent, workspace)
+    await agent.run("!mkdir out\nlog = open('out/a.jsonl', 'w'); log.write('1\\n' * 5000 + 'end')")
+    await agent.run("log.write('\\n')")
+    await agent.call("release_runtime")
+    assert (workspace / "out/a.jsonl").read_text().endswith("end\n")

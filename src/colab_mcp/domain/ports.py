@@ -225,6 +225,8 @@ class Workspace(Folders, Protocol):
     async def delete(self, root: str, names: Collection[str]) -> None:
         """Along with the folders that this leaves empty."""
 
+    async def rename(self, root: str, name: str, new_name: str) -> None: ...
+
 
 class Store(Protocol):
     """Each file's version as last synced, and this workspace's links. It outlasts this process."""

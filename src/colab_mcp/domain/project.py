@@ -7,6 +7,8 @@ from colab_mcp.domain.reconcile import Ends
 
 CONFLICT_MARK = ".colab-conflict"
 """Follows a file's name to name the machine's version of it, so that it can't be imported."""
+EARLIER_MARK = ".colab-earlier"
+"""For a result that wasn't restored, once a new machine has made another of its name."""
 INCOMPLETE_MARK = ".colab-incomplete"
 """Follows the name of a result whose writing was cut off, so that no trainer takes it."""
 
@@ -27,9 +29,10 @@ class Result(NamedTuple):
     """Its name here: another than on the machine if that was taken, and empty once deleted."""
     machine: str = ""
     """The id of the machine that it came from."""
-    state: Literal["whole", "part", "rotated", "retired"] = "whole"
+    state: Literal["whole", "part", "rotated", "retired", "unrestored"] = "whole"
     """Only a whole one is restored. A part belongs to a checkpoint that isn't all here. The
-    machine has deleted the other two kinds, a rotated one in favour of a later checkpoint."""
+    machine has deleted a retired one, and a rotated one in favour of a later checkpoint. It never
+    had an unrestored one."""
     checkpoint: str = ""
     series: str = ""
     link: str = ""

@@ -84,6 +84,19 @@ def written_anew(
     ]
 
 
+def unrestored(
+    results: Mapping[str, Result], here: Mapping[str, Version], machine: str | None
+) -> set[str]:
+    """The results that this machine never got, so that none of its files succeeds them."""
+    restored = restorable(results, here)
+    return {
+        name
+        for name, result in results.items()
+        if result.machine != machine and name not in restored and not result.link
+        if result.is_current or result.state == "unrestored"
+    }
+
+
 def plan_pull(
     groups: Sequence[Group], verdicts: Sequence[Verdict], results: Mapping[str, Result], home: Home
 ) -> PullPlan:

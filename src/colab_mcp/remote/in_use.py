@@ -1,6 +1,8 @@
 """What a release would end or delete, other than the caller's own files."""
 
+import asyncio
 import contextlib
+import io
 import multiprocessing
 import os
 import re
@@ -26,13 +28,31 @@ _HELPERS = re.compile(
 _COMMAND_SHOWN = 60
 
 
-def work(workspace: str, home: Path) -> dict[str, Any]:
+def work(workspace: str, home: Path, shell: Any) -> dict[str, Any]:
+    _flush_open_files(shell)
     return {
         "jobs": overview(home),
-        "left": [*_programs(), *_threads_and_forks()],
+        "left": [*_programs(), *_threads_and_forks(), *_tasks()],
         "has_drive": bool(mounts()),
         "projects": other_projects(workspace, home),
     }
+
+
+def _flush_open_files(shell: Any) -> None:
+    """As Python would at its exit, so that the last pull gets their last lines."""
+    for value in list(shell.user_ns.values()):
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                value.flush()
+
+
+def _tasks() -> Iterator[str]:
+    """Those on the kernel's event loop whose code is a cell's."""
+    with contextlib.suppress(RuntimeError):
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            frame = getattr(task.get_coro(), "cr_frame", None)
+            if frame and frame.f_globals.get("__name__") == "__main__":
+                yield f"task {frame.f_code.co_name}"
 
 
 def _programs() -> Iterator[str]:

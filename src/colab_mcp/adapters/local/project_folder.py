@@ -9,7 +9,7 @@ from colab_mcp.adapters.local import git_excludes as git
 from colab_mcp.adapters.local.upload_rules import UploadRules, walk_upload
 from colab_mcp.domain import patterns
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Link, Reason
+from colab_mcp.domain.project import CONFLICT_MARK, EARLIER_MARK, INCOMPLETE_MARK, Link, Reason
 from colab_mcp.remote import sending
 from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.selection import Entry, Found, Patterns, leads_inside
@@ -33,7 +33,8 @@ class _Reasons(UploadRules):
 
 def scan(link: Link, workspace: Path, most_bytes: int) -> Json:
     top, options = link.local, link.options
-    exclude = [*options.exclude, f"*{CONFLICT_MARK}*", f"*{INCOMPLETE_MARK}*"]
+    marks = (CONFLICT_MARK, EARLIER_MARK, INCOMPLETE_MARK)
+    exclude = [*options.exclude, *(f"*{mark}*" for mark in marks)]
     found, left_out = _walk(top, patterns.filters(exclude=exclude), workspace)
     _keep_links(link, found, left_out)
     left_out |= _hold_back(found, link)

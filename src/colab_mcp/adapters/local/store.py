@@ -80,9 +80,13 @@ class SqliteStore:
         found = []
 
         def read(db: "Connection") -> None:
-            for below, there, on, synced in _rows(db, local, machine):
-                is_gone = synced.way == "down" and not os.path.lexists(_key(local, "") + below)
-                if on == machine and not is_gone:
+            rows = _rows(db, local, machine)
+            latest = {below: synced.digest for below, _, _, synced in rows}
+            for below, there, on, synced in rows:
+                is_here = latest[below] == synced.digest and os.path.lexists(
+                    _key(local, "") + below
+                )
+                if on == machine and (is_here or synced.way != "down"):
                     found.append((os.fsdecode(there), synced.digest))
 
         await self._use(read)

@@ -117,6 +117,9 @@ class LocalWorkspace:
 
         await on_disk(work)
 
+    async def rename(self, root: str, name: str, new_name: str) -> None:
+        await on_disk(lambda: Path(root, name).replace(Path(root, new_name)))
+
     async def survey(self, root: str, most_bytes: int, filters: Json, quick: bool = False) -> Json:
         def work() -> Json:
             left_out: list[str] = []

@@ -11,8 +11,9 @@ from colab_mcp.application.files.report import SyncReport, by_folder, megabytes,
 from colab_mcp.application.files.watch import CANNOT_COME, Watch
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns, results
+from colab_mcp.domain.project import EARLIER_MARK
 from colab_mcp.domain.results import Batch, Home, PullPlan
-from colab_mcp.remote.files import SMALL
+from colab_mcp.remote.files import FOLDER, SMALL
 from colab_mcp.remote.selection import Patterns
 
 _MOST_LOOKS = 1000
@@ -151,6 +152,9 @@ class Pull:
         """Decide what to fetch, and bring the link's records up to date with the listing."""
         link, watch, before = self._link, self._watch, dict(self._link.results)
         home = await self._home()
+        never_had = results.unrestored(link.results, home.versions, link.machine)
+        if await self._make_way(never_had, home):
+            home = await self._home()
         groups, verdicts = watch.judged()
         for name in results.written_anew(groups, link.results, home.versions):
             del link.results[name]
@@ -161,7 +165,7 @@ class Pull:
         matches = matcher(link.options.pull)
         # What `last.ckpt` led to is no longer listed once that has moved on.
         linked_to = {each.series for each in groups if each.series and not matches(each.name)}
-        link.results |= results.retire(
+        retired = results.retire(
             groups,
             link.results,
             home.versions,
@@ -169,6 +173,15 @@ class Pull:
             is_all_home=_is_all(plan),
             is_busy=watch.is_busy,
         )
+        link.results |= retired | {
+            name: link.results[name]._replace(state="unrestored") for name in never_had & {*retired}
+        }
+        watch.deleted_here = [
+            name
+            for name, piece in watch.pieces.items()
+            if (result := before.get(name)) and result.digest == piece.digest and result.is_current
+            if not (result.link or piece.size == FOLDER or home.versions.get(result.home))
+        ]
         if link.results != before:
             await self._forget_and_prune()
             await self._files.store.save(link)
@@ -176,7 +189,25 @@ class Pull:
         watch.newest = results.newest_checkpoint(results.restorable(link.results, home.versions))
         if watch.newest:
             self._report.facts["checkpoint"] = watch.newest
+        else:
+            self._report.facts.pop("checkpoint", None)
         return plan
+
+    async def _make_way(self, never_had: set[str], home: Home) -> bool:
+        """Rename those that the machine has now made anew, since they may be days of other work."""
+        link, pieces = self._link, self._watch.pieces
+        in_the_way = {
+            name: old
+            for name in never_had & pieces.keys()
+            if (old := link.results[name]).size != FOLDER and old.home == name
+            if pieces[name].digest and home.versions.get(name) == old.digest != pieces[name].digest
+        }
+        for name, old in in_the_way.items():
+            aside = f"{name}{EARLIER_MARK}-{old.digest[:8]}"
+            await self._files.workspace.rename(link.local, name, aside)
+            link.results.pop(name, None)
+            self._report.add("renamed", [aside])
+        return bool(in_the_way)
 
     async def _home(self) -> Home:
         link, files, listed = self._link, self._files, dict(self._watch.pieces)

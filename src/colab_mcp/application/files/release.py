@@ -17,6 +17,7 @@ from colab_mcp.remote.uncovered import UNSEARCHED, key
 
 _ELSEWHERE = "written by a cell that lacked the project, so no pull brings them"
 _UNCOVERED = "written there, and not covered by a link's pull"
+_DELETED = "deleted here since they came home"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 # These hold weights at times, but as often predictions or a history of losses.
 _ANY_DATA = re.compile(
@@ -54,7 +55,7 @@ class Losses:
     def let_go(self, home: Mapping[str, int], *, is_all_pulled: bool, only_models: bool) -> Json:
         """Name them, or hold the release back. `home` has the time of each result that is."""
         facts = self._named(list(self.why))
-        if not is_all_pulled or set(self.why.values()) - {_UNCOVERED}:
+        if not is_all_pulled or set(self.why.values()) - {_UNCOVERED, _DELETED}:
             raise BridgeError("Not released: some results couldn't be brought home.", **facts)
         if self._has_missed(home, _MODEL if only_models else _OTHER):
             why = "Not released: no pull of a linked project matches the run's results."
@@ -102,7 +103,8 @@ async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit, since: 
                 "uncovered.strays", root=root, filters=filters, has_project=has_project
             )
             lost = dict.fromkeys(strays.value, _ELSEWHERE)
-        lost |= linked.watch.cannot_come if pull and has_project else {}
+        if pull and has_project:
+            lost |= linked.watch.cannot_come | dict.fromkeys(linked.watch.deleted_here, _DELETED)
     reply = await visit.ask(
         "uncovered.search",
         root=root,

@@ -42,14 +42,17 @@ class Tally:
                 found[name] = self.version_here(name)
         return found
 
-    @property
-    def has_matched_nothing(self) -> bool:
-        """Whether there is a `pull`, and the machine last listed only placeholders for it."""
+    def has_matched_nothing(self, since: int = 0) -> bool:
+        """Whether there is a `pull`, and the machine last listed only placeholders for it.
+
+        A file counts if it was written `since` then, by the machine's clock.
+        """
         if not ((linked := self._claim.linked) and linked.link.options.pull):
             return False
         return all(
             piece.size == FOLDER or piece.flaw == "guarded" or piece.name.endswith(_PLACEHOLDERS)
             for piece in linked.watch.pieces.values()
+            if piece.modified >= since or piece.flaw == "outside"
         )
 
     def version_here(self, name: str) -> str:

@@ -38,6 +38,8 @@ class Watch:
         """Whether a result was ever replaced while it was on its way."""
         self.told: set[str] = set()
         """The names that the agent has been told can't come."""
+        self.deleted_here: list[str] = []
+        """The listed results that came home, and are no longer there."""
         self._spans: list[Span] = []
         self._token: str | None = None
         self._carried: dict[str, tuple[Piece, bytes]] = {}

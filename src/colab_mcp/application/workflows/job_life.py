@@ -125,7 +125,6 @@ class JobLife:
             except TabLost:
                 if not job.state.has_begun:  # Whoever has left it to its set-up must hear of this.
                     self._note_no_release()
-                    job.note_down(machine=self._door.machine.id or "unknown")
                 raise
             except (Twin, Released):
                 raise
@@ -135,12 +134,12 @@ class JobLife:
                 now, timings = time.monotonic(), job.timings
                 is_left = not job.watchers and now > job.watch_ended + timings.grace
                 is_left |= now > visit.joined_at + timings.attention  # A terminal waits on alone.
+                is_left |= not self._door.connection.current
                 if not (isinstance(error, SetupFailed) or is_left):
                     if job.request.release_when_done and visit.ticket:
                         error.facts["release"] = _NEVER_STARTED
                     raise
                 if not visit.ticket:  # A machine may yet come, but a release would wait for it.
-                    job.note_down(machine=self._door.machine.id or "unknown")
                     self._note_no_release()
                     return Judged(str(error), status="error", cause="setup")
                 job.place_on(self._door.machine)
@@ -171,7 +170,7 @@ class JobLife:
             is_there
             and job.status == "ok"
             and not job.lacks_results
-            and project.tally.has_matched_nothing
+            and project.tally.has_matched_nothing()
         ):
             project.note(job, NOTHING_MATCHED)
         if is_there and job.request.project not in (None, project.folder):

@@ -159,7 +159,7 @@ async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
                     raise BridgeError("Not released: some results couldn't be brought home.")
                 await visit.give_way()
             work.facts |= await project.before_release_unattended(visit)
-        if target.project.tally.has_matched_nothing:
+        if target.project.tally.has_matched_nothing():
             target.project.note(work, NOTHING_MATCHED)
         # Work may have been started during the pull. What cells left running is meant to end.
         there = await _work_there(visit)
@@ -256,9 +256,10 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     # Its results may be where no search looks.
-    if (job.status == "ok" or "releases" in job.marks) and target.project.tally.has_matched_nothing:
+    is_done = job.status == "ok" or "releases" in job.marks
+    if is_done and target.project.tally.has_matched_nothing(0 if job.record.restarts else since):
         raise BridgeError(
-            "Not released: pull matched nothing. If that is right, call release_runtime."
+            "Not released: pull matched nothing of this job's. If so meant, call release_runtime."
         )
     while not await _flush_drive(visit, there):
         if visit.behind:

@@ -318,9 +318,8 @@ async def test_a_jobs_own_release_waits_for_a_cell_that_hides_it(agent, colab, w
 @pytest.mark.parametrize("name", ["ppo.zip", "saved_model.pb", "/content/asr.nemo"])
 async def test_a_cells_model_is_named_in_rarer_formats_too(agent, workspace, name):
     await link(agent, workspace)
-    await agent.run(f"!touch {name}; mktemp -t imagesXXX.zip")
-    refusal = await agent.refused("release_runtime")
-    assert (name in refusal, "images" in refusal) == (True, False)
+    await agent.run(f"!touch {name}")
+    assert name in await agent.refused("release_runtime")
 
 
 async def test_weights_that_the_user_wrote_by_hand_are_named_in_each_version(agent, colab):
@@ -371,7 +370,7 @@ async def test_a_new_top_folder_is_searched_too(agent, workspace):
 async def test_a_job_says_that_pull_matched_nothing(agent, workspace):
     await link(agent, workspace)
     job = await settled(agent, await agent.call("start_job", command="mkdir ot; touch ot/a"))
-    assert "Nothing on the machine matches pull" in job["sync"]["note"]
+    assert "Nothing on the machine matches pull" in job["pull"]
 
 
 @pytest.mark.parametrize(
@@ -420,7 +419,7 @@ async def test_a_refusal_that_was_not_heard_is_no_warning(agent, colab, workspac
 async def test_an_earlier_jobs_results_are_no_match(agent, colab, workspace):
     await link(agent, workspace)
     await settled(agent, await agent.call("start_job", command="mkdir out; touch out/a; sleep 0.1"))
-    job = await unattended(agent, "touch $TMPDIR/predictions.csv")
+    job = await unattended(agent, "touch $TMPDIR/report.pdf")
     assert ("matched nothing" in job["release"], colab.kernel.has_machine) == (True, True)
 
 
@@ -449,9 +448,51 @@ async def test_a_download_that_another_replaced_is_not_home(agent):
     assert "lost: a/m.pt (" in await agent.refused("release_runtime")
 
 
-async def test_a_file_that_a_cell_left_open_comes_with_its_last_lines(agent, workspace):
+@pytest.mark.parametrize("by_a_cell", [False, True])
+async def test_a_file_that_a_cell_left_open_comes_with_its_last_lines(agent, workspace, by_a_cell):
     await link(agent, workspace)
-    await agent.run("!mkdir out\nlog = open('out/a.jsonl', 'w'); log.write('1\\n' * 5000 + 'end')")
-    await agent.run("log.write('\\n')")
-    await agent.call("release_runtime")
-    assert (workspace / "out/a.jsonl").read_text().endswith("end\n")
+    await agent.run("!mkdir out\nlogs = [open('out/a.jsonl', 'w')]; logs[0].write('1\\n' * 5000)")
+    await agent.run("logs[0].write('end')")
+    if by_a_cell:
+        await agent.run("from google.colab import runtime; runtime.unassign()")
+    else:
+        await agent.call("release_runtime")
+    assert (workspace / "out/a.jsonl").read_text().endswith("end")
+
+
+async def test_an_archive_that_a_cell_left_open_is_named(agent, workspace):
+    await link(agent, workspace)
+    await agent.run("!mkdir out\nimport zipfile; z = zipfile.ZipFile('out/a.zip', 'w')")
+    assert "out/a.zip, which can't be read until" in await agent.refused("release_runtime")
+
+
+async def test_a_download_that_was_since_overwritten_is_not_home(agent, workspace):
+    await agent.run("!echo trained > m.pt")
+    await agent.call("download_files", remotePath="m.pt")
+    write(workspace, {"m.pt": b"a local trial"})
+    assert "lost: m.pt (" in await agent.refused("release_runtime")
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "ppo.zip"])
+async def test_a_result_in_the_temporary_folder_is_named(agent, workspace, name):
+    await link(agent, workspace)
+    job = await unattended(agent, f"mkdir out; touch out/log $TMPDIR/{name}")
+    assert (job["notHome"], job["release"]) == ([f"/vm/tmp/{name}"], "requested")
+
+
+async def test_a_job_that_ends_later_does_not_vouch_for_one_beside_it(agent, colab, workspace):
+    await link(agent, workspace)
+    later = await start(agent, f"{UNTIL_GO}; mkdir out; touch out/model.pt", releaseWhenDone=True)
+    await agent.call("start_job", command="mkdir runs; sleep 0.1; date >runs/model.pt; sleep 0.1")
+    await agent.status_until(lambda status: len(status["activeRuns"]) == 1)
+    go(colab)
+    later = await settled(agent, later)
+    assert (later["notHome"], colab.kernel.has_machine) == (["runs/model.pt"], True)
+
+
+@pytest.mark.timings(pull=0.3, attention=0)
+async def test_what_a_releases_own_pull_finds_is_told(agent, workspace):
+    await link(agent, workspace)
+    write(workspace, {"out/m.pt": b"mine"})
+    job = await unattended(agent, "mkdir out; (sleep 1.5; echo 1 > out/m.pt) &")
+    assert (job["conflicts"], job.get("pull")) == (["out/m.pt.colab-conflict"], None)

@@ -89,6 +89,11 @@ def test_include_overrides_gitignore_but_must_name_what_is_guarded(tmp_path, pat
     assert sent(tmp_path, **patterns) == expected
 
 
+def test_a_pattern_that_leaves_the_folder_is_refused():
+    with pytest.raises(BridgeError, match="can match nothing"):
+        filters(["../runs/"])
+
+
 @pytest.mark.parametrize("pattern", ["", "!", "/", "[z-a]", "end\\"])
 def test_a_bad_pattern_is_refused(pattern):
     with pytest.raises(BridgeError, match="not a gitignore pattern"):

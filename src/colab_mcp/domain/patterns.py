@@ -43,6 +43,10 @@ def gitignore(lines: Iterable[str]) -> list[Rule]:
 
 
 def _given(line: str) -> Rule:
+    if ".." in line.strip().removeprefix("!").split("/"):
+        raise BridgeError(
+            f"{line!r} can match nothing: a pattern is for what is inside the folder."
+        )
     try:
         return _rule(re.sub(r"^(!?)\./", r"\1/", line.strip()))
     except ValueError:

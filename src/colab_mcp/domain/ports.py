@@ -240,8 +240,8 @@ class Store(Protocol):
     async def came_home(self, local: str) -> dict[str, str]:
         """The checksums of the files at or below that path which came from any machine."""
 
-    async def moved(self, local: str, machine: str) -> list[tuple[str, str]]:
-        """Its paths and checksums of what was sent to it, or came from it and is still here."""
+    async def moved(self, local: str, machine: str) -> list[tuple[str, str, Synced]]:
+        """Each file below `local` that went to it or came from it: its name, and its path there."""
 
     async def remember(self, ends: Ends, files: Mapping[str, Synced]) -> None: ...
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import multiprocessing
 import os
 import re
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote import open_files
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.jobs import overview
 from colab_mcp.remote.supervisor import TAG
@@ -28,22 +28,15 @@ _HELPERS = re.compile(
 _COMMAND_SHOWN = 60
 
 
-def work(workspace: str, home: Path, shell: Any) -> dict[str, Any]:
-    _flush_open_files(shell)
+def work(workspace: str, home: Path) -> dict[str, Any]:
+    open_files.flush()
     return {
         "jobs": overview(home),
         "left": [*_programs(), *_threads_and_forks(), *_tasks()],
+        "open": sorted(set(open_files.unreadable())),
         "has_drive": bool(mounts()),
         "projects": other_projects(workspace, home),
     }
-
-
-def _flush_open_files(shell: Any) -> None:
-    """As Python would at its exit, so that the last pull gets their last lines."""
-    for value in list(shell.user_ns.values()):
-        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError):
-                value.flush()
 
 
 def _tasks() -> Iterator[str]:

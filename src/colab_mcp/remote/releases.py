@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from colab_mcp.remote import open_files
 from colab_mcp.remote.history import REAL_SERVICE
 from colab_mcp.remote.supervisor import SERVICE, intercept_releases
 from colab_mcp.remote.workspaces import release_delay
@@ -127,4 +128,6 @@ def release(memory: Json) -> None:
 
 def take_over(memory: Json) -> bool:
     """Whether a release was waiting. If so, it is now the bridge's to make."""
-    return bool(memory["journal"].releases.take_over())
+    if was_waiting := bool(memory["journal"].releases.take_over()):
+        open_files.flush()
+    return was_waiting

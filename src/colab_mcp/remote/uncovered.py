@@ -26,6 +26,7 @@ _SEARCH_SECONDS = 8
 _MOST_NAMED = 200
 _CACHE = re.compile(r"__pycache__|.*\.(pyc|egg-info)|node_modules")
 _SYSTEMS = re.compile(r"s?bin|boot|dev|etc|home|lib.*|opt|proc|root|run|sys|tmp|usr|var|\..*")
+_TABLE = re.compile(r"\.(csv|tsv|parquet|jsonl|npy|xlsx)$")
 _CACHE_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
@@ -110,8 +111,8 @@ class _Finder:
     def look(self, root: str, filters: Json, others_projects: Iterable[str]) -> None:
         """For all that is new in the project, in Colab's own folder, in `~` and in `_new_tops`.
 
-        Examples often pass `--output_dir /tmp/run`, so weights count there too, but for archives,
-        which are far more often data sets.
+        Examples often pass `--output_dir /tmp/run`, so weights and tables count there too. Much
+        else there is the system's.
         """
         project = os.path.realpath(root)
         has_pull = filters["include"] and not is_on_drive(root)
@@ -123,8 +124,10 @@ class _Finder:
         for top in (self._content, self._home, self._temporary, *self._new_tops()):
             for name, path, status in self._new_files(top, is_project=False):
                 is_own = top != self._temporary and not path.startswith(others)
-                is_weights = self.is_weights(name) and not name.endswith(".zip")
-                if (is_own or is_weights) and not path.startswith(f"{project}/"):
+                is_result = self.is_weights(name) or (
+                    top == self._temporary and _TABLE.search(name)
+                )
+                if (is_own or is_result) and not path.startswith(f"{project}/"):
                     self.found[path] = path, path, status
 
     def _new_tops(self) -> Iterator[str]:

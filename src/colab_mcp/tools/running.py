@@ -8,6 +8,7 @@ from pydantic import Field
 
 from colab_mcp.application.lookup import Lookup
 from colab_mcp.application.repeats import Call
+from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.run import Run
 from colab_mcp.application.tabs import Tab
 from colab_mcp.application.workflows import batch, cells
@@ -18,6 +19,9 @@ from colab_mcp.tools.definition import CellId, Index, Limit, MaxBytes, Position,
 _ONLY_THE_USER = (
     "A running cell can't be stopped from here: only the user can, with Stop in the tab. For "
     "work that you may need to stop, use timeoutSeconds or start_job."
+)
+_NOT_STOPPED = (
+    "Nothing shows that it has stopped, so stop it again later. It will not be restarted."
 )
 _MOST_RUNS = 50
 
@@ -106,6 +110,8 @@ def running_tools(lookup: Lookup, calls: RunCalls) -> list[Tool]:
         """
         (run,) = await lookup.runs(tab, [run_id])
         await lookup.stop(run)
+        if isinstance(run, Job) and run.status == "unconfirmed":
+            return await calls.report_now(tab, run, _NOT_STOPPED)
         is_beyond_reach = run.is_code and run.status == "running"
         return await calls.report_now(tab, run, _ONLY_THE_USER if is_beyond_reach else "")
 

@@ -15,7 +15,16 @@ from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.selection import Entry, Found, Patterns, leads_inside
 from colab_mcp.remote.uploads import MEANS_DRIVE
 
-_CLUTTER = (".git", "__pycache__", ".DS_Store", "_cache", ".pyc", ".egg-info", "_checkpoints")
+_CLUTTER = (
+    ".git",
+    "__pycache__",
+    ".DS_Store",
+    "_cache",
+    ".pyc",
+    ".egg-info",
+    "_checkpoints",
+    ".colab-mcp-partial",
+)
 _CHECKOUT_SECONDS = 2
 
 

@@ -76,18 +76,13 @@ class SqliteStore:
         await self._use(read)
         return found
 
-    async def moved(self, local: str, machine: str) -> list[tuple[str, str]]:
+    async def moved(self, local: str, machine: str) -> list[tuple[str, str, Synced]]:
         found = []
 
         def read(db: "Connection") -> None:
-            rows = _rows(db, local, machine)
-            latest = {below: synced.digest for below, _, _, synced in rows}
-            for below, there, on, synced in rows:
-                is_here = latest[below] == synced.digest and os.path.lexists(
-                    _key(local, "") + below
-                )
-                if on == machine and (is_here or synced.way != "down"):
-                    found.append((os.fsdecode(there), synced.digest))
+            for below, there, on, synced in _rows(db, local, machine):
+                if on == machine:
+                    found.append((os.fsdecode(below[1:]), os.fsdecode(there), synced))
 
         await self._use(read)
         return found

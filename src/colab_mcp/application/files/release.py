@@ -70,16 +70,18 @@ class Losses:
     def _has_missed(self, home: Mapping[str, int], least: int) -> bool:
         """Whether `pull` missed what a run was for: nothing of its own at home is as like a model.
 
-        A file's time is all that shows whose it is. So a model is made up for only by one that no
-        other run can have written.
+        A file's time is all that shows whose it is. So a model is made up for only if each run that
+        may have written it has one at home, which no other run can have written.
         """
         kept = {(_likeness(name), self._running_at(at)) for name, at in home.items()}
         for name, at in self.written.items():
-            likeness, own = _likeness(name), self._running_at(at) or {*range(len(self.runs))}
-            if likeness >= least and not any(
-                theirs & own and alike >= likeness and (likeness == _OTHER or theirs <= own)
-                for alike, theirs in kept
-            ):
+            likeness, writers = _likeness(name), self._running_at(at)
+            own = writers or {*range(len(self.runs))}
+            alike = [theirs for other, theirs in kept if other >= likeness and theirs & own]
+            if likeness > _OTHER:
+                alike = [theirs for theirs in alike if theirs <= own]
+            has_each_one = likeness == _OTHER or writers <= frozenset().union(*alike)
+            if likeness >= least and not (alike and has_each_one):
                 return True
         return False
 
@@ -92,7 +94,7 @@ async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit, since: 
     machine, linked = visit.door.machine.id, claim.linked
     root, pull = (linked.link.remote, linked.link.options.pull) if linked else (".", ())
     filters, lost = patterns.filters(pull), dict[str, str]()
-    at_home = await files.store.moved(files.workspace.destination("."), machine or "")
+    at_home = await _moved(files, machine or "")
     if not linked:
         lost = {} if since else dict.fromkeys((await files.store.links())[1], _DAMAGED)
     else:
@@ -118,7 +120,22 @@ async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit, since: 
     return Losses(why, written, reply.value["runs"], reply.value["more"])
 
 
+async def _moved(files: ProjectFiles, machine: str) -> list[tuple[str, str]]:
+    """The paths there, and checksums, of what was sent, or has come and is still here unchanged."""
+    root = files.workspace.destination(".")
+    moved = await files.store.moved(root, machine)
+    came = {name for name, _, synced in moved if synced.way != "up"}
+    here = {piece.name: piece.digest for piece in await files.workspace.files(root, came)}
+    return [
+        (there, synced.digest)
+        for name, there, synced in moved
+        if synced.way == "up" or here.get(name) == synced.digest
+    ]
+
+
 def _likeness(name: str) -> int:
+    if "/tmp/" in name and name.endswith(".zip"):  # Far more often a data set than a model.
+        return _OTHER
     if name == UNSEARCHED or (WEIGHTS.search(name) and not _ANY_DATA.search(name)):
         return _MODEL
     return _MAYBE_A_MODEL if WEIGHTS.search(name) or _ANY_DATA.search(name) else _OTHER

@@ -155,6 +155,7 @@ class JobLife:
             self._note_what_came()
             if "release" in job.record.owed:
                 await release_when_done(self._target, job, self._supervisor)
+                self._note_what_came()  # The release has pulled once more.
         finally:
             await self._supervisor.tidy()
         return event
@@ -166,13 +167,8 @@ class JobLife:
         if names := project.tally.came_under(INCOMPLETE_MARK):
             job.keep(incomplete=names)
         is_there = job.state.outcome and job.machine is self._door.machine
-        if (
-            is_there
-            and job.status == "ok"
-            and not job.lacks_results
-            and project.tally.has_matched_nothing()
-        ):
-            project.note(job, NOTHING_MATCHED)
+        if is_there and job.status == "ok" and not job.lacks_results:
+            job.keep(pull=NOTHING_MATCHED if project.tally.has_matched_nothing() else None)
         if is_there and job.request.project not in (None, project.folder):
             job.keep(results="Its project was unlinked, so nothing more was pulled.")
 

@@ -271,6 +271,7 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
 async def _work_there(visit: Visit) -> _Work:
     work = (await visit.ask("in_use.work")).value
     left = [f"{each}, which a cell left running" for each in work["left"]]
+    left += [f"{each}, which can't be read until a cell closes it" for each in work["open"]]
     roots = [f"another workspace's project, {root}, and its results" for root in work["projects"]]
     return _Work(work["jobs"], left, roots, work["has_drive"])
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Process, end_background
+from tests.standin import Notebook, RealKernel
 
 
 @pytest.fixture
@@ -20,6 +21,15 @@ def marks(tmp_path):
     """A folder that outlasts the machines."""
     (tmp_path / "marks").mkdir()
     return tmp_path / "marks"
+
+
+@pytest.fixture
+async def elsewhere(tmp_path):
+    """An unrelated notebook, on a machine of its own."""
+    notebook = Notebook(RealKernel(tmp_path / "elsewhere"), seed=1)
+    yield notebook
+    await notebook.close()
+    await notebook.kernel.close()
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import pytest
 from colab_mcp.application.files import local, transfers
 from tests.harness import contents, printed, until, write
 from tests.integration.test_project import here, job  # noqa: F401
-from tests.integration.test_project_faults import elsewhere  # noqa: F401
 from tests.integration.test_transfers import BLOB, drop
 
 # ruff: noqa: F811 (The fixtures are imported.)

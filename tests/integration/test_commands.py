@@ -30,7 +30,6 @@ from tests.harness import (
     until,
     write,
 )
-from tests.integration.test_project_faults import elsewhere  # noqa: F401
 from tests.standin import Tab, read_link
 
 WAITS = "echo begun; until [ -e ../.go ]; do sleep .05; done; echo ended"
@@ -569,9 +568,10 @@ async def test_pairing_again_takes_a_job_up_or_says_how_to(home, colab, has_ende
     await until(lambda: has_ended or colab.kernel.losses)
 
 
-async def test_a_script_on_standard_input_is_refused(home):
-    piped = ("sh", "-c", f'echo "1 / 0" | {sys.executable} -m colab_mcp "$@"', "-")
-    done = await typed(home, "run", "--", "python", "-", command=piped)
+@pytest.mark.parametrize(("source", "flag"), [("echo 1/0", "-u"), ("sleep 1", "-")])
+async def test_a_script_on_standard_input_is_refused(home, source, flag):
+    piped = ("sh", "-c", f'{source} | {sys.executable} -m colab_mcp "$@"', "-")
+    done = await typed(home, "run", "--", "python", flag, command=piped)
     assert (done.returncode, "no standard input" in done.stderr) == (2, True)
 
 
@@ -593,7 +593,7 @@ async def test_wait_takes_the_only_tab_whatever_its_name(home, colab):
 async def test_a_job_is_found_in_its_own_tab_and_a_release_names_the_other(
     home,
     colab,
-    elsewhere,  # noqa: F811
+    elsewhere,
 ):
     async with Process.start(home) as agent:
         await agent.pair(colab, "a")
@@ -618,3 +618,44 @@ async def test_a_job_that_waits_for_its_machine_does_not_vanish(home, colab, goe
             await agent.status_until(lambda status: not status["activeRuns"])
     await typed(home, "quit", "--force")
     assert await statuses(home) in (["error"], ["lost"], ["unconfirmed"])
+
+
+@pytest.mark.parametrize("command", ["wait", "stop", "logs"])
+async def test_an_empty_id_is_no_other_job(home, command):
+    done = await typed(home, command, "")
+    assert (done.returncode, "the id is empty" in done.stderr) == (2, True)
+
+
+async def left_on_a_gpu(home, colab, *command):
+    """A job of a process that has since ended."""
+    options = "--gpu", "T4", "--no-open-browser", "--detach"
+    colab.metadata = {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
+    async with running(home, "run", *options, "--", *command) as run:
+        await pair_by_hand(run, colab)
+        assert await run.wait() == 0
+    await typed(home, "quit", "--force")
+
+
+async def test_wait_links_to_the_jobs_notebook_and_no_other_makes_it_lost(home, colab, elsewhere):
+    await left_on_a_gpu(home, colab, "bash", "-c", WAITS)
+    async with running(home, "wait") as waiting:
+        link = (await said(waiting, "Open this link")).split()[-1]
+        await Tab.dial(elsewhere, *read_link(link))
+        assert await waiting.wait() == 1
+    assert ("gpu.ipynb" in link, await statuses(home)) == (True, ["unconfirmed"])
+
+
+async def test_a_release_in_another_notebook_names_the_last_jobs_machine(home, colab, elsewhere):
+    await left_on_a_gpu(home, colab, "true")
+    async with running(home, "connect", "--no-open-browser") as connecting:
+        await pair_by_hand(connecting, elsewhere)
+        await connecting.wait()
+    assert "ran on another machine" in (await typed(home, "release")).stderr
+
+
+async def test_a_run_that_must_wait_for_another_says_so(home, agent, colab):
+    colab.kernel.switches.start_seconds = 99
+    async with running(home, "run", "--", "true"):
+        await agent.status_until(lambda status: status["activeRuns"])
+        async with running(home, "run", "--", "false") as second:
+            assert "keep this terminal open" in await said(second, "Another run is starting")

@@ -16,6 +16,17 @@ LEFT_BY_A_CELL = {
     "a thread": "import threading, time; threading.Thread(target=time.sleep, args=(99,)).start()",
     "a fork": "import multiprocessing as m, time; m.Process(target=time.sleep, args=(99,)).start()",
     "a task": "import asyncio\nasync def f(): await asyncio.sleep(99)\nasyncio.create_task(f())",
+    "a module's task": (
+        "open('w.py', 'w').write('import asyncio\\nasync def f(): await asyncio.sleep(99)')\n"
+        "import asyncio, os, w; t = asyncio.create_task(w.f()); os.remove('w.py')"
+    ),
+    "a thread with a pool's name": (
+        "import threading, time\ndef _worker(): time.sleep(99)\n"
+        "threading.Thread(target=_worker).start()"
+    ),
+    "a pool of processes": (
+        "import multiprocessing as m, time; p = m.Pool(1); p.map_async(time.sleep, [99])"
+    ),
     "a pool's task": (
         "import concurrent.futures as c, time; p = c.ThreadPoolExecutor(); p.submit(time.sleep, 99)"
     ),

@@ -9,7 +9,7 @@ import pytest
 from tests.harness import contents, printed, until, users_cells, write
 from tests.integration.test_project import here, job, there  # noqa: F401
 from tests.integration.test_transfers import BLOB, drop, on_run
-from tests.standin import Notebook, RealKernel, Tab, read_link
+from tests.standin import Tab, read_link
 
 # ruff: noqa: F811 (The fixtures are imported.)
 
@@ -19,15 +19,6 @@ TRAIN = (
 )
 
 
-@pytest.fixture
-async def elsewhere(tmp_path):
-    """An unrelated notebook, on a machine of its own."""
-    notebook = Notebook(RealKernel(tmp_path / "elsewhere"), seed=1)
-    yield notebook
-    await notebook.close()
-    await notebook.kernel.close()
-
-
 async def test_the_same_job_resumes_on_a_replaced_machine_in_one_call(agent, colab, here, there):
     write(here, {"out/0": b"never pulled, so it stays home"})
     await agent.call("sync_project", pull=["out/"])
@@ -35,7 +26,7 @@ async def test_the_same_job_resumes_on_a_replaced_machine_in_one_call(agent, col
     await colab.kernel.replace_machine()
     resumed = await job(agent, f"ls out; {TRAIN}")
     assert (resumed["status"], printed(resumed)) == ("ok", "3\n4\n")
-    assert "new machine" in resumed["sync"]["note"]
+    assert "Restored the project on this machine" in resumed["sync"]["note"]
     assert printed(await agent.run("import m, os; print(os.getcwd())")) == "/content/p\n"
 
 

@@ -6,7 +6,6 @@ import subprocess
 
 from tests.harness import contents, printed, write
 from tests.integration.test_project import here, job, there  # noqa: F401
-from tests.integration.test_project_faults import elsewhere  # noqa: F401
 from tests.standin import Notebook
 
 # ruff: noqa: F811 (The fixtures are imported.)
@@ -191,3 +190,14 @@ async def test_if_git_refuses_the_repository_hidden_files_may_be_missed(agent, h
     git(here, "config", "core.repositoryformatversion", "99")
     sync = (await agent.call("sync_project", localPath="p"))["sync"]
     assert ".project-root (git is missing or refuses" in sync["note"]
+
+
+async def test_projects_of_one_name_get_a_folder_each(agent, workspace):
+    write(workspace, {"a/code/m.py": b"", "b/code/m.py": b""})
+    folders = []
+    for name in "aba":
+        synced = await agent.call("sync_project", localPath=f"{name}/code", pull=["out/"])
+        folders.append(synced["remotePath"])
+        await job(agent, f"mkdir -p out; echo {name} >> out/log")
+    assert folders == ["/content/code", "/content/code-2", "/content/code"]
+    assert [(workspace / name / "code/out/log").read_text() for name in "ab"] == ["a\na\n", "b\n"]

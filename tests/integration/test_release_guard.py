@@ -496,3 +496,27 @@ async def test_what_a_releases_own_pull_finds_is_told(agent, workspace):
     write(workspace, {"out/m.pt": b"mine"})
     job = await unattended(agent, "mkdir out; (sleep 1.5; echo 1 > out/m.pt) &")
     assert (job["conflicts"], job.get("pull")) == (["out/m.pt.colab-conflict"], None)
+
+
+async def test_a_job_that_was_held_back_for_other_work_is_not_forgotten(agent, colab, workspace):
+    await link(agent, workspace)
+    side = await start(agent)
+    first = await agent.call("start_job", command="echo 1 > model.pt", releaseWhenDone=True)
+    while "finishing" in await agent.wait(first):
+        pass
+    await agent.call("stop_run", runId=side["runId"])
+    second = await unattended(agent, "mkdir out; echo 2 > out/baseline.pt")
+    assert (second["notHome"], colab.kernel.has_machine) == (["model.pt"], True)
+
+
+async def test_the_release_of_another_machine_is_not_this_jobs(bridge, colab, elsewhere, workspace):
+    async with bridge() as night:
+        await night.pair(colab)
+        await link(night, workspace)
+        job = await unattended(night, "echo 1 > model.pt")
+    async with bridge() as morning:
+        await morning.pair(elsewhere)
+        await morning.wait(job)
+        await morning.run("1")
+        await morning.call("release_runtime")
+        assert "Not released" in (await morning.wait(job))["release"]

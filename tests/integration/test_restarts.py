@@ -270,9 +270,9 @@ async def test_a_result_that_went_with_a_machine_is_named(agent, tab, colab, wor
 
 async def test_a_restart_is_prepared_as_its_first_start_was(agent, colab, workspace, marks):
     write(workspace, {"data/.gitignore": b"*", "data/a": b"1\n"})
-    await link(agent, workspace, include=["data/a"], setup="cp data/a ~/b")
+    await link(agent, workspace, include=["data/a"], setup="cp data/$F ~/b", env=["F=a"])
     job = await start(agent, f"cat data/a ~/b >> {marks}/saw; {UNTIL_GO}", restarts=1)
-    await agent.call("sync_project", include=[], setup="true")
+    await agent.call("sync_project", include=[], setup="true", env=[])
     await colab.kernel.replace_machine()
     await until(lambda: count(marks / "saw") == 4)
     go(colab)
@@ -310,3 +310,34 @@ async def test_so_is_one_of_which_only_an_older_version_came(agent, tab, colab, 
     await ended(agent, job)
     (end,) = (await agent.call("get_status"))["jobs"]
     assert (end["lostWithMachine"], end["conflicts"]) == (["out/best"], ["out/mine.colab-conflict"])
+
+
+async def test_a_sync_in_another_notebook_is_no_reason_to_restart_there(
+    agent, tab, colab, elsewhere, workspace, marks
+):
+    await link(agent, workspace)
+    job = await start(agent, f"echo x >> {marks}/starts; {UNTIL_GO}", restarts=1)
+    await tab.close()
+    await agent.pair(elsewhere)
+    await agent.call("sync_project")
+    end = await ended(agent, job)
+    assert (end["status"], "may still be running" in end["note"]) == ("lost", True)
+    assert count(marks / "starts") == 1
+
+
+@pytest.mark.timings(pull=99, attention=0)
+async def test_the_release_of_a_later_machine_brings_no_lost_result_home(
+    bridge, colab, workspace, marks
+):
+    async with bridge() as night:
+        tab = await night.pair(colab)
+        job = await into_the_last_pull(night, colab, workspace, marks)
+        await tab.close()
+    colab.switches.bytes_per_second = None
+    await colab.kernel.replace_machine()
+    async with bridge() as morning:
+        await morning.pair(colab)
+        await morning.call("sync_project")
+        await morning.wait(job)
+        await morning.call("release_runtime")
+        assert "results" in await morning.wait(job)

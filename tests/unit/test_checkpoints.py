@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colab_mcp.domain import reconcile
-from colab_mcp.domain.checkpoints import Listed, group
+from colab_mcp.domain.checkpoints import Listed, group, is_later_step
 from colab_mcp.domain.reconcile import Synced
 from colab_mcp.domain.wholeness import Span, first_saves, judge
 
@@ -39,6 +39,13 @@ def listing(names):
         ("model_8.pt optim_8.pt best_8.pt", ["model_8.pt", "best_8.pt"]),
         ("v_0/epoch=1-step=50.ckpt v_0/last.ckpt", ["v_0/epoch=1-step=50.ckpt", "v_0/last.ckpt"]),
         ("f/model-00001-of-00002.safetensors f/model-00002-of-00002.safetensors", ["f"]),
+        ("20270105/best.pt 20270105/last.pt", ["20270105/best.pt", "20270105"]),
+        (
+            "epoch50_lr3/epoch_1.pt epoch50_lr3/epoch_2.pt",
+            [f"epoch50_lr3/epoch_{n}.pt" for n in "12"],
+        ),
+        ("step_9/model_step9.pt step_9/rng_0.pt", ["step_9"]),
+        ("r/model.pt r/optimizer.pt r/model_best.pt", ["r", "r/model_best.pt"]),
         ("multirun/0/last.pt plot_1.png metrics.json", ["multirun/0/last.pt"]),
     ],
 )
@@ -141,3 +148,14 @@ def test_a_job_that_keeps_one_checkpoint_has_its_second_believed():
         firsts = first_saves(firsts, groups, verdicts, spans)
         found.append(verdicts[0].state)
     assert found == ["doubted", "doubted", "doubted", "whole"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_a_step"),
+    [
+        *((name, True) for name in ("checkpoint-#", "model#.pt", "G_#.pth", "gpt2_ep#.pt", "#.pt")),
+        *((name, False) for name in ("resnet#.pt", "fold_#.pt", "seed#_step#.pt", "last-v#.ckpt")),
+    ],
+)
+def test_only_a_step_is_rotated_away(name, is_a_step):
+    assert is_later_step(name.replace("#", "50"), name.replace("#", "18")) == is_a_step

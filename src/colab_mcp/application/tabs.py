@@ -44,6 +44,7 @@ class Tab:
             tabs.sent_cells_of(name),
             Setup(self.door, self.project),
             lambda: self.pairing.wanted_gpu,
+            self._notebook_url,
             tabs.git_commit,
             lambda: [tab.target for tab in tabs.all()],
         )

@@ -16,7 +16,7 @@ from colab_mcp.domain.errors import BridgeError
 
 def stop(arguments: list[str]) -> int:
     parser = Parser("stop", "Stops a job, with all its processes.", with_tab=True)
-    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the only running one")
+    parser.add_job("the only running one")
     options = parser.parse_args(arguments)
     run_id = options.job or _only_running_job(_client(options))
     options.tab = options.tab or tab_of(run_id, _client(options).call("get_status", {}))

@@ -37,7 +37,7 @@ class StoredLog:
 
 def logs(arguments: list[str]) -> int:
     parser = Parser("logs", _ABOUT)
-    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the running or latest one")
+    parser.add_job("the running or latest one")
     parser.add_argument(
         "-f", "--follow", action="store_true", help="go on until its results are home"
     )

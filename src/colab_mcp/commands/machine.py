@@ -18,8 +18,12 @@ IN_COLAB = "in Colab, under Runtime > Manage sessions"
 
 def release_machine(client: Client) -> None:
     teller = Teller()
-    with progress("Releasing the machine"):
-        result = client.call("release_runtime", {})
+    try:
+        with progress("Releasing the machine"):
+            result = client.call("release_runtime", {})
+    except KeyboardInterrupt:
+        say("The release was cut short, so the machine may still be up, and billed.")
+        raise
     teller.conclude(teller.tell(result))
 
 

@@ -36,8 +36,18 @@ class Parser(argparse.ArgumentParser):
                 "--tab", metavar="NAME", help="which, if several notebooks are paired"
             )
 
+    def add_job(self, default: str) -> None:
+        self.add_argument("job", nargs="?", metavar="JOB", type=_job_id, help=f"default: {default}")
+
     def error(self, message: str) -> NoReturn:
         raise SetupError(f"{message}; see `{self.prog} --help`")
+
+
+def _job_id(text: str) -> str:
+    """An empty one is a script's unset variable, and mustn't come to mean some other job."""
+    if not text:
+        raise argparse.ArgumentTypeError("the id is empty")
+    return text
 
 
 def variable(setting: str) -> str | None:

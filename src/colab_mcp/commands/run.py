@@ -2,9 +2,10 @@
 
 import argparse
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 
 from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.local.job_records import JobFiles
@@ -42,8 +43,7 @@ def run(arguments: list[str]) -> int:
     _tell_of_unconfirmed_jobs(workspace, options)
     pair(client, options)
     follower = Follower(client, workspace, options)
-    # A project has one link, so a second `run` waits until this one's job has its options.
-    with FileLock(Rendezvous(workspace).run_lock, mode=0o600) as turn:
+    with _turn_to_start(workspace) as turn:
         if not options.second_copy:
             _refuse_a_second_copy(client, workspace, command, options)
         _keep_the_pull_of_other_jobs(client, options)
@@ -57,6 +57,17 @@ def run(arguments: list[str]) -> int:
             except BridgeError as error:
                 tell_failure(error)
                 return 1
+
+
+def _turn_to_start(workspace: Path) -> AcquireReturnProxy:
+    """A project has one link, so a second `run` waits until the first one's job has its options."""
+    lock = FileLock(Rendezvous(workspace).run_lock, mode=0o600)
+    with suppress(Timeout):
+        return lock.acquire(blocking=False)
+    say("Another run is starting. This job isn't queued until then, so keep this terminal open.")
+    turn = lock.acquire()
+    say("Its turn has come.")
+    return turn
 
 
 def _sync_and_start(
@@ -89,19 +100,22 @@ def _sync_and_start(
 
 def wait(arguments: list[str]) -> int:
     parser = Parser("wait", _ABOUT_WAIT, with_tab=True)
-    parser.add_argument("job", nargs="?", metavar="JOB", help="default: the latest unfinished one")
+    parser.add_job("the latest unfinished one")
     add_pairing_options(parser, opens_browser=False)
     options, flags = parser.parse_known_args(arguments)
     workspace = workspace_in_use(options)
     run_id = options.job or _unfinished_job(workspace)
     run_id = chosen_job(run_id, workspace, Observer(workspace))
-    options.tab = options.tab or tab_of(run_id, Observer(workspace).status())
+    before = Observer(workspace).status()
+    options.tab = options.tab or tab_of(run_id, before)
     client = start_client(workspace, options, flags)
     follower, record = Follower(client, workspace, options), JobFiles(workspace).get(run_id)
     if record and record.ended and not record.owed:
         status = client.call("get_status", {})
         if not status["connected"] or (record.release == "requested" and "machine" not in status):
             return follower.follow(follower.find(run_id))
+    if record and not (before["connected"] or before.get("notebook") or options.gpu):
+        options.notebook = options.notebook or record.request.get("notebook")
     pair(client, options)
     with reminding_of_the_machine(client, options):
         return follower.follow(follower.find(run_id))
@@ -181,6 +195,14 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], str]:
         parser.error("give the command after --, as in `colab-mcp run -- python train.py`")
     if options.timeout_seconds is not None and not options.timeout_seconds > 0:
         parser.error("--timeout-seconds must be above 0")
-    if ({"-", "-s", "/dev/stdin"} & {*command} or not command[1:]) and has_input():
+    if _reads_input(command):
         parser.error("a job gets no standard input: save that in a file of the project")
     return options, flags, shlex.join(command)
+
+
+def _reads_input(command: list[str]) -> bool:
+    """Whether it would run an empty script. Other commands may sit in a loop that reads a list."""
+    has_only_flags = all(word.startswith("-") for word in command[1:])
+    if has_only_flags and "-" in command and Path(command[0]).name.startswith("python"):
+        return True
+    return (has_only_flags or bool({"-", "-s", "/dev/stdin"} & {*command})) and has_input()

@@ -20,6 +20,8 @@ _SHARD = re.compile(r"-\d+-of-\d+\.|\.distcp$|rank[-_]?\d")
 _MEMBER = re.compile(r"optim\w*\.\w+|trainer_state\.json|training_args\.bin|.*\.safetensors")
 _ROLE = re.compile(r"model|weights|optim[a-z]*|sched[a-z]*|meta|state|rng")
 _POINTER = re.compile(r"latest(_checkpoint\w*)?(\.txt)?|last_checkpoint|checkpoint")
+_COUNTER = re.compile(rf"{_STEP}|(?<![a-z])(?:{_ROLE.pattern}|e|ep|it|s)\d+")
+_LABEL = re.compile(r"(?:[a-z]|(?:seed|fold|split|run|trial)[-_=])\d+")
 _NUMBER = re.compile(r"\d+")
 
 
@@ -74,6 +76,12 @@ def numbers(name: str) -> list[int]:
     return [int(number) for number in _NUMBER.findall(name)]
 
 
+def is_later_step(name: str, earlier: str) -> bool:
+    """The numbers in `resnet50` and `fold_1` tell models apart, and count no steps."""
+    labels = [_LABEL.findall(_COUNTER.sub("", each.lower())) for each in (name, earlier)]
+    return labels[0] == labels[1] and numbers(name) > numbers(earlier)
+
+
 def group(listing: Mapping[str, Listed]) -> list[Group]:
     """The oldest first."""
     folders = {
@@ -110,18 +118,22 @@ def group(listing: Mapping[str, Listed]) -> list[Group]:
 def _place(name: str, is_beside_members: bool) -> tuple[str, str, str]:
     """The key of a file's group, the group's name, and its series."""
     folder, base = posixpath.split(name)
-    if numbered := _numbered_folder(name):
-        parent, last = posixpath.split(numbered)
-        return f"{numbered}/", numbered, f"{parent}/{pattern(last)}/"
     stem = re.split(r"\.(?=[A-Za-z])", base)[0]
     is_weights = bool(WEIGHTS.search(base))
+    is_best = "best" in stem and not _SHARD.search(base)
+    if numbered := _numbered_folder(name):
+        # A run's folder may have a number too, such as its date. The saves in it are its own.
+        parent, last = posixpath.split(numbered)
+        has_own_step = re.search(_STEP, stem) and not {*numbers(stem)} & {*numbers(last)}
+        if _SHARD.search(base) or not (is_weights and (is_best or has_own_step)):
+            return f"{numbered}/", numbered, f"{parent}/{pattern(last)}/"
     is_numbered = _NUMBER.search(stem) and (is_weights or _NUMBERED_FILE.fullmatch(base))
     if is_numbered and not _SHARD.search(base):
         # `model_800.pt` and `optim_800.pt` are one checkpoint, and `best_800.pt` is another.
         shared = _ROLE.sub("", stem)
         return f"{folder}//{shared}", name, f"{folder}/{pattern(shared)}"
     is_member = is_weights or (base.endswith(".json") and "result" not in base)
-    if is_beside_members and is_member and not base.startswith("best"):
+    if is_beside_members and is_member and not is_best:
         return f"{folder}/", folder or ".", f"{folder}/"
     return name, name, name if is_weights else ""
 

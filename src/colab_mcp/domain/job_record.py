@@ -44,7 +44,7 @@ class JobRecord:
     release: str | None = None
     """`requested`, or what held the release back."""
     kept_since: int = 0
-    """If its machine was kept for its files: when it began, by that machine's clock."""
+    """If it ended well and was to release its machine: when it began, by that machine's clock."""
     facts: Json = field(default_factory=dict)
     """Those of its result's keys that whoever comes back to it must hear, such as `notHome`."""
 
@@ -69,6 +69,8 @@ def summary_of(record: JobRecord) -> Json:
     summary = {"runId": record.run_id, "command": record.command, "status": record.status}
     more = {"cause": record.cause, "exitCode": record.exit_code, "commit": record.commit}
     more |= facts_of(record)
+    if record.status == "unconfirmed":  # Another notebook would have another machine.
+        more["notebook"] = record.request.get("notebook")
     return summary | {key: value for key, value in more.items() if value is not None}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from colab_mcp.domain.checkpoints import Group, Listed, group, numbers
+from colab_mcp.domain.checkpoints import Group, Listed, group, is_later_step, numbers
 from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Result
 from colab_mcp.domain.reconcile import PULL, PULL_CODE, Synced, Version, reconcile
 from colab_mcp.domain.wholeness import Verdict, is_whole_here, judge
@@ -256,7 +256,7 @@ def retire(
         is_later = successor and successor.modified >= result.modified
         later = successor.checkpoint if successor and is_later else result.checkpoint
         has_successor = later != result.checkpoint
-        if numbers(later) > numbers(result.checkpoint):
+        if is_later_step(later, result.checkpoint):
             changes[name] = result._replace(state="rotated")
         elif (
             has_successor

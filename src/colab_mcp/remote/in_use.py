@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import gc
 import multiprocessing
 import os
 import re
 import sys
+import sysconfig
 import threading
 from collections.abc import Iterator
+from multiprocessing.pool import Pool, ThreadPool
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from colab_mcp.remote import open_files
@@ -32,7 +36,7 @@ def work(workspace: str, home: Path) -> dict[str, Any]:
     open_files.flush()
     return {
         "jobs": overview(home),
-        "left": [*_programs(), *_threads_and_forks(), *_tasks()],
+        "left": [*_programs(), *_threads_and_forks(), *_pools(), *_tasks()],
         "open": sorted(set(open_files.unreadable())),
         "has_drive": bool(mounts()),
         "projects": other_projects(workspace, home),
@@ -40,12 +44,24 @@ def work(workspace: str, home: Path) -> dict[str, Any]:
 
 
 def _tasks() -> Iterator[str]:
-    """Those on the kernel's event loop whose code is a cell's."""
+    """Those on the kernel's event loop whose code is no library's."""
     with contextlib.suppress(RuntimeError):
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             frame = getattr(task.get_coro(), "cr_frame", None)
-            if frame and frame.f_globals.get("__name__") == "__main__":
+            if frame and not _is_a_librarys(frame):
                 yield f"task {frame.f_code.co_name}"
+
+
+def _is_a_librarys(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith(sysconfig.get_path("stdlib")) or "-packages/" in file
+
+
+def _pools() -> Iterator[str]:
+    """Their workers are daemons, which a pool keeps whether or not they have work."""
+    for pool in gc.get_objects():
+        if type(pool) in (Pool, ThreadPool) and getattr(pool, "_cache", None):
+            yield "a pool's unfinished work"
 
 
 def _programs() -> Iterator[str]:
@@ -75,7 +91,8 @@ def _threads_and_forks() -> Iterator[str]:
     frames = sys._current_frames()
     for thread in set(threading.enumerate()) - {threading.main_thread()}:
         frame = frames.get(thread.ident or 0)
-        if frame and not thread.daemon and frame.f_code.co_name != "_worker":
+        is_idle = not frame or (frame.f_code.co_name == "_worker" and _is_a_librarys(frame))
+        if not (thread.daemon or is_idle):
             yield f"thread {thread.name}"
     for child in multiprocessing.active_children():
         if not child.daemon:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
@@ -28,7 +29,8 @@ async def choose_link(
     if local is None:  # A link is resumed, rather than the whole workspace sent.
         earlier = own or (await claim.unclaimed(ended_too=True))[0]
         local = earlier[0].local if earlier else files.workspace.destination(".")
-    known = [link for link in (*own, *(await files.store.links())[0]) if link.local == local]
+    links = [*own, *(await files.store.links())[0]]
+    known = [link for link in links if link.local == local]
     last = known[0] if known else Link(local, "")
     tops = local, remote or last.remote or f"/content/{files.workspace.name(local)}"
     paths: Json = {
@@ -39,12 +41,11 @@ async def choose_link(
     new = Link(local, last.remote, options, results=dict(last.results), ignored=list(last.ignored))
     await files.scan(new)  # What is wrong here is found before any cell runs.
     default = last.remote or f"./{files.workspace.name(local)}"
-    reply = await visit.ask(
-        "project.locate",
-        root=remote or default,
-        is_default=not (remote or last.remote),
-        quiet=visit.door.timings.lease,
-    )
+    locate = partial(visit.ask, "project.locate", quiet=visit.door.timings.lease)
+    reply = await locate(root=remote or default, is_default=not (remote or last.remote))
+    taken = {(link.machine, link.remote) for link in links if link.local != local}
+    while not remote and (reply.machine, reply.value) in taken:
+        reply = await locate(root=f"{reply.value}-2", is_default=True)
     new.remote = reply.value
     for other in claim.others():
         if other.machine == reply.machine and (other.local, other.remote) != (local, new.remote):

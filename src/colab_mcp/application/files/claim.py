@@ -23,8 +23,8 @@ class Linked:
 
     link: Link
     watch: Watch
-    machine: str | None
-    """Where it was last worked on, which `link.machine` is only after a whole sync."""
+    machines: list[str | None]
+    """Where it was worked on, as far back as its notebook is known to be the same."""
     notebook_url: str | None = None
     cells: dict[str, int] = field(default_factory=dict)
     """The ids of some of the notebook's cells, each with a hash of its source."""
@@ -41,6 +41,14 @@ class Linked:
     lacked_project: bool = False
     """Whether a cell has run on a machine that hadn't had the project yet."""
     reloads: Reloads = field(default_factory=Reloads)
+
+    @property
+    def machine(self) -> str | None:
+        """The latest, which `link.machine` is only after a whole sync."""
+        return self.machines[-1]
+
+    def note_machine(self, machine: str | None) -> None:
+        self.machines += [machine] if machine != self.machine else []
 
     @property
     def is_idle(self) -> bool:
@@ -84,8 +92,11 @@ class Claim:
     async def take(self, link: Link) -> Linked:
         """Note what identifies the tab's notebook too. Without that, a drop would end the link."""
         cells, link.is_ended = await self._cells(), False
-        watch = self.linked.watch if self.linked and self.linked.link is link else Watch(link)
-        linked = Linked(link, watch, self._door.machine.id, self._notebook_url(), cells)
+        old, machine = self.linked, self._door.machine.id
+        watch = old.watch if old and old.link is link else Watch(link)
+        machines = old.machines if old and await self._is_own(old) else [machine]
+        linked = Linked(link, watch, machines, self._notebook_url(), cells)
+        linked.note_machine(machine)
         self.put(linked)
         return linked
 
@@ -139,7 +150,7 @@ class Claim:
         if self._is_ending and machine:
             await self.end()
             return None
-        if linked and ((machine and linked.machine == machine) or await self._is_same(linked)):
+        if linked and await self._is_own(linked):
             self.put(linked)
             return linked
         links, unreadable = await self.unclaimed()
@@ -160,8 +171,13 @@ class Claim:
             )
         return None
 
-    async def _is_same(self, linked: Linked) -> bool:
+    async def _is_own(self, linked: Linked) -> bool:
         """A pairing code can be pasted into any notebook, so the address alone proves nothing."""
+        machine = self._door.machine.id
+        if self._settled == self._door.connection.pairings or (
+            machine and machine == linked.machine
+        ):
+            return True
         return self._notebook_url() == linked.notebook_url and bool(
             linked.cells.items() & (await self._cells()).items()
         )

@@ -84,6 +84,10 @@ class Project:
         """Where the tab's jobs start, if not in the kernel's working folder."""
         return linked.link.remote if (linked := self._claim.linked) else None
 
+    def has_followed_from(self, machine: str | None) -> bool:
+        """Whether the link was on that machine, which shows that this is the same notebook."""
+        return bool((linked := self._claim.linked) and machine in linked.machines)
+
     @property
     def env(self) -> list[str]:
         return list(linked.link.options.env) if (linked := self._claim.linked) else []
@@ -92,7 +96,7 @@ class Project:
     def preparation(self) -> Json:
         """The options that decide what a new machine gets."""
         options = vars(linked.link.options) if (linked := self._claim.linked) else {}
-        return {name: options[name] for name in ("include", "exclude", "setup") if options}
+        return {name: options[name] for name in ("include", "exclude", "setup", "env") if options}
 
     @asynccontextmanager
     async def prepared_with(self, preparation: Json) -> AsyncIterator[None]:
@@ -305,7 +309,7 @@ class Project:
                 self._last_edit = time.monotonic(), report
         finally:
             if visit.ticket:
-                linked.machine = self._door.machine.id
+                linked.note_machine(self._door.machine.id)
         linked.used_at = time.time()
         await self._tell_of_worktree(linked)
         report.note(self._files.store.trouble, "store")

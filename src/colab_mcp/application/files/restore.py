@@ -30,7 +30,7 @@ class Restore:
 
     def tell(self, report: SyncReport, remote: str) -> None:
         count = sum(piece.size != FOLDER for piece in self.pieces)
-        text = f"Restored the project on a new machine, in {remote}"
+        text = f"Restored the project on this machine, in {remote}"
         if count:
             text += f", with {count} result file{'s' if count > 1 else ''}."
         else:

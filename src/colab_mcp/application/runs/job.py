@@ -48,6 +48,8 @@ class JobRequest:
     hold_kernel: bool = False
     gpu: Gpu | None = None
     """What a machine must have for a restart."""
+    notebook: str | None = None
+    """The address of the one that it started in, as far as the pairing shows."""
     drive: bool = False
     """Whether Drive was mounted at its start, and so must be for a restart."""
     project: str | None = None
@@ -55,7 +57,7 @@ class JobRequest:
     env: Sequence[str] = ()
     """The link's variables at its first start, which a later job may have changed."""
     preparation: Json = field(default_factory=dict)
-    """Likewise its `include`, `exclude` and `setup`."""
+    """The link's options at that time that decide what a new machine gets."""
 
 
 class Job(Run):
@@ -231,9 +233,13 @@ class Job(Run):
         self._show_record()
 
     def kept_since(self) -> int:
-        """When the first job began for whose files its machine was kept; or else 0."""
+        """When the first job began whose release of this machine is outstanding; or else 0."""
         there = (each for each in self._store.recent() if each.machine == self.record.machine)
         return min((each.kept_since for each in there if each.kept_since), default=0)
+
+    def is_on(self, machine: Machine) -> bool:
+        """`machine` alone doesn't show this, since it may be a guess."""
+        return self.machine is machine and self.record.machine in (machine.id, "unknown", None)
 
     def is_as_stored(self) -> bool:
         stored = self._store.get(self.id)

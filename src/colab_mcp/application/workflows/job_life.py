@@ -31,6 +31,7 @@ from colab_mcp.domain.run import (
     Admitted,
     Doubted,
     Event,
+    Inconclusive,
     Judged,
     Phase,
     Started,
@@ -326,7 +327,9 @@ class JobLife:
             self._note_no_release()
         if is_gone or has_never_run:
             job.note_down(ended=job.record.ended or time.time())
-        return Vanished(note)
+        is_unproven = is_elsewhere and not (is_gone or job.state.outcome)
+        is_unproven &= not self._target.project.has_followed_from(job.record.machine)
+        return Inconclusive(note) if is_unproven else Vanished(note)
 
     async def _restart(self, visit: Visit, *, is_same_notebook: bool) -> None:
         """One try. After one that may work next time, the job is simply looked for again."""

@@ -90,9 +90,9 @@ class Preparing:
             if isinstance(error, _FINAL) or self._failed_tries == _MOST_FAILED_TRIES:
                 raise
             return False
-        # A link follows its tab to another machine only if that is the same notebook's.
-        project = job.request.project
-        if self._target.project.folder != project or not (is_same_notebook or project):
+        project = self._target.project
+        is_same_notebook |= project.has_followed_from(job.record.machine)
+        if project.folder != job.request.project or not is_same_notebook:
             raise _Refused("This may be another notebook, or the project's link has changed.")
         self._tried_on, self._failed_tries = None, 0
         return True

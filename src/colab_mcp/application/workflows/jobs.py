@@ -10,6 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from colab_mcp.application.kernel.door import Door
+from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.application.runs.job import Job, JobRequest
 from colab_mcp.application.runs.registry import Runs
@@ -21,11 +22,16 @@ from colab_mcp.application.workflows.runtime import quick_visit
 from colab_mcp.application.workflows.supervise import Supervisor
 from colab_mcp.application.workflows.target import Target
 from colab_mcp.domain.errors import BridgeError, MachineReplaced, Released
-from colab_mcp.domain.job_record import JobRecord, listing
+from colab_mcp.domain.job_record import MACHINE_SECONDS, JobRecord, listing
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.ports import JobRecords, Notifier, Wakefulness
 from colab_mcp.domain.run import Event, Phase
 from colab_mcp.domain.timings import Bounds
+
+_OTHER_MACHINE = (
+    " The last job, {}, ran on another machine. Unless that has gone, it is not released, and is "
+    "billed until it is ended in Colab, under Runtime > Manage sessions."
+)
 
 
 class Jobs:
@@ -88,7 +94,7 @@ class Jobs:
         door = target.door
         notebook = await door.refuse_if_busy(may_queue=True)
         # The id is made here, so that a job is findable even if the reply to its start is lost.
-        job = self._new(door, new_id("job"), request)
+        job = self._new(door, new_id("job"), replace(request, notebook=target.notebook_url()))
         visit = door.visit(notebook, job, asked=True)
 
         async def task(life: JobLife) -> Event | None:
@@ -149,14 +155,15 @@ class Jobs:
                     job.machine.used_at = time.monotonic()
                     if left := (await visit.do("jobs.stop", job=job.id)).value:
                         job.facts["processesEnded"] = left
-            job.leftovers = 0
+            if job.is_on(job.machine):
+                job.leftovers = 0
             await wait([job], job.timings.fetch)
 
     async def release(self, target: Target, warnings: Warnings) -> Json:
         """Its pull is also the last one of each job that still lacked that."""
         machine, project = target.door.machine, target.project
         result = await release(target, warnings)
-        jobs = [job for job in self._known() if job.machine is machine and job.state.outcome]
+        jobs = [job for job in self._known() if job.is_on(machine) and job.state.outcome]
         for job in jobs if result["status"] == "requested" else ():
             with anyio.move_on_after(job.timings.grace):
                 await job.ended()
@@ -164,12 +171,24 @@ class Jobs:
                 job.owe("pull", False)
                 project.note_all_home(job)
         self._note_releases()
+        if last := self._last_on_another(machine):
+            result["note"] += _OTHER_MACHINE.format(last)
         return result
+
+    def _last_on_another(self, machine: Machine) -> str | None:
+        """The newest job, if only an earlier process saw its machine, which may still be up."""
+        for record in self._store.recent()[:1]:
+            is_known = any(job.id == record.run_id and job.is_placed for job in self._known())
+            is_over = record.release == "requested" or record.status == "lost"
+            is_recent = time.time() < record.started + MACHINE_SECONDS
+            if is_recent and record.machine != machine.id and not (is_known or is_over):
+                return record.run_id
+        return None
 
     def _note_releases(self) -> None:
         """A job whose own release was held back mustn't go on saying so after another one."""
         for job in self._known():
-            if job.record.release and job.machine.released:
+            if job.record.release and job.machine.released and job.is_on(job.machine):
                 job.note_release("requested")
 
     def _known(self) -> list[Job]:

@@ -224,8 +224,11 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     there = await _work_there(visit)
     if visit.door.machine is not job.machine:
         return
-    _refuse_while_any_runs([each for each in there.jobs if each["state"] == "running"])
     own = next((each for each in there.jobs if each["id"] == job.id), {})
+    began = own.get("began", 0)
+    if job.status == "ok":  # If this release is held back, a later job's must look as far back.
+        job.note_down(kept_since=began)
+    _refuse_while_any_runs([each for each in there.jobs if each["state"] == "running"])
     job.leftovers = own.get("left", 0)
     try:
         _refuse_while_any_runs(there.jobs)
@@ -244,20 +247,14 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         raise BridgeError(
             "Not released: the job's project was unlinked, so its results stay there."
         )
-    since = job.kept_since() or own.get("began", 0)
-    try:
-        facts = await target.project.before_release_unattended(
-            visit, since, is_users_own="releases" in job.marks
-        )
-    except BridgeError as error:
-        if job.status == "ok" and "notHome" in error.facts:
-            job.note_down(kept_since=since)
-        raise
+    facts = await target.project.before_release_unattended(
+        visit, min(job.kept_since() or began, began), is_users_own="releases" in job.marks
+    )
     job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     # Its results may be where no search looks.
     is_done = job.status == "ok" or "releases" in job.marks
-    if is_done and target.project.tally.has_matched_nothing(0 if job.record.restarts else since):
+    if is_done and target.project.tally.has_matched_nothing(0 if job.record.restarts else began):
         raise BridgeError(
             "Not released: pull matched nothing of this job's. If so meant, call release_runtime."
         )

@@ -27,6 +27,7 @@ class Target:
     setup: Setup
     wish: Callable[[], Gpu | None]
     """The accelerator that was asked for when the tab was opened."""
+    notebook_url: Callable[[], str | None]
     git_commit: GitCommit
     all_tabs: Callable[[], list["Target"]]
     """The bridge's, since any may share the machine."""

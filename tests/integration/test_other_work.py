@@ -75,7 +75,7 @@ async def test_a_lost_job_tells_of_a_new_machine_that_is_kept(agent, tab, colab)
     await colab.kernel.replace_machine()
     await colab.execute(colab.append("theirs = 1"))
     await agent.pair(colab)
-    await agent.status_until(lambda status: status["jobs"][0]["status"] == "lost")
+    await agent.status_until(lambda status: not status["activeRuns"])
     assert "may be billed" in (await agent.wait(job))["note"]
     assert colab.kernel.has_machine
 

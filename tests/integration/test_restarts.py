@@ -202,7 +202,7 @@ async def test_a_tab_that_goes_with_each_machine_looks_only_once(agent, colab, m
     await colab.kernel.replace_machine()
     await agent.pair(colab)
     await until(lambda: colab.kernel.losses.get(2) == "released")
-    await agent.status_until(lambda status: status["jobs"][0]["status"] == "lost")
+    await agent.status_until(lambda status: not status["activeRuns"])
     await agent.pair(colab)
     assert ((await agent.call("get_status"))["activeRuns"], colab.kernel.machines) == ([], 2)
 
@@ -321,7 +321,7 @@ async def test_a_sync_in_another_notebook_is_no_reason_to_restart_there(
     await agent.pair(elsewhere)
     await agent.call("sync_project")
     end = await ended(agent, job)
-    assert (end["status"], "may still be running" in end["note"]) == ("lost", True)
+    assert (end["status"], "may still be running" in end["note"]) == ("unconfirmed", True)
     assert count(marks / "starts") == 1
 
 

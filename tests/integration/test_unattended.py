@@ -112,7 +112,7 @@ async def test_a_new_machine_that_the_user_has_used_is_not_released(agent, tab, 
     await colab.kernel.replace_machine()
     await colab.execute(colab.append("theirs = 1"))
     await agent.pair(colab)
-    assert (outcome(await agent.wait(job)), colab.kernel.has_machine) == ("lost", True)
+    assert (outcome(await agent.wait(job)), colab.kernel.has_machine) == ("unconfirmed", True)
 
 
 @pytest.mark.parametrize("drops", [False, True])
@@ -254,7 +254,7 @@ async def test_a_later_process_that_looks_for_a_lost_job_leaves_no_machine(bridg
     await colab.kernel.replace_machine()
     async with bridge() as later:
         await later.pair(colab)
-        assert outcome(await later.wait(job)) == "lost"
+        assert outcome(await later.wait(job)) == "unconfirmed"
         await until(lambda: colab.kernel.losses.get(2) == "released")
 
 

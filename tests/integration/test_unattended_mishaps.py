@@ -119,7 +119,7 @@ async def test_a_later_process_does_not_restart_an_old_job(bridge, colab, worksp
     async with bridge() as later:
         await later.pair(colab)
         await link(later, workspace)
-        assert (outcome(await later.wait(job)), count(marks / "0")) == ("lost", 1)
+        assert (outcome(await later.wait(job)), count(marks / "0")) == ("unconfirmed", 1)
 
 
 async def test_a_job_whose_set_up_fails_is_released_like_any_failure(agent, colab, workspace):

@@ -40,7 +40,7 @@ async def check_what_was_left(world, agent, job, losses):
     assert not world.has_bridge_cell, f"the bridge's cell stays: after {job.word}"
     assert listed.get("restarts", 0) <= losses, f"a needless restart: {listed}"
     if losses > restarts:
-        if listed["status"] == "lost":
+        if listed["status"] in ("lost", "unconfirmed"):
             assert not kernel.has_machine, f"a machine was left running: {job.word} is lost"
         return
     assert listed["status"] == "ok", f"it wasn't seen to its end: {listed}"

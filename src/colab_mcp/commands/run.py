@@ -2,10 +2,11 @@
 
 import argparse
 import shlex
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.local.job_records import JobFiles
@@ -59,15 +60,20 @@ def run(arguments: list[str]) -> int:
                 return 1
 
 
-def _turn_to_start(workspace: Path) -> AcquireReturnProxy:
+@contextmanager
+def _turn_to_start(workspace: Path) -> Iterator[BaseFileLock]:
     """A project has one link, so a second `run` waits until the first one's job has its options."""
     lock = FileLock(Rendezvous(workspace).run_lock, mode=0o600)
-    with suppress(Timeout):
-        return lock.acquire(blocking=False)
-    say("Another run is starting. This job isn't queued until then, so keep this terminal open.")
-    turn = lock.acquire()
-    say("Its turn has come.")
-    return turn
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say("Another run is starting. This job isn't queued yet, so keep this terminal open.")
+        lock.acquire()
+        say("Its turn has come.")
+    try:
+        yield lock
+    finally:
+        lock.release()
 
 
 def _sync_and_start(
@@ -114,8 +120,10 @@ def wait(arguments: list[str]) -> int:
         status = client.call("get_status", {})
         if not status["connected"] or (record.release == "requested" and "machine" not in status):
             return follower.follow(follower.find(run_id))
-    if record and not (before["connected"] or before.get("notebook") or options.gpu):
-        options.notebook = options.notebook or record.request.get("notebook")
+    if record and not (before["connected"] or before.get("notebook") or options.notebook):
+        # The link must lead to the job's notebook, since another has another machine.
+        options.notebook = record.request.get("notebook")
+        options.gpu = options.gpu or (None if options.notebook else record.request.get("gpu"))
     pair(client, options)
     with reminding_of_the_machine(client, options):
         return follower.follow(follower.find(run_id))

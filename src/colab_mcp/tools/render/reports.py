@@ -136,7 +136,8 @@ class Reports:
         if isinstance(run, CellRun) and run.state.outcome and tab.project.has_results:
             for batch in batches_with(tab.target, run):
                 summary = summary | {"results": _WITH_ITS_RANGE.format(batch.id)}
-        if summary["status"] != "lost":
+        is_elsewhere = isinstance(run, Job) and run.missing_in and run.status == "unconfirmed"
+        if not (summary["status"] == "lost" or is_elsewhere):
             return summary
         left = {"checkpoint": tab.project.tally.checkpoint}
         if isinstance(run, Job) and self._shown.get(run):

@@ -654,7 +654,7 @@ async def test_a_release_in_another_notebook_names_the_last_jobs_machine(home, c
 
 
 async def test_a_run_that_must_wait_for_another_says_so(home, agent, colab):
-    colab.kernel.switches.start_seconds = 99
+    colab.kernel.switches.start_seconds = 8
     async with running(home, "run", "--", "true"):
         await agent.status_until(lambda status: status["activeRuns"])
         async with running(home, "run", "--", "false") as second:

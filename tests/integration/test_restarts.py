@@ -7,6 +7,7 @@ import pytest
 from tests.harness import outcome, printed, until, write
 from tests.integration.test_following import (
     UNTIL_GO,
+    board,
     go,
     in_a_turn,
     interrupt_a_turn,
@@ -323,6 +324,67 @@ async def test_a_sync_in_another_notebook_is_no_reason_to_restart_there(
     end = await ended(agent, job)
     assert (end["status"], "may still be running" in end["note"]) == ("unconfirmed", True)
     assert count(marks / "starts") == 1
+
+
+async def test_back_in_its_own_notebook_a_job_has_its_link_and_its_restarts(
+    agent, tab, colab, elsewhere, workspace, marks
+):
+    await link(agent, workspace)
+    command = f"echo x >> {marks}/starts; {UNTIL_GO}; mkdir -p out; echo 1 > out/a; sleep 99"
+    job = await start(agent, command, restarts=1)
+    await tab.close()
+    other = await agent.pair(elsewhere)
+    await agent.call("sync_project")
+    await other.close()
+    await agent.pair(colab)
+    await agent.wait(job, waitSeconds=1)
+    go(colab)
+    await until((workspace / "out/a").exists)
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "starts") == 2)
+
+
+@pytest.mark.parametrize("writes", ["out/new", "~/.runs/new"])
+async def test_only_its_own_results_vouch_for_a_restarted_job(
+    agent, colab, workspace, marks, writes
+):
+    await link(agent, workspace)
+    await agent.call("start_job", command="mkdir out; echo 1 > out/old")
+    first = f"test -e {marks}/starts || (mkdir -p ~/.runs; echo 1 > {writes})"
+    job = await start(
+        agent, f"{first}; {counted(marks / 'starts')}", restarts=1, releaseWhenDone=True
+    )
+    await until((workspace / "out/new" if writes == "out/new" else marks / "starts").exists)
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "starts") == 2)
+    go(colab)
+    assert ((await ended(agent, job))["release"] == "requested") == (writes == "out/new")
+
+
+async def test_a_stop_that_reached_no_machine_ends_the_restarts_for_later_processes_too(
+    bridge, colab, workspace, marks
+):
+    async with bridge(connect_timeout=0.3) as agent:
+        tab = await agent.pair(colab)
+        job = await start(agent, counted(marks / "starts"), restarts=1)
+        await tab.close()
+        await agent.status_until(lambda status: not status["activeRuns"])
+        assert "not be restarted" in (await agent.call("stop_run", runId=job["runId"]))["note"]
+    async with bridge() as later:
+        await later.pair(colab)
+        await later.wait(job, waitSeconds=1)
+        await colab.kernel.replace_machine()
+        assert (await ended(later, job))["status"] == "lost"
+    assert count(marks / "starts") == 1
+
+
+async def test_a_refused_stop_says_that_it_ended_the_restarts(agent, colab):
+    job = await start(agent, restarts=1, holdKernel=True)
+    await until(lambda: job["runId"] in board(colab))
+    refusal = await agent.checked("stop_run", runId=job["runId"])
+    assert refusal["isError"]
+    assert "not be restarted" in refusal["structuredContent"]["restartsOff"]
+    assert "restartsOff" in await agent.wait(job, waitSeconds=0)
 
 
 @pytest.mark.timings(pull=99, attention=0)

@@ -31,7 +31,8 @@ async def make(
     link.options = wanted
     linked = await claim.take(link)
     await files.store.save(link)
-    if before and before.link is not link:
+    # A link in another notebook stays, since a job there may need it.
+    if before and before.link is not link and before.machine in linked.machines:
         before.link.is_ended = True
         await files.store.save(before.link)
     if before and (before.link.local, before.link.remote) != (link.local, link.remote):

@@ -32,6 +32,7 @@ _OTHER_MACHINE = (
     " The last job, {}, ran on another machine. Unless that has gone, it is not released, and is "
     "billed until it is ended in Colab, under Runtime > Manage sessions."
 )
+_RESTARTS_OFF = "stop_run was called on it, so it will not be restarted if its machine goes."
 
 
 class Jobs:
@@ -136,7 +137,19 @@ class Jobs:
                 self._take_up(job, door)
 
     async def stop(self, job: Job) -> None:
+        """Whatever comes of it, no restart follows: the user may next disconnect in the tab."""
+        had_restarts = job.may_restart
         job.request = replace(job.request, restarts=0)
+        job.note_down()
+        try:
+            await self._stop(job)
+        except BridgeError as error:
+            if had_restarts:
+                job.keep(restartsOff=_RESTARTS_OFF)
+                error.facts["restartsOff"] = _RESTARTS_OFF
+            raise
+
+    async def _stop(self, job: Job) -> None:
         if job.over and "release" in job.record.owed:
             job.note_release(CALLED_OFF)
         if job.is_in_queue and job.is_code:

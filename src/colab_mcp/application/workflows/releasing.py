@@ -254,7 +254,8 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     job.owe("pull", False)
     # Its results may be where no search looks.
     is_done = job.status == "ok" or "releases" in job.marks
-    if is_done and target.project.tally.has_matched_nothing(0 if job.record.restarts else began):
+    first_began = int(job.record.started * 1e9) if job.record.restarts else began
+    if is_done and target.project.tally.has_matched_nothing(first_began):
         raise BridgeError(
             "Not released: pull matched nothing of this job's. If so meant, call release_runtime."
         )

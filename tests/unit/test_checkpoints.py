@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from colab_mcp.domain import reconcile
 from colab_mcp.domain.checkpoints import Listed, group, is_later_step
+from colab_mcp.domain.project import Result
 from colab_mcp.domain.reconcile import Synced
 from colab_mcp.domain.wholeness import Span, first_saves, judge
 
@@ -159,3 +160,22 @@ def test_a_job_that_keeps_one_checkpoint_has_its_second_believed():
 )
 def test_only_a_step_is_rotated_away(name, is_a_step):
     assert is_later_step(name.replace("#", "50"), name.replace("#", "18")) == is_a_step
+
+
+@pytest.mark.parametrize(
+    ("file", "written", "how", "state"),
+    [
+        (saved(50, 4000), 1, "running", "doubted"),
+        (saved(50, 0), 1, "running", "doubted"),
+        (saved(50, 4000), 20, "running", "whole"),
+        (saved(50, 5000), 1, "running", "whole"),
+        (saved(50, 4000), 1, "badly", "part"),
+        (saved(50, 4000), 20, "badly", "part"),
+        (saved(50, 4000, has_end=True), 1, "badly", "whole"),
+        (saved(50, 4000), 1, "well", "whole"),
+    ],
+)
+def test_a_shorter_table_needs_evidence_however_long_it_waits(file, written, how, state):
+    home = {"t.csv": Result("old", 5000, written * SECOND, "t.csv")}
+    spans = [Span(10 * SECOND, 999 * SECOND, how)]
+    assert judge(group({"t.csv": file}), home, spans, {"t.csv"})[0].state == state

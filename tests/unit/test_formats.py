@@ -5,6 +5,7 @@ import pickle
 import zipfile
 
 import pytest
+from matplotlib.figure import Figure
 
 from colab_mcp.remote.formats import has_its_end
 
@@ -42,3 +43,12 @@ def archive(names):
 def test_an_archive_that_was_closed_early_is_told_from_a_whole_one(tmp_path, content, has_end):
     (tmp_path / "last.pt").write_bytes(content)
     assert has_its_end(str(tmp_path / "last.pt"), len(content)) is has_end
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.pdf", "a.svg"])
+def test_a_picture_shows_its_end(tmp_path, name):
+    Figure().savefig(file := tmp_path / name)
+    size = file.stat().st_size
+    assert has_its_end(str(file), size)
+    file.write_bytes(file.read_bytes()[: size // 2])
+    assert not has_its_end(str(file), size // 2)

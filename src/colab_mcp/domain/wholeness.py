@@ -73,8 +73,11 @@ def judge(
         if writer in ("running", "unknown") and (has_successor or each.name in patience_over):
             writer = "went on"
         verdict = _judge(each, previous, results, writer)
-        if verdict.state == "whole" and _is_unproven(each, previous, writer, _span_of(each, spans)):
+        span = _span_of(each, spans)
+        if verdict.state == "whole" and _is_unproven(each, previous, writer, span):
             verdict = Verdict("doubted" if writer == "running" else "part")
+        if verdict.state == "whole" and span and (stumps := _shrunk(each, results, span)):
+            verdict = Verdict("doubted" if span.how == "running" else "part", stumps)
         if each.series and verdict.state == "whole":
             before[each.series] = each
         verdicts.append(verdict)
@@ -121,6 +124,22 @@ def _is_unproven(group: Group, previous: Group | None, writer: _Writer, span: Sp
     return any(
         WEIGHTS.search(name) and not file.has_end and (pattern(name), file.size) not in sizes
         for name, file in group.files.items()
+    )
+
+
+def _shrunk(group: Group, results: Mapping[str, Result], span: Span) -> frozenset[str]:
+    """Files of no checkpoint that are shorter than at home, with nothing to show their end.
+
+    A running job is trusted with its own earlier versions, and with a few lines of status.
+    """
+    if group.series or span.how == "well":
+        return frozenset()
+    return frozenset(
+        name
+        for name, file in group.files.items()
+        if (old := results.get(name)) and old.state == "whole"
+        if 0 <= file.size < old.size * 0.99 and not (file.has_end or file.is_log)
+        if span.how == "badly" or (old.modified < span.began and (old.size > 1000 or not file.size))
     )
 
 

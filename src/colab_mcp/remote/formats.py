@@ -6,6 +6,15 @@ import zipfile
 from typing import BinaryIO
 
 _ADDED_ON_CLOSING = {"version", "byteorder", ".data/serialization_id"}
+_ENDINGS = {
+    "png": b"IEND\xaeB`\x82",
+    "jpg": b"\xff\xd9",
+    "jpeg": b"\xff\xd9",
+    "pdf": b"%%EOF",
+    "svg": b"</svg>",
+    "html": b"</html>",
+    "parquet": b"PAR1",
+}
 _LARGEST_PICKLE = 2**21
 """Reading one of more bytes would keep the kernel for seconds."""
 
@@ -29,6 +38,9 @@ def has_its_end(path: str, size: int) -> bool | None:
         if path.endswith(".json") and head[:1] in (b"{", b"["):
             file.seek(max(size - 4096, 0))
             return file.read().rstrip().endswith((b"}", b"]"))
+        if ending := _ENDINGS.get(path.rpartition(".")[2]):
+            file.seek(max(size - 64, 0))
+            return file.read().rstrip().endswith(ending) or None
     return None
 
 

@@ -548,7 +548,41 @@ async def test_the_morning_after_in_a_subfolder(home, agent, colab):
     write(home / "workspace", {".git/HEAD": b"", "sub/m.py": b""})
     await typed(home, "run", "--release-when-done", "--", "echo", "trained")
     await typed(home, "quit")
-    assert (await typed(home, "logs", inside="sub")).stdout == "trained\n"
+    logs = await typed(home, "logs", inside="sub")
+    assert (logs.stdout, "no jobs of its own" in logs.stderr) == ("trained\n", True)
+
+
+async def test_a_subfolders_own_jobs_come_before_a_process_above(home, agent):
+    write(home / "workspace", {".git/HEAD": b"", "sub/m.py": b""})
+    sub = (home / "workspace/sub").resolve()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        JobFiles(sub).save(JobRecord("job-0000000a", "train", time.time(), machine="m"))
+    assert "job-0000000a" in (await typed(home, "status", inside="sub")).stdout
+
+
+async def test_wait_leads_back_to_the_notebook_that_run_opened(home, colab):
+    async with running(home, "run", "--detach", "--", "bash", "-c", WAITS) as process:
+        tab = await Tab.dial(colab, *read_link(await opened_link(home)))
+        await process.wait()
+    await tab.close()
+    await typed(home, "quit", "--force")
+    assert "It started in https://" in (await typed(home, "status")).stdout
+    async with running(home, "wait") as waiting:
+        await pair_by_hand(waiting, colab)
+        go(colab)
+        assert (await waiting.stdout.read(), await waiting.wait()) == (b"begun\nended\n", 0)
+
+
+async def test_a_slow_click_on_run_anyway_leaves_no_row_of_failed_jobs(home, colab):
+    colab.switches.awaits_run_anyway = True
+    async with running(home, "run", "--no-open-browser", "--", "true") as process:
+        await pair_by_hand(process, colab)
+        await said(process, '"Run anyway", click that')
+        await asyncio.sleep(12)
+        colab.click_run_anyway()
+        assert await process.wait() == 0
+    assert await statuses(home) in (["ok"], ["ok", "error"])
 
 
 @pytest.mark.parametrize("has_ended", [False, True])

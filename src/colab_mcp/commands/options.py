@@ -9,6 +9,7 @@ from typing import NoReturn
 from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.local.default_workspace import choose_workspace
 from colab_mcp.adapters.local.state_files import jobs_folder
+from colab_mcp.commands.terminal import say
 from colab_mcp.domain.errors import SetupError
 
 
@@ -79,14 +80,14 @@ def to_type(options: argparse.Namespace, command: str, *words: str) -> str:
 
 
 def workspace_in_use(options: argparse.Namespace) -> Path:
-    """As `workspace_of`; but within a repository, the nearest folder above that has a process,
-    or else that has had a job.
-    """
+    """As `workspace_of`; but within a repository, the nearest folder with a process or a job."""
     here = workspace_of(options)
     folders = [here, *here.parents]
     top = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
     if options.workspace or top is None:
         return here
     inside = folders[: folders.index(top) + 1]
-    running = [folder for folder in inside if Rendezvous(folder).is_published()]
-    return (running or [folder for folder in inside if jobs_folder(folder).exists()] or inside)[0]
+    used = (f for f in inside if Rendezvous(f).is_published() or jobs_folder(f).exists())
+    if (workspace := next(used, here)) != here:
+        say(f"This is about {workspace}, since this folder has no jobs of its own.")
+    return workspace

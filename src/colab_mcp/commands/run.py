@@ -84,7 +84,8 @@ def _sync_and_start(
     """By the sync that it waits for. One that waited for a failed sync was refused."""
 
     def queue_it(sync: Json) -> None:
-        if sync["runId"] not in started:
+        # A sync is tried again until Colab runs a cell, and each try must not leave a failed job.
+        if sync["runId"] not in started and ("remotePath" in sync or not started):
             started[sync["runId"]] = follower.start(job)
         if "remotePath" in sync:
             turn.release()

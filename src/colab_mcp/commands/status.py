@@ -90,6 +90,8 @@ def _rows(found: Json) -> Iterator[tuple[str, object]]:
     for run_id, job in jobs.items():
         tab = f" (tab {job['notebook']})" if "notebook" in job else ""
         yield "Job", f"{run_id}{tab}  {outcome(job)}  {job['command']}"
+        if "notebookUrl" in job:
+            yield "", f"It started in {job['notebookUrl']}"
         for line in afterwards(job):
             yield "", line
     for advice in advice_on_jobs(found):

@@ -18,6 +18,10 @@ from colab_mcp.domain.jsontext import Json
 _ABOUT = "Sends this project's edits to Colab, and brings its results home. It may start a machine."
 # The button that Colab shows before the first cell of a notebook from GitHub, as --gpu opens.
 _RUN_ANYWAY = '"Run anyway"'
+_CLICK = (
+    f"Colab runs no cell yet. If the tab shows {_RUN_ANYWAY}, click that, and keep this terminal "
+    "open until the sync has begun."
+)
 _BETWEEN_TRIES = 2
 
 
@@ -75,7 +79,7 @@ def sync_project(
         except BridgeError as error:
             if _RUN_ANYWAY not in str(error) or time.monotonic() > give_up:
                 raise
-        teller.say_once(f"Colab runs no cell yet. If the tab shows {_RUN_ANYWAY}, click that.")
+        teller.say_once(_CLICK)
         time.sleep(_BETWEEN_TRIES)
 
 

@@ -70,7 +70,7 @@ def summary_of(record: JobRecord) -> Json:
     more = {"cause": record.cause, "exitCode": record.exit_code, "commit": record.commit}
     more |= facts_of(record)
     if record.status == "unconfirmed":  # Another notebook would have another machine.
-        more["notebook"] = record.request.get("notebook")
+        more["notebookUrl"] = record.request.get("notebook")
     return summary | {key: value for key, value in more.items() if value is not None}
 
 

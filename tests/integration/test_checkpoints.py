@@ -551,3 +551,15 @@ async def test_what_was_not_restored_is_not_written_over(agent, colab, here, the
     assert contents(colab.kernel.content / "p/out/last") == dict.fromkeys(
         ("model.pt", "optimizer.pt"), b"1\n"
     )
+
+
+@pytest.mark.parametrize("origin", ["pulled", "cleared there", "made here"])
+async def test_a_failed_rerun_destroys_no_earlier_table(agent, here, origin):
+    table = "".join(f"{n}\n" for n in range(1, 100)).encode()
+    write(here, {"out/t.csv": table} if origin == "made here" else {})
+    await agent.call("sync_project", localPath="p", pull=["out/"])
+    await agent.run("!mkdir -p out; test -e out/t.csv || seq 99 > out/t.csv")
+    if origin == "cleared there":
+        await agent.run("!rm -r out")
+    await agent.call("start_job", command="sleep .1; mkdir -p out; seq 50 > out/t.csv; false")
+    assert table in contents(here).values()

@@ -8,7 +8,7 @@ from colab_mcp.domain import reconcile
 from colab_mcp.domain.checkpoints import Listed, group, is_later_step
 from colab_mcp.domain.project import Result
 from colab_mcp.domain.reconcile import Synced
-from colab_mcp.domain.wholeness import Span, first_saves, judge
+from colab_mcp.domain.wholeness import Span, first_saves, judge, outlives
 
 VERSIONS = st.sampled_from([None, "a", "b", "c"])
 KEEPING = [reconcile.PUSH, reconcile.FIRST_PUSH, reconcile.PULL, reconcile.PULL_CODE]
@@ -163,19 +163,36 @@ def test_only_a_step_is_rotated_away(name, is_a_step):
 
 
 @pytest.mark.parametrize(
-    ("file", "written", "how", "state"),
+    ("file", "how", "state"),
     [
-        (saved(50, 4000), 1, "running", "doubted"),
-        (saved(50, 0), 1, "running", "doubted"),
-        (saved(50, 4000), 20, "running", "whole"),
-        (saved(50, 5000), 1, "running", "whole"),
-        (saved(50, 4000), 1, "badly", "part"),
-        (saved(50, 4000), 20, "badly", "part"),
-        (saved(50, 4000, has_end=True), 1, "badly", "whole"),
-        (saved(50, 4000), 1, "well", "whole"),
+        (saved(50, 4000), "badly", "part"),
+        (saved(50, 4000, has_end=True), "badly", "whole"),
+        (saved(50, 4000), "running", "whole"),
+        (saved(50, 4000), "well", "whole"),
     ],
 )
-def test_a_shorter_table_needs_evidence_however_long_it_waits(file, written, how, state):
-    home = {"t.csv": Result("old", 5000, written * SECOND, "t.csv")}
-    spans = [Span(10 * SECOND, 999 * SECOND, how)]
-    assert judge(group({"t.csv": file}), home, spans, {"t.csv"})[0].state == state
+def test_a_table_that_a_failed_run_left_shorter_is_a_part(file, how, state):
+    home = {"t.csv": Result("old", 5000, SECOND, "t.csv")}
+    assert judge(group({"t.csv": file}), home, [Span(0, 999 * SECOND, how)])[0].state == state
+
+
+@pytest.mark.parametrize(
+    ("file", "written", "hows", "is_kept"),
+    [
+        (saved(50, 4000), 1, "running", True),
+        (saved(50, 4000), 1, "badly", True),
+        (saved(50, 4000), 1, "running well", True),
+        (saved(50, 4000), 1, "well", False),
+        (saved(50, 4000), 20, "running", False),
+        (saved(50, 5000), 1, "running", False),
+        (saved(50, 4000, has_end=True), 1, "running", False),
+    ],
+)
+def test_an_earlier_runs_longer_table_outlives_an_unproven_one(file, written, hows, is_kept):
+    spans = [Span(n * SECOND, 999 * SECOND, how) for n, how in enumerate(hows.split(), 10)]
+    (table,) = group({"t.csv": file})
+    assert outlives(table, "t.csv", 5000, written * SECOND, spans) == is_kept
+
+
+def test_empty_weights_are_no_checkpoint():
+    assert states({"model.pkl": saved(1, 0)}, "badly", 99 * SECOND) == "part"

@@ -76,8 +76,9 @@ def judge(
         span = _span_of(each, spans)
         if verdict.state == "whole" and _is_unproven(each, previous, writer, span):
             verdict = Verdict("doubted" if writer == "running" else "part")
-        if verdict.state == "whole" and span and (stumps := _shrunk(each, results, span)):
-            verdict = Verdict("doubted" if span.how == "running" else "part", stumps)
+        has_failed = span and span.how == "badly"
+        if verdict.state == "whole" and has_failed and (stumps := _shrunk(each, results)):
+            verdict = Verdict("part", stumps)
         if each.series and verdict.state == "whole":
             before[each.series] = each
         verdicts.append(verdict)
@@ -127,20 +128,30 @@ def _is_unproven(group: Group, previous: Group | None, writer: _Writer, span: Sp
     )
 
 
-def _shrunk(group: Group, results: Mapping[str, Result], span: Span) -> frozenset[str]:
-    """Files of no checkpoint that are shorter than at home, with nothing to show their end.
-
-    A running job is trusted with its own earlier versions, and with a few lines of status.
-    """
-    if group.series or span.how == "well":
-        return frozenset()
+def _shrunk(group: Group, results: Mapping[str, Result]) -> frozenset[str]:
+    """Files of no checkpoint that are shorter than their whole result at home."""
     return frozenset(
         name
         for name, file in group.files.items()
-        if (old := results.get(name)) and old.state == "whole"
-        if 0 <= file.size < old.size * 0.99 and not (file.has_end or file.is_log)
-        if span.how == "badly" or (old.modified < span.began and (old.size > 1000 or not file.size))
+        if (old := results.get(name)) and old.state == "whole" and not group.series
+        if _may_be_cut(file, old.size * 0.99) and not file.is_log
     )
+
+
+def outlives(group: Group, name: str, size: int, modified: int, spans: Sequence[Span]) -> bool:
+    """Whether the file at home, of that size and time, must be kept when this version comes.
+
+    It must if it is an earlier run's, and this one is shorter and no run has vouched for it yet.
+    """
+    file = group.files[name]
+    around = (span for span in spans if span.began <= file.modified <= span.ended)
+    began = min((span.began for span in around if span.how != "well"), default=0)
+    least = 0.99 if not group.series else 0.75 if WEIGHTS.search(name) else 0
+    return modified < began and _may_be_cut(file, size * least)
+
+
+def _may_be_cut(file: Listed, least: float) -> bool:
+    return 0 <= file.size < least and not (file.has_end or file.link)
 
 
 def _judge(
@@ -169,6 +180,7 @@ def _judge(
     stumps = {name for name, file in news.items() if _is_stump(name, file, results)}
     stumps |= {name for name, file in news.items() if _is_emptied(name, file, results)}
     is_short = _has_its_last_file(group) is False
+    is_short |= bool(group.series) and not any(file.size or file.link for file in files.values())
     if writer in ("running", "badly"):
         # Checkpoints of one run differ by a few bytes. A running job is doubted less.
         least = 0.99 if writer == "badly" else 0.75

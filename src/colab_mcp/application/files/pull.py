@@ -120,11 +120,28 @@ class Pull:
         fetching = Fetching(self._files, watch, self._report, batches)
         watch.moving |= names
         try:
+            await self._keep_earlier_runs(batches)
             await fetching.run(self._visit, self._may_go_on)
         finally:
             watch.moving -= names
         self._changing |= set(fetching.changing)
         watch.was_overtaken |= bool(fetching.changing)
+
+    async def _keep_earlier_runs(self, batches: list[Batch]) -> None:
+        """A rerun's files come as they grow, and it may never get as far as the run before it."""
+        replacing = [(b.group, f) for b in batches for f in b.fetches if f.replaces]
+        if not replacing:
+            return
+        here = await self._files.by_name(self._link, {fetch.home for _, fetch in replacing})
+        for each, fetch in replacing:
+            old = here.get(fetch.home)
+            if old and fetch.kind != "copy" and self._watch.must_keep(each, fetch.name, old):
+                await self._set_aside(fetch.home, old.digest)
+
+    async def _set_aside(self, name: str, digest: str) -> None:
+        aside = f"{name}{EARLIER_MARK}-{digest[:8]}"
+        await self._files.workspace.rename(self._link.local, name, aside)
+        self._report.add("renamed", [aside])
 
     async def _may_go_on(self) -> bool:
         await self._visit.give_way()
@@ -203,10 +220,8 @@ class Pull:
             if pieces[name].digest and home.versions.get(name) == old.digest != pieces[name].digest
         }
         for name, old in in_the_way.items():
-            aside = f"{name}{EARLIER_MARK}-{old.digest[:8]}"
-            await self._files.workspace.rename(link.local, name, aside)
+            await self._set_aside(name, old.digest)
             link.results.pop(name, None)
-            self._report.add("renamed", [aside])
         return bool(in_the_way)
 
     async def _home(self) -> Home:

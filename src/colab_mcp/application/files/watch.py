@@ -12,7 +12,7 @@ from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import Group, Listed, group
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
-from colab_mcp.domain.wholeness import Span, Verdict, first_saves, judge
+from colab_mcp.domain.wholeness import Span, Verdict, first_saves, judge, outlives
 from colab_mcp.remote.files import LOG_NAME, MOST_DOWN, MOST_UNPACKED, Piece
 
 CANNOT_COME = {
@@ -94,6 +94,11 @@ class Watch:
             if verdict.state == "doubted" or (each.name in since and not self._is_home(each))
         }
         return groups, verdicts
+
+    def must_keep(self, each: Group, name: str, here: Piece) -> bool:
+        """Whether the file here is to be set aside, and not replaced, by that result."""
+        is_plain = name in each.files and not (LOG_NAME.search(name) or here.link)
+        return is_plain and outlives(each, name, here.size, here.modified, self._spans)
 
     def has_bytes_of(self, piece: Piece) -> bool:
         if piece.size <= piece.offset:

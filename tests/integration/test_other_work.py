@@ -4,12 +4,14 @@ import contextlib
 
 import pytest
 
+from colab_mcp.adapters.local.job_records import JobFiles
 from tests.harness import outcome, printed, until, write
 from tests.integration.test_following import UNTIL_GO, board, go, start
 from tests.integration.test_project_on_drive import MOUNT
 from tests.integration.test_unattended_mishaps import count, counted, link, waiting_for_its_release
 from tests.standin import Notebook
 
+APPEND_LOG = JobFiles.append_log
 LEFT_BY_A_CELL = {
     "a child": "import subprocess; p = subprocess.Popen(['sleep', '99'], env={})",
     "an orphan": "import os; os.system('nohup setsid sleep 99 > /dev/null 2>&1 &')",
@@ -364,3 +366,45 @@ async def test_a_link_to_a_tools_own_log_holds_no_release_back(agent, workspace)
     await link(agent, workspace)
     command = "mkdir out; touch out/model.pt ~/.core.log; ln -s ~/.core.log out/debug.log"
     assert await release_after_a_job(agent, command) == "requested"
+
+
+@pytest.mark.timings(pull=0.2, attention=3)
+async def test_calling_off_one_release_keeps_the_machine_from_another(agent, colab):
+    for name in "ab":
+        job = await start(agent, f"echo {name}; {UNTIL_GO}", releaseWhenDone=True)
+        await agent.call("stop_run", runId=job["runId"])
+    await agent.call("stop_run", runId=job["runId"])
+    status = await agent.status_until(lambda status: not status["activeRuns"])
+    assert ["called that off" in each["release"] for each in status["jobs"]] == [True, True]
+    assert colab.kernel.has_machine
+
+
+async def test_stopping_what_a_job_left_on_a_lost_machine_leaves_no_new_one(bridge, colab):
+    async with bridge() as agent:
+        await agent.pair(colab)
+        job = await agent.call("start_job", command="nohup sleep 99 >/dev/null 2>&1 &")
+    await colab.kernel.replace_machine()
+    async with bridge() as later:
+        await later.pair(colab)
+        assert "Nothing was stopped" in str(await later.call("stop_run", runId=job["runId"]))
+        await until(lambda: colab.kernel.losses.get(2) == "released")
+
+
+@pytest.mark.timings(pull=0.2, attention=0)
+@pytest.mark.in_process
+@pytest.mark.parametrize("gets_room", [False, True])
+async def test_a_log_that_cannot_be_stored_is_kept_and_holds_the_release(
+    bridge, colab, workspace, monkeypatch, gets_room
+):
+    async with bridge() as agent:
+        await agent.pair(colab)
+        monkeypatch.setattr(JobFiles, "append_log", lambda *_: False)
+        command = f"echo early; {UNTIL_GO}; echo late"
+        job = await agent.call("start_job", command=command, releaseWhenDone=True, waitSeconds=2)
+        assert "can't be written on this computer" in str(job)
+        if gets_room:
+            monkeypatch.setattr(JobFiles, "append_log", APPEND_LOG)
+        go(colab)
+        status = await agent.status_until(lambda status: not status["activeRuns"])
+    assert (status["jobs"][0]["release"] == "requested") == gets_room
+    assert JobFiles(workspace).log(job["runId"]) == ("early\nlate\n" if gets_room else "")

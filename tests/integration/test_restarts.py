@@ -44,6 +44,19 @@ async def test_a_jobs_own_release_comes_after_its_results(agent, colab, workspac
     assert (colab.kernel.losses, colab.kernel.machines) == ({1: "released"}, 1)
 
 
+@pytest.mark.timings(own_release=0.3)
+async def test_it_waits_for_a_pull_that_was_added_after_its_start(agent, tab, colab, workspace):
+    job = await start(agent, f"{UNTIL_GO}; mkdir -p p/out; touch p/out/w; python -c '{UNASSIGN}'")
+    await link(agent, workspace, remotePath="p")
+    await tab.close()
+    go(colab)
+    await until(lambda: list(colab.kernel.home.glob(".colab-mcp/jobs/*/releases")))
+    await asyncio.sleep(1.5)
+    await agent.pair(colab)
+    await agent.wait(job)
+    assert (workspace / "out/w").exists()
+
+
 @pytest.mark.timings(own_release=0.1)
 @pytest.mark.parametrize("how", ["{}", "({}) >/dev/null 2>&1 &"], ids=["itself", "left running"])
 async def test_it_goes_through_if_no_bridge_takes_it_over(agent, tab, colab, how):
@@ -403,3 +416,27 @@ async def test_the_release_of_a_later_machine_brings_no_lost_result_home(
         await morning.wait(job)
         await morning.call("release_runtime")
         assert "results" in await morning.wait(job)
+
+
+async def test_a_held_job_is_not_restarted_without_the_gpu_that_it_had(agent, colab, marks):
+    colab.metadata = {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
+    job = await start(agent, counted(marks / "starts"), restarts=1, holdKernel=True)
+    await until(lambda: job["runId"] in board(colab))
+    colab.kernel.switches.gives = "none"
+    await colab.kernel.replace_machine()
+    assert ((await ended(agent, job))["status"], count(marks / "starts")) == ("lost", 1)
+
+
+async def test_a_rerun_resumes_from_its_own_table_and_the_earlier_one_is_kept(
+    agent, colab, workspace
+):
+    await link(agent, workspace)
+    await agent.call("start_job", command="mkdir out; seq 999 > out/t.csv")
+    begin = "test -e out/begun || { echo first > out/t.csv; touch out/begun; sleep 99; }"
+    job = await start(agent, f"{begin}; echo second >> out/t.csv", restarts=1)
+    await until(lambda: len(list(workspace.glob("out/*"))) == 3)
+    await agent.wait(job, waitSeconds=1)
+    await colab.kernel.replace_machine()
+    assert (await ended(agent, job))["status"] == "ok"
+    assert (workspace / "out/t.csv").read_text() == "first\nsecond\n"
+    assert [len(p.read_text().split()) for p in workspace.glob("out/*earlier*")] == [999]

@@ -1,6 +1,8 @@
 """`colab-mcp stop`, `release` and `quit`: how the owner ends what was started."""
 
 import argparse
+import shlex
+from pathlib import Path
 
 from colab_mcp.adapters.background.address import Rendezvous
 from colab_mcp.adapters.background.channel import dial
@@ -56,10 +58,12 @@ def _client(options: argparse.Namespace) -> Client:
     workspace = workspace_in_use(options)
     if client := Client.if_running(workspace, "control", options.tab):
         return client
+    connect = ["colab-mcp", "connect", "--no-open-browser"]
+    connect += [] if workspace == Path.cwd().resolve() else ["--workspace", str(workspace)]
     raise BridgeError(
         f"No background process is running for {workspace}, so no tab is paired. Pair the one that "
-        "is open with `colab-mcp connect --no-open-browser`, or end its machine, with any job and "
-        f"results there, {IN_COLAB}."
+        f"is open with `{shlex.join(connect)}`, or end its machine, with any job and results "
+        f"there, {IN_COLAB}."
     )
 
 

@@ -90,4 +90,5 @@ def workspace_in_use(options: argparse.Namespace) -> Path:
     used = (f for f in inside if Rendezvous(f).is_published() or jobs_folder(f).exists())
     if (workspace := next(used, here)) != here:
         say(f"This is about {workspace}, since this folder has no jobs of its own.")
+        options.workspace = str(workspace)  # So that advice names it too.
     return workspace

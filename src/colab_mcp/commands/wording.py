@@ -37,6 +37,7 @@ _PHRASES = (
     (r"\bno gpu\b", "no --gpu"),
     (r'setup=""', "--setup ''"),
     (r"with unlink\b", "with --unlink"),
+    (r"with a pull that\b", "with a --pull that"),
     (r'secrets=\["(\w+)"\]', r"--secrets \1"),
     (r"(ask the user to|have the user,?) ", ""),
     (r"\bthe user's", "your"),

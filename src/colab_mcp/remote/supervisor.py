@@ -142,6 +142,15 @@ def _has_other_work(home: Path) -> bool:
     return (home / "running").exists() or any(processes(job.name) for job in going)
 
 
+def _has_a_pull(home: Path) -> bool:
+    """A link can get one after the job's start. `colab_mcp.remote.workspaces` writes these."""
+    for record in home.glob("workspaces/*"):
+        with contextlib.suppress(OSError, ValueError):
+            if json.loads(record.read_text())["pull"]:
+                return True
+    return False
+
+
 def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[str]) -> None:
     def put_off_release() -> None:
         """A machine that just went would take the last results with it, and look like one that
@@ -153,7 +162,7 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
         due = time.monotonic() + release_delay
         while time.monotonic() < due:
             time.sleep(min(release_delay / 10, 1))
-            if _has_other_work(folder.parents[1]):
+            if _has_other_work(folder.parents[1]) or _has_a_pull(folder.parents[1]):
                 due = time.monotonic() + release_delay
 
     if service := os.environ.get(SERVICE):

@@ -46,7 +46,8 @@ class Losses:
             told = "; ".join(f"{some(names)} ({why})" for why, names in reasons.items())
             raise BridgeError(
                 f"Not released, since files could be lost: {told}. Fetch what you need with "
-                "download_files or sync_project, or call release_runtime again to let these go.",
+                "download_files, or sync_project with a pull that matches it, or call "
+                "release_runtime again to let these go.",
                 **self._named(news),
                 **facts,
             )

@@ -36,6 +36,10 @@ _IF_LOST = (
     "The job may still be running. Don't start it again: once the tab is re-paired, wait_for_run "
     "picks it up."
 )
+_LOG_NOT_STORED = (
+    "The log of {} can't be written on this computer, as when its disk is full. Make room: until "
+    "then, the stored log lacks its latest lines."
+)
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,8 @@ class Job(Run):
         """The results that its earlier machines took with them, as `Tally.only_there` gave them."""
         self.told_as: object = None
         """What the user was last notified of."""
+        self.unstored = ""
+        """The end of its log, while this computer can't write that, as on a full disk."""
         self._store = store
         self._kept_log = kept_log
         self._log = ""
@@ -309,7 +315,7 @@ class Job(Run):
 
     def _keep_news(self, gap: str) -> None:
         news, self._news, kept = "".join(self._news), [], self._kept_log
-        if not news and self.records:
+        if not (news or self.unstored) and self.records:
             return
         self._log += news
         if len(self._log) > kept:
@@ -318,8 +324,14 @@ class Job(Run):
         # Another process may follow the same job, and must not double its log.
         stored = self._store.get(self.id)
         if not stored or stored.log_offset <= self.record.log_offset:
-            self._store.append_log(self.id, news)
-            self.note_down(log_offset=self.offset)
+            text = self.unstored + news
+            if self._store.append_log(self.id, text):
+                self.unstored = ""
+                self.note_down(log_offset=self.offset)
+                return
+            if text and not self.unstored:
+                self.door.tell(_LOG_NOT_STORED.format(self.id))
+            self.unstored = text if len(text) <= kept else gap + text[-kept // 2 :]
 
 
 def _options(request: JobRequest) -> Json:

@@ -61,6 +61,10 @@ class Preparing:
                     f"Nothing was started. {what_came(wish, machine)} To do without, call the "
                     "connect tool with this notebook's notebookUrl and no gpu."
                 )
+        elif self._job.request.hold_kernel and self._job.may_restart:
+            machine = await self._target.meet(visit)  # No turn will return to say what it has.
+            if has_accelerator(machine):
+                self._job.request = replace(self._job.request, gpu="any")
         try:
             # Colab may ask for a click, and the user may be gone by the end of a sync or a set-up.
             if (secrets := self._job.request.secrets) and await self._target.needs_preparing():

@@ -32,6 +32,10 @@ _OTHER_MACHINE = (
     " The last job, {}, ran on another machine. Unless that has gone, it is not released, and is "
     "billed until it is ended in Colab, under Runtime > Manage sessions."
 )
+_NOT_ITS_MACHINE = (
+    "Nothing was stopped, since {} ran on another machine than this tab's. What it left running "
+    "has gone with that machine, or is in another notebook."
+)
 _RESTARTS_OFF = "stop_run was called on it, so it will not be restarted if its machine goes."
 
 
@@ -150,6 +154,8 @@ class Jobs:
             raise
 
     async def _stop(self, job: Job) -> None:
+        if "release" in job.record.owed:
+            await self._call_off_other_releases(job)
         if job.over and "release" in job.record.owed:
             job.note_release(CALLED_OFF)
         if job.is_in_queue and job.is_code:
@@ -165,12 +171,28 @@ class Jobs:
         if job.state.has_begun and (job.needs_kernel or job.leftovers or is_unseen):
             with suppress(Released, MachineReplaced):
                 async with quick_visit(job.door, asked=False) as visit:
-                    job.machine.used_at = time.monotonic()
+                    if job.is_on(job.machine):  # Any other is one that this stop may start.
+                        job.machine.used_at = time.monotonic()
                     if left := (await visit.do("jobs.stop", job=job.id)).value:
                         job.facts["processesEnded"] = left
             if job.is_on(job.machine):
-                job.leftovers = 0
+                job.machine.used_at, job.leftovers = time.monotonic(), 0
+            elif job.leftovers:
+                job.door.tell(_NOT_ITS_MACHINE.format(job.id))
             await wait([job], job.timings.fetch)
+
+    async def _call_off_other_releases(self, job: Job) -> None:
+        """Whoever calls off one job's release wants to keep the machine."""
+        for other in self._known():
+            if other is job or not other.is_on(job.machine):
+                continue
+            if "release" in other.record.owed:
+                if not (other.over or other.lacks_results):
+                    await other.stop()
+                if not other.machine.may_be_released:
+                    other.note_release(CALLED_OFF)
+            elif other.request.release_when_done and not other.is_settled:
+                job.door.tell(f"{other.id} is running, and will release the machine when it ends.")
 
     async def release(self, target: Target, warnings: Warnings) -> Json:
         """Its pull is also the last one of each job that still lacked that."""

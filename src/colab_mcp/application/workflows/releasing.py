@@ -241,6 +241,8 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     if own.get("size", 0) > job.offset:  # What it left running has written to its log since.
         reply = await visit.ask("jobs.poll", offsets={job.id: job.offset}, room=FIRST_CHUNK)
         job.take((await read_logs(visit, [job], reply.value, reply.data))[job])
+    if job.unstored:
+        raise BridgeError("Not released: this computer couldn't store the end of the job's log.")
     for project in target.other_projects:
         await project.before_release_unattended(visit)
     if job.request.project not in (None, target.project.folder):

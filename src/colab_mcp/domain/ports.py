@@ -213,8 +213,8 @@ class Workspace(Folders, Protocol):
     async def scan(self, link: Link, most_bytes: int) -> Json:
         """As `survey`, by a project's rules. `left_out` maps each name to its reason."""
 
-    async def code_among(self, root: str, names: Collection[str]) -> set[str]:
-        """Those that git tracks, and Python's modules."""
+    async def tracked_among(self, root: str, names: Collection[str]) -> set[str]:
+        """Those that git tracks."""
 
     async def edited_worktree(self, root: str) -> str | None:
         """Another git worktree in the workspace, if it has newer edits than the folder."""

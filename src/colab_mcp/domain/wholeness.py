@@ -5,6 +5,7 @@ or cell that wrote it ended. A run's first checkpoint has none before it, so it 
 its format or its writer's going on shows that.
 """
 
+import math
 import posixpath
 import re
 from bisect import bisect_right
@@ -21,6 +22,8 @@ _TOGETHER = 2 * 10**9
 """Nanoseconds within which two checkpoints count as written at once, as by several workers."""
 _RIGHT_AFTER = 30 * 10**9
 """A failure within so many nanoseconds of a checkpoint may have cut it off."""
+_TINY = 1000
+"""A file of so few bytes, such as a score or a step's number, changes in size for no reason."""
 
 _Writer = Literal["running", "well", "badly", "went on", "unknown"]
 """How the job or cell that wrote something ended. One that went on has saved more since."""
@@ -129,11 +132,11 @@ def _is_unproven(group: Group, previous: Group | None, writer: _Writer, span: Sp
 
 
 def _shrunk(group: Group, results: Mapping[str, Result]) -> frozenset[str]:
-    """Files of no checkpoint that are shorter than their whole result at home."""
+    """Files that go with no weights, and are shorter than their whole result at home."""
     return frozenset(
         name
         for name, file in group.files.items()
-        if (old := results.get(name)) and old.state == "whole" and not group.series
+        if (old := results.get(name)) and old.state == "whole" and not _weights(group)
         if _may_be_cut(file, old.size * 0.99) and not file.is_log
     )
 
@@ -141,13 +144,19 @@ def _shrunk(group: Group, results: Mapping[str, Result]) -> frozenset[str]:
 def outlives(group: Group, name: str, size: int, modified: int, spans: Sequence[Span]) -> bool:
     """Whether the file at home, of that size and time, must be kept when this version comes.
 
-    It must if it is an earlier run's, and this one is shorter and no run has vouched for it yet.
+    It must if it is an earlier run's, and this one may have been cut off. The worse its run went,
+    the less of a loss in size it takes. Even a run that ended well may have hidden a crash.
     """
     file = group.files[name]
-    around = (span for span in spans if span.began <= file.modified <= span.ended)
-    began = min((span.began for span in around if span.how != "well"), default=0)
-    least = 0.99 if not group.series else 0.75 if WEIGHTS.search(name) else 0
-    return modified < began and _may_be_cut(file, size * least)
+    around = [span for span in spans if span.began <= file.modified <= span.ended]
+    hows = {span.how for span in around}
+    if hows == {"well"}:
+        least = size / 2 if size > _TINY else 0
+    elif WEIGHTS.search(name):
+        least = size * 0.75
+    else:
+        least = math.inf if "badly" in hows and size > _TINY else size * 0.99
+    return modified < max((span.began for span in around), default=0) and _may_be_cut(file, least)
 
 
 def _may_be_cut(file: Listed, least: float) -> bool:
@@ -173,7 +182,7 @@ def _judge(
             for name, file in files.items()
             if (WEIGHTS.search(name) and file.flaw == "cut") or _is_emptied(name, file, results)
         )
-        return Verdict("part" if cut else "whole", cut)
+        return Verdict("part" if cut or _has_its_last_file(group) is False else "whole", cut)
     news = {
         name: file for name, file in files.items() if not is_whole_here(file, results.get(name))
     }
@@ -188,7 +197,7 @@ def _judge(
             size = _earlier_size(name, previous, results.get(name))
             varies = _VARIES.search(name) and file.size > (size / 10 if writer == "badly" else 0)
             if file.size < size * least and not varies:
-                stumps |= {name} if writer == "badly" or size > 1000 else set()
+                stumps |= {name} if writer == "badly" or size > _TINY else set()
         is_short |= bool(previous and _is_half_replaced(group, previous))
     if previous and writer != "went on" and (news or writer == "badly"):
         is_short |= group.shape < previous.shape or bool(_weights(previous) - group.shape)

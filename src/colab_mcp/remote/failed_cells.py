@@ -1,4 +1,4 @@
-"""When cells ran that ended badly. It is on disk, since what they half wrote outlasts a kernel."""
+"""When cells or their commands ran that failed. What they half wrote outlasts a kernel."""
 
 import contextlib
 import time
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from colab_mcp.remote.ages import kernel_age
 
-_MOST_KEPT = 100
+MOST_KEPT = 100
 
 
 def note_failure(home: Path, began: float, ended: float) -> None:
@@ -20,7 +20,7 @@ def of_earlier_kernels(home: Path) -> list[tuple[float, float]]:
         note_failure(home, (home / "running").stat().st_mtime, time.time() - kernel_age())
     failures = []
     with contextlib.suppress(OSError, ValueError):  # A full disk may have cut a line off.
-        for line in (home / "failed").read_text().splitlines()[-_MOST_KEPT:]:
+        for line in (home / "failed").read_text().splitlines()[-MOST_KEPT:]:
             began, ended = map(float, line.split())
             failures.append((began, ended))
     return failures

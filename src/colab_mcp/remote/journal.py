@@ -11,7 +11,7 @@ from typing import Any
 
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.endings import digest, line
-from colab_mcp.remote.failed_cells import note_failure, of_earlier_kernels
+from colab_mcp.remote.failed_cells import MOST_KEPT, note_failure, of_earlier_kernels
 from colab_mcp.remote.history import hook
 from colab_mcp.remote.mishaps import Mishaps
 from colab_mcp.remote.releases import Releases
@@ -37,6 +37,8 @@ class _Journal:
         self._mark = mark
         self._home = home
         self._mishaps = Mishaps(shell, memory)
+        self._failures: list[tuple[float, float]] = memory["failed earlier"]
+        """When things ran that failed, and that no entry shows."""
         self._running: Json | None = None
         """The start of the running cell's entry."""
         self._source = ""
@@ -87,8 +89,10 @@ class _Journal:
         self.entries.append(
             entry | {"count": count, "kind": kind, "detail": detail, "ended": self.last_end}
         )
-        if kind:
-            note_failure(self._home, entry["began"], self.last_end)
+        for span in [(entry["began"], self.last_end)] if kind else self._mishaps.failed_commands:
+            note_failure(self._home, *span)
+        if not kind:
+            self._failures[:] = [*self._failures, *self._mishaps.failed_commands][-MOST_KEPT:]
         with self._clearing:
             self._keeps_output_until = time.monotonic() + _UNTIL_THE_REPLY if kind else 0.0
         is_shown = error and self._last_traceback() is not self._traceback_before

@@ -10,10 +10,13 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from colab_mcp.remote.endings import magic_has_failed
+from colab_mcp.remote.failed_cells import MOST_KEPT
 from colab_mcp.remote.history import is_in_their_callback
 from colab_mcp.remote.shell_commands import seeing_through_pipes, system
 
@@ -28,6 +31,8 @@ class Mishaps:
     def __init__(self, shell: Any, memory: dict[str, Any]) -> None:
         self._shell = shell
         self._memory = memory
+        self.failed_commands: deque[tuple[float, float]] = deque(maxlen=MOST_KEPT)
+        """When they ran. One may have cut a result off, though the running cell goes on."""
         self._stop = _Stop()
         self._captured_code = 0
         self._shown_error: BaseException | None = None
@@ -44,6 +49,7 @@ class Mishaps:
 
     def begin(self) -> None:
         self._shown_error, self._magic_failed = None, False
+        self.failed_commands.clear()
         self._note_exit_code(0)
         self._stop.listen()
 
@@ -110,8 +116,14 @@ class Mishaps:
         return move
 
     def _system(self, run: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        with seeing_through_pipes(self._shell):
-            return run(*arguments, **options)
+        began = time.time()
+        try:
+            with seeing_through_pipes(self._shell):
+                return run(*arguments, **options)
+        finally:
+            code = self._shell.user_ns.get("_exit_code")
+            if type(code) is int and code:
+                self.failed_commands.append((began, time.time()))
 
     def _getoutput(self, *arguments: Any, **options: Any) -> Any:
         """`x = !command` keeps no exit code anywhere."""

@@ -90,9 +90,9 @@ class LocalWorkspace:
     async def scan(self, link: Link, most_bytes: int) -> Json:
         return await on_disk(lambda: project_folder.scan(link, self.root, most_bytes))
 
-    async def code_among(self, root: str, names: Collection[str]) -> set[str]:
+    async def tracked_among(self, root: str, names: Collection[str]) -> set[str]:
         known = await on_disk(lambda: tracked(root)) if names else set()
-        return {name for name in names if name in known or name.endswith(".py")}
+        return {name for name in names if name in known}
 
     async def edited_worktree(self, root: str) -> str | None:
         return await on_disk(lambda: project_folder.edited_worktree(root, self.root))

@@ -80,8 +80,10 @@ class ProjectFiles:
         left_out: dict[str, Reason] = listing["left_out"]
         await self._note_ignored(link, left_out)
         both = pieces.keys() & link.results.keys()
-        for name in both - await self.workspace.code_among(link.local, both):
-            if (result := link.results[name]).is_current or result.digest == pieces[name].digest:
+        for name in both - await self.workspace.tracked_among(link.local, both):
+            result = link.results[name]
+            # A module that the machine wrote may be part of a checkpoint, until the user edits it.
+            if result.digest == pieces[name].digest or (result.is_current and name[-3:] != ".py"):
                 del pieces[name]
         # Git's rules don't bind results, and a folder that holds only them isn't an empty one.
         homes = [result.home for result in link.results.values()]

@@ -242,7 +242,9 @@ class Pull:
         news = [n for n in open_ if n not in link.results and here.get(n) != listed[n].digest]
         is_needed = any(name in here or name in link.files for name in news)
         synced = await files.last_synced(link, link.machine, own_only=True) if is_needed else {}
-        code = await files.workspace.code_among(link.local, link.files.keys() & news)
+        own = link.files.keys() & news
+        code = await files.workspace.tracked_among(link.local, own)
+        code |= {name for name in own if name.endswith(".py")}
         return Home(here, synced, link.files, code, self._others)
 
     async def _forget_and_prune(self) -> None:

@@ -97,8 +97,13 @@ class Watch:
 
     def must_keep(self, each: Group, name: str, here: Piece) -> bool:
         """Whether the file here is to be set aside, and not replaced, by that result."""
-        is_plain = name in each.files and not (LOG_NAME.search(name) or here.link)
-        return is_plain and outlives(each, name, here.size, here.modified, self._spans)
+        is_plain = name in each.files and not (name.endswith(".log") or here.link)
+        is_appended = 0 < here.size <= self.pieces[name].offset
+        return (
+            is_plain
+            and not is_appended
+            and outlives(each, name, here.size, here.modified, self._spans)
+        )
 
     def has_bytes_of(self, piece: Piece) -> bool:
         if piece.size <= piece.offset:

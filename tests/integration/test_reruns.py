@@ -1,0 +1,61 @@
+"""What an earlier run made outlasts a rerun that fails, however that failure shows."""
+
+import pytest
+
+from tests.harness import contents, write
+from tests.integration.test_checkpoints import restore, restored, there  # noqa: F401
+from tests.integration.test_project import here, job  # noqa: F401
+
+# ruff: noqa: F811 (The fixtures are imported.)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "hyp.out", "seed/42/t.csv", "checkpoint-500/t.csv"])
+@pytest.mark.parametrize(
+    "rerun",
+    [
+        "!seq 1000 > {}; false",
+        "!seq 9 > {}",
+        "!seq 4000 > {}; false\n!ls",
+        "!seq 2 9000 > {}; false",
+    ],
+    ids=["shorter", "hidden crash", "a later command works", "longer"],
+)
+async def test_an_earlier_table_is_kept(agent, here, there, name, rerun):
+    await agent.run(f"!mkdir -p $(dirname out/{name}); seq 5000 > out/{name}; sleep .1")
+    table = (here / "out" / name).read_bytes()
+    await agent.run(rerun.format(f"out/{name}"))
+    assert table in contents(here).values()
+
+
+@pytest.mark.parametrize("rerun", ["!seq 4000 > out/t.csv", "!seq 9 >> out/t.csv; false"])
+async def test_a_good_rerun_or_more_rows_leave_no_second_file(agent, here, there, rerun):
+    await agent.run("!mkdir out; seq 5000 > out/t.csv; sleep .1")
+    await agent.run(rerun)
+    assert contents(here / "out") == contents(there / "out")
+
+
+async def test_a_cell_does_not_vouch_for_a_command_of_its_own_that_failed(agent, there):
+    save = "!mkdir -p out/step_1; echo 1 > out/step_1/model.pt"
+    assert "checkpoint" not in await agent.run(f"{save}; false\n!ls")
+    result = await agent.run(f"!mkdir out\n!sleep .1\n{save.replace('1', '2')}")
+    assert result["checkpoint"] == "out/step_2"
+
+
+async def test_a_cell_does_not_vouch_for_a_checkpoint_that_lacks_its_last_file(agent, there):
+    save = "!mkdir -p out/checkpoint-9; echo 1 > out/checkpoint-9/"
+    assert "checkpoint" not in await agent.run(f"{save}training_args.bin")
+    assert (await agent.run(f"{save}trainer_state.json"))["checkpoint"] == "out/checkpoint-9"
+
+
+async def test_a_module_in_a_checkpoint_is_restored_only_with_it(agent, colab, here):
+    write(here, {".gitignore": b"*.pt\n"})
+    await agent.call("sync_project", localPath="p", pull=["out/"])
+    save = "mkdir -p out/step_{0}; cd out/step_{0}; for f in {1}; do echo {0} > $f; done"
+    await job(agent, save.format(10, "net.py model.pt"))
+    await job(agent, save.format(20, "net.py model.pt") + "; rm -r ../step_10")
+    await job(agent, "sleep .1; " + save.format(30, "net.py") + "; false")
+    assert "out/step_20" in await restore(agent, colab)
+    assert [folder.name for folder in restored(colab).iterdir()] == ["step_20"]
+    write(here, {"out/step_20/net.py": b"edited"})
+    await agent.run("pass")
+    assert (restored(colab) / "step_20/net.py").read_bytes() == b"edited"

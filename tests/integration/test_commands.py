@@ -585,6 +585,19 @@ async def test_a_slow_click_on_run_anyway_leaves_no_row_of_failed_jobs(home, col
     assert await statuses(home) in (["ok"], ["ok", "error"])
 
 
+async def test_a_cell_of_the_users_during_the_upload_does_not_double_the_job(home, colab):
+    write(home / "workspace", {f"d/{n}.bin": os.urandom(2**20) for n in range(12)})
+    colab.switches.when_busy, colab.switches.latency = "empty", 0.15
+    async with running(home, "connect", "--no-open-browser") as connecting:
+        await pair_by_hand(connecting, colab)
+        await connecting.wait()
+    run = asyncio.ensure_future(typed(home, "run", "--", "sleep", "1"))
+    await until(lambda: colab.kernel.has_machine and [*colab.kernel.content.glob("workspace/d/*")])
+    await colab.kernel.execute("import time; time.sleep(8)", lambda *_: None)
+    await run
+    assert await statuses(home) == ["ok"]
+
+
 @pytest.mark.parametrize("has_ended", [False, True])
 async def test_pairing_again_takes_a_job_up_or_says_how_to(home, colab, has_ended):
     flags = "--no-open-browser", "--detach", "--release-when-done"

@@ -78,5 +78,5 @@ def _only_running_job(client: Client) -> str:
         raise BridgeError(f"Several jobs are running. Name one of {', '.join(running)}.")
     raise BridgeError(
         "No job is known to be running. To stop one that is lost or unconfirmed, or what a "
-        "finished one left running, give its id."
+        "finished one left running, give its id, which `colab-mcp status` shows."
     )

@@ -77,7 +77,9 @@ def sync_project(
         try:
             return synced(client, link, teller, on_result)
         except BridgeError as error:
-            if _RUN_ANYWAY not in str(error) or time.monotonic() > give_up:
+            # Once the project is linked, Colab has run a cell, and a queued job goes on by itself.
+            is_held_up = _RUN_ANYWAY in str(error) and "remotePath" not in error.facts
+            if not is_held_up or time.monotonic() > give_up:
                 raise
         teller.say_once(_CLICK)
         time.sleep(_BETWEEN_TRIES)

@@ -520,3 +520,40 @@ async def test_the_release_of_another_machine_is_not_this_jobs(bridge, colab, el
         await morning.run("1")
         await morning.call("release_runtime")
         assert "Not released" in (await morning.wait(job))["release"]
+
+
+@pytest.mark.parametrize("ending", ["release", "stop", "a later release", "another job's release"])
+async def test_late_lines_of_a_log_come_home_however_the_machine_is_cleared(
+    bridge, colab, marks, ending
+):
+    rest = "sleep 99" if ending == "stop" else "true"
+    async with bridge() as agent:
+        await agent.pair(colab)
+        late = f"({UNTIL_GO}; echo late; touch {marks}/said; {rest}) &"
+        job = await agent.call("start_job", command=late)
+        go(colab)
+        await until((marks / "said").exists)
+        await asyncio.sleep(0.5)
+        if ending == "release":
+            await agent.call("release_runtime")
+        elif ending == "stop":
+            await agent.call("stop_run", runId=job["runId"])
+        elif ending == "another job's release":
+            await unattended(agent, "true")
+    async with bridge() as later:
+        await later.pair(colab)
+        if ending == "a later release":
+            await later.call("release_runtime")
+        log = await later.call("read_cell", cellId=job["runId"], part="outputs")
+        assert log["text"] == "late\n"
+
+
+async def test_a_model_that_a_timed_out_job_kept_is_not_let_go_by_a_later_job(
+    agent, colab, workspace
+):
+    await link(agent, workspace)
+    command = "mkdir runs; echo 1 > runs/model.pt; sleep 99"
+    first = await agent.call("start_job", command=command, releaseWhenDone=True, timeoutSeconds=1)
+    await settled(agent, first)
+    await unattended(agent, "sleep .1; mkdir out; echo 2 > out/other.pt")
+    assert colab.kernel.has_machine

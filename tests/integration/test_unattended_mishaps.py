@@ -358,12 +358,12 @@ async def test_the_log_at_home_goes_on_once_the_disk_has_room_again(bridge, cola
         await agent.pair(colab)
         job = await start(agent, "touch feed; tail -f feed")
         await until((feed := colab.kernel.content / "feed").exists)
-        for word, records.is_full in (("early", False), ("dropped", True), ("late", False)):
+        for word, records.is_full in (("early", False), ("held", True), ("late", False)):
             with feed.open("a") as file:
                 print(word, file=file)
             while word not in printed(await agent.wait(job, waitSeconds=0.1)):
                 pass
-    assert records.log(job["runId"]) == "early\nlate\n"
+    assert records.log(job["runId"]) == "early\nheld\nlate\n"
 
 
 LOGS_TO_A_DATABASE = """import os, sqlite3, time

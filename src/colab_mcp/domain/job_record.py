@@ -44,7 +44,7 @@ class JobRecord:
     release: str | None = None
     """`requested`, or what held the release back."""
     kept_since: int = 0
-    """If it ended well and was to release its machine: when it began, by that machine's clock."""
+    """If it ran its course and was to release its machine: when it began, by the clock there."""
     facts: Json = field(default_factory=dict)
     """Those of its result's keys that whoever comes back to it must hear, such as `notHome`."""
 

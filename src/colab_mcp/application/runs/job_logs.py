@@ -1,6 +1,7 @@
 """Fetching jobs' logs, in as many chunks as they need."""
 
 import zlib
+from collections.abc import Iterable
 from functools import partial
 
 from colab_mcp.application.kernel.visit import Visit
@@ -28,6 +29,16 @@ async def read_logs(visit: Visit, jobs: list[Job], polled: Json, data: bytes) ->
         if not await visit.door.down.fit(partial(read, behind), waiting):
             break
     return states
+
+
+async def read_late_lines(visit: Visit, jobs: Iterable[Job]) -> None:
+    """What an ended job left running may have written to its log since."""
+    if ended := [j for j in jobs if j.state.outcome and j.door.machine is visit.door.machine]:
+        reply = await visit.ask(
+            "jobs.poll", offsets={j.id: j.offset for j in ended}, room=FIRST_CHUNK
+        )
+        for job, state in (await read_logs(visit, ended, reply.value, reply.data)).items():
+            job.take(state)
 
 
 def _share_out(jobs: list[Job], polled: Json, packed: bytes, room: int) -> int:

@@ -52,6 +52,7 @@ _DRIVE_AND_RESTARTS = (
 _SET_BY_A_CELL = "{}, which a cell set. To keep one, put it in the command, env or secrets."
 _NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
 _NEVER_STARTED = "Not released, since the job never started. A machine may still be billed."
+_MAY_HAVE_COME = "A machine may have come for the stopped job, and be billed until it is released."
 _ELSEWHERE = (
     "This tab is now on another machine. If it is the same notebook, the job is gone with its "
     "machine. Otherwise it may still be running, and billing, in the notebook that started it."
@@ -155,7 +156,7 @@ class JobLife:
                 event = await self._when_missing()
             self._note_what_came()
             if "release" in job.record.owed:
-                await release_when_done(self._target, job, self._supervisor)
+                await release_when_done(self._target, job, self._supervisor, self._known)
                 self._note_what_came()  # The release has pulled once more.
         finally:
             await self._supervisor.tidy()
@@ -183,9 +184,10 @@ class JobLife:
     async def _bring_home(self) -> bool:
         """False if its machine went before its results were home."""
         job = self._job
-        if job.lacks_results:
+        self._supervisor.let_go(job)
+        # A process that didn't see it end picks up its project's link with a pull.
+        if job.lacks_results or (job.launched_at is None and job.record.owed):
             job.finish_with(PULLING)
-            self._supervisor.let_go(job)
             with suppress(Interrupted, Released, MachineReplaced):
                 if await self._supervisor.bring_home(job):
                     if names := self._target.project.tally.cannot_come:
@@ -202,6 +204,8 @@ class JobLife:
     def _note_no_release(self) -> None:
         if self._job.request.release_when_done:
             self._job.note_release(_NEVER_STARTED)
+        elif self._job.is_stopping:
+            self._door.tell(_MAY_HAVE_COME)
 
     async def _note_project(self) -> None:
         job, project = self._job, self._target.project

@@ -13,6 +13,7 @@ from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.application.runs.job import Job, JobRequest
+from colab_mcp.application.runs.job_logs import read_late_lines
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import Run, new_id
 from colab_mcp.application.runs.wait import wait
@@ -154,7 +155,7 @@ class Jobs:
             raise
 
     async def _stop(self, job: Job) -> None:
-        if "release" in job.record.owed:
+        if "release" in job.record.owed or (job.record.release and not job.leftovers):
             await self._call_off_other_releases(job)
         if job.over and "release" in job.record.owed:
             job.note_release(CALLED_OFF)
@@ -175,6 +176,7 @@ class Jobs:
                         job.machine.used_at = time.monotonic()
                     if left := (await visit.do("jobs.stop", job=job.id)).value:
                         job.facts["processesEnded"] = left
+                        await read_late_lines(visit, [job] if job.over else [])
             if job.is_on(job.machine):
                 job.machine.used_at, job.leftovers = time.monotonic(), 0
             elif job.leftovers:
@@ -183,8 +185,9 @@ class Jobs:
 
     async def _call_off_other_releases(self, job: Job) -> None:
         """Whoever calls off one job's release wants to keep the machine."""
-        for other in self._known():
-            if other is job or not other.is_on(job.machine):
+        owing = (record.run_id for record in self._store.recent() if record.owed)
+        for other in dict.fromkeys([*(self.get(job.door, each) for each in owing), *self._known()]):
+            if not other or other is job or other.record.machine != job.record.machine:
                 continue
             if "release" in other.record.owed:
                 if not (other.over or other.lacks_results):
@@ -197,7 +200,7 @@ class Jobs:
     async def release(self, target: Target, warnings: Warnings) -> Json:
         """Its pull is also the last one of each job that still lacked that."""
         machine, project = target.door.machine, target.project
-        result = await release(target, warnings)
+        result = await release(target, warnings, self._known)
         jobs = [job for job in self._known() if job.is_on(machine) and job.state.outcome]
         for job in jobs if result["status"] == "requested" else ():
             with anyio.move_on_after(job.timings.grace):
@@ -245,7 +248,8 @@ class Jobs:
             if waiting.door is door and waiting.state.phase in (Phase.RECEIVED, Phase.QUEUED):
                 waiting.note_waiting()
         for record in self._store.recent():
-            is_left = record.machine == door.machine.id and (record.ended is None or record.owed)
+            is_left = record.ended is None or record.owed or record.facts.get("leftRunning")
+            is_left = is_left and record.machine == door.machine.id
             job = self.get(door, record.run_id) if is_left else None
             if job and job.over and (job.state.is_open or job.record.owed):
                 job.machine, job.is_placed, door.keeps_cell = door.machine, True, True

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from colab_mcp.application.kernel.machine import Machine
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.application.runs.job import Job
-from colab_mcp.application.runs.job_logs import FIRST_CHUNK, read_logs
+from colab_mcp.application.runs.job_logs import read_late_lines
 from colab_mcp.application.runs.run import PULLING, Run
 from colab_mcp.application.waiting import first_of
 from colab_mcp.application.workflows.runtime import has_processes, quick_visit
@@ -48,6 +48,9 @@ _USED_SINCE = (
 _MOST_TRIES = 10
 _OTHERS_SHOWN = 5
 
+Known = Callable[[], list[Job]]
+"""The jobs that this process knows of."""
+
 
 class _NotYet(BridgeError):
     """What holds the release back may pass, so it is worth another try in `seconds`."""
@@ -66,12 +69,12 @@ class _Work(NamedTuple):
     has_drive: bool
 
 
-async def release(target: Target, warnings: Warnings) -> Json:
+async def release(target: Target, warnings: Warnings, known: Known) -> Json:
     if not target.door.machine.released:
         with suppress(Released):  # Another release may have been ahead in the queue.
             try:
                 async with quick_visit(target.door) as visit:
-                    return await _release_now(target, visit, warnings)
+                    return await _release_now(target, visit, warnings, known)
             except PageError as error:
                 raise BridgeError(
                     f"{error} No release is confirmed, and if there was no machine, this call may "
@@ -93,7 +96,7 @@ def _with_a_machine(target: Target) -> str:
     return " and ".join(d.title for d in doors if d.machine.id and not d.machine.released)
 
 
-async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json:
+async def _release_now(target: Target, visit: Visit, warnings: Warnings, known: Known) -> Json:
     await visit.wait_for_turn()
     # Unlike other calls, this one has no use for the next machine.
     if target.door.machine.released:
@@ -107,6 +110,7 @@ async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json
         )
     if news := warnings.first_of(there.left_by_cells + there.other_projects):
         raise BridgeError(f"{_would_end(news)} Call release_runtime again to go ahead.")
+    await _fetch_logs(visit, there, known())
     pulled: Json = {}
     for project in (*target.other_projects, target.project):
         pulled |= await project.before_release(visit, warnings)
@@ -121,13 +125,13 @@ async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json
     return {"status": "requested", "note": note} | pulled
 
 
-async def release_when_done(target: Target, job: Job, supervisor: Supervisor) -> None:
+async def release_when_done(target: Target, job: Job, supervisor: Supervisor, known: Known) -> None:
     """What came of it is the job's `release`: `requested`, or why it was held back."""
     job.finish_with("The machine is yet to be released: wait_for_run waits for that.")
     why = _IN_USE
     try:
         with _tab_may_go_with(job.machine):
-            await _release_after(target, job, supervisor)
+            await _release_after(target, job, supervisor, known)
     except TabLost:
         raise
     except BridgeError as error:
@@ -138,7 +142,7 @@ async def release_when_done(target: Target, job: Job, supervisor: Supervisor) ->
         why = "requested"
     elif job.machine.may_be_released:
         why = _UNCONFIRMED
-    elif job.is_stopping:
+    elif _is_called_off(job):
         why = CALLED_OFF
     elif job.machine is not target.door.machine:
         why = "Not released: the job's machine is gone, or is no longer this tab's."
@@ -201,15 +205,15 @@ def _tab_may_go_with(machine: Machine) -> Iterator[None]:
             raise
 
 
-async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> None:
+async def _release_after(target: Target, job: Job, supervisor: Supervisor, known: Known) -> None:
     door = target.door
     for tries_left in reversed(range(_MOST_TRIES)):
-        if job.machine.may_be_released or job.machine is not door.machine or job.is_stopping:
+        if job.machine.may_be_released or job.machine is not door.machine or _is_called_off(job):
             return
         try:
             async with door.visit(door.connection.now(), asked=False) as visit:
                 with visit.until(job.stop_asked):
-                    await _release_if_quiet(target, visit, job)
+                    await _release_if_quiet(target, visit, job, known)
         except PageError:
             if not tries_left:
                 raise
@@ -220,14 +224,15 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> No
             await first_of(job.stop_asked, job.machine.on_release.next, seconds=not_yet.seconds)
 
 
-async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
+async def _release_if_quiet(target: Target, visit: Visit, job: Job, known: Known) -> None:
     there = await _work_there(visit)
     if visit.door.machine is not job.machine:
         return
     own = next((each for each in there.jobs if each["id"] == job.id), {})
     began = own.get("began", 0)
-    if job.status == "ok":  # If this release is held back, a later job's must look as far back.
-        job.note_down(kept_since=began)
+    is_done = job.status == "ok" or "releases" in job.marks
+    if is_done or job.record.cause == "timeout":
+        job.note_down(kept_since=began)  # If this is held back, a later release looks as far back.
     _refuse_while_any_runs([each for each in there.jobs if each["state"] == "running"])
     job.leftovers = own.get("left", 0)
     try:
@@ -238,9 +243,7 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
         # A trainer's helpers, such as a logger, often outlive it a little.
         raise _NotYet(str(error), job.timings.pull) from None
     await _refuse_unless_quiet(visit, job)
-    if own.get("size", 0) > job.offset:  # What it left running has written to its log since.
-        reply = await visit.ask("jobs.poll", offsets={job.id: job.offset}, room=FIRST_CHUNK)
-        job.take((await read_logs(visit, [job], reply.value, reply.data))[job])
+    await _fetch_logs(visit, there, known())
     if job.unstored:
         raise BridgeError("Not released: this computer couldn't store the end of the job's log.")
     for project in target.other_projects:
@@ -255,7 +258,6 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     job.keep(notHome=facts.get("notHome"))
     job.owe("pull", False)
     # Its results may be where no search looks.
-    is_done = job.status == "ok" or "releases" in job.marks
     first_began = int(job.record.started * 1e9) if job.record.restarts else began
     if is_done and target.project.tally.has_matched_nothing(first_began):
         raise BridgeError(
@@ -276,8 +278,17 @@ async def _work_there(visit: Visit) -> _Work:
     return _Work(work["jobs"], left, roots, work["has_drive"])
 
 
+async def _fetch_logs(visit: Visit, there: _Work, jobs: list[Job]) -> None:
+    sizes = {each["id"]: each.get("size", 0) for each in there.jobs}
+    await read_late_lines(visit, (job for job in jobs if sizes.get(job.id, 0) > job.offset))
+
+
 def _would_end(others: list[str]) -> str:
     return f"Not released, since the machine also has {'; '.join(others[:_OTHERS_SHOWN])}."
+
+
+def _is_called_off(job: Job) -> bool:
+    return job.is_stopping or "release" not in job.record.owed
 
 
 def _is_followed(visit: Visit) -> bool:
@@ -288,6 +299,8 @@ def _is_followed(visit: Visit) -> bool:
 async def _refuse_unless_quiet(visit: Visit, job: Job) -> None:
     """Nobody must have used the kernel for a while, unless that was before the job."""
     since_cell = (await visit.ask("board.seconds_unused")).value
+    if _is_called_off(job):
+        raise BridgeError(CALLED_OFF)
     attention, now = job.timings.attention, time.monotonic()
     unused_for = min(since_cell, now - visit.door.machine.used_at)
     # Whoever has come back to the machine since can't know that a release is still due.

@@ -1,0 +1,80 @@
+"""A release that is still due when its job has ended: who makes it, and who calls it off."""
+
+import asyncio
+
+import pytest
+
+from tests.harness import until
+from tests.integration.test_following import UNTIL_GO, go, start
+from tests.integration.test_unattended_mishaps import link, until_there
+
+
+def are_home(status):
+    return all(job["status"] == "ok" and "results" not in job for job in status["jobs"])
+
+
+async def ended_in_use(agent, colab, *commands):
+    """Jobs whose releases wait for a quiet minute."""
+    jobs = [await start(agent, f"{UNTIL_GO}; {each}", releaseWhenDone=True) for each in commands]
+    await agent.run("pass")
+    await asyncio.sleep(0.5)
+    go(colab)
+    await agent.status_until(are_home)
+    return jobs
+
+
+@pytest.mark.timings(attention=10)
+async def test_a_later_process_makes_a_release_that_is_all_that_is_owed(bridge, colab, workspace):
+    async with bridge() as agent:
+        await agent.pair(colab)
+        await link(agent, workspace)
+        (job,) = await ended_in_use(agent, colab, "mkdir out; echo 1 > out/model.pt")
+    async with bridge() as later:
+        await later.pair(colab)
+        ended = await later.wait(job)
+        assert (ended["release"], "results" in ended) == ("requested", False)
+
+
+async def test_a_later_process_calls_off_every_due_release(bridge, colab):
+    async with bridge() as agent:
+        await agent.pair(colab)
+        first, _ = await ended_in_use(agent, colab, ": 1", ": 2")
+    async with bridge() as later:
+        await later.pair(colab)
+        await later.call("stop_run", runId=first["runId"])
+        jobs = (await later.call("get_status"))["jobs"]
+        assert ["called that off" in job["release"] for job in jobs] == [True, True]
+
+
+async def test_a_stop_of_a_job_that_held_back_calls_off_the_next_ones_release(agent, colab):
+    second = await start(agent, releaseWhenDone=True)
+    first = await agent.call("start_job", command="true", releaseWhenDone=True)
+    await agent.run("pass")
+    go(colab)
+    await agent.status_until(are_home)
+    await agent.call("stop_run", runId=first["runId"])
+    assert "called that off" in (await agent.wait(second))["release"]
+
+
+@pytest.mark.timings(attention=0, pull=1)
+async def test_a_release_that_waits_for_an_open_result_is_called_off_too(
+    agent, colab, workspace, marks
+):
+    await link(agent, workspace)
+    writes = f"mkdir out; (echo 1; {until_there(marks / 'go')}) > out/model.bin & {UNTIL_GO}"
+    first = await start(agent, releaseWhenDone=True)
+    await start(agent, writes, releaseWhenDone=True)
+    go(colab)
+    await agent.status_until(lambda status: all(j["status"] == "ok" for j in status["jobs"]))
+    await asyncio.sleep(2)
+    await agent.call("stop_run", runId=first["runId"])
+    (marks / "go").touch()
+    await agent.status_until(lambda status: not status["activeRuns"])
+    assert colab.kernel.has_machine
+
+
+async def test_a_stop_before_the_first_machine_comes_tells_of_that_machine(agent, colab):
+    colab.kernel.switches.start_seconds = 4
+    job = await agent.call("start_job", command="sleep 99", waitSeconds=1)
+    assert "billed" in str(await agent.call("stop_run", runId=job["runId"]))
+    await until(lambda: colab.kernel.has_machine)

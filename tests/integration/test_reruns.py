@@ -1,5 +1,7 @@
 """What an earlier run made outlasts a rerun that fails, however that failure shows."""
 
+import asyncio
+
 import pytest
 
 from tests.harness import contents, write
@@ -59,3 +61,31 @@ async def test_a_module_in_a_checkpoint_is_restored_only_with_it(agent, colab, h
     write(here, {"out/step_20/net.py": b"edited"})
     await agent.run("pass")
     assert (restored(colab) / "step_20/net.py").read_bytes() == b"edited"
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "rerun"),
+    [
+        ("scores.csv", "echo 0.93", "true > {}"),
+        ("scores.csv", "echo 0.93", "echo Traceback > {}; false"),
+        ("preds.json", "seq -f '[%g]' 5000", "seq -f '[%g]' 1000 > {}; false"),
+    ],
+)
+async def test_small_files_and_json_lines_are_kept_too(agent, here, there, name, first, rerun):
+    await job(agent, f"mkdir out; {first} > out/{name}; sleep .1")
+    earlier = (here / "out" / name).read_bytes()
+    await job(agent, rerun.format(f"out/{name}"))
+    assert earlier in contents(here).values()
+
+
+@pytest.mark.parametrize("name", ["out/model.pkl", "out/preds.jsonl"])
+async def test_a_process_that_no_run_covers_destroys_nothing(agent, colab, here, there, name):
+    await agent.run(f"!mkdir out; seq 5000 > {name}")
+    earlier = (here / name).read_bytes()
+    await asyncio.sleep(0.1)
+    write(there, {name: earlier[:2000]})
+    await asyncio.sleep(0.1)
+    await agent.run("pass")
+    assert earlier in contents(here).values()
+    await restore(agent, colab)
+    assert contents(restored(colab)).get("model.pkl", earlier) == earlier

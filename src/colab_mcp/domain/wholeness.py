@@ -151,12 +151,13 @@ def outlives(group: Group, name: str, size: int, modified: int, spans: Sequence[
     around = [span for span in spans if span.began <= file.modified <= span.ended]
     hows = {span.how for span in around}
     if hows == {"well"}:
-        least = size / 2 if size > _TINY else 0
+        least = size / 2 if size > _TINY else min(size, 1)
     elif WEIGHTS.search(name):
         least = size * 0.75
     else:
-        least = math.inf if "badly" in hows and size > _TINY else size * 0.99
-    return modified < max((span.began for span in around), default=0) and _may_be_cut(file, least)
+        least = math.inf if "badly" in hows else size * 0.99
+    began = max((span.began for span in around), default=file.modified)
+    return modified < began and _may_be_cut(file, least)
 
 
 def _may_be_cut(file: Listed, least: float) -> bool:
@@ -190,14 +191,16 @@ def _judge(
     stumps |= {name for name, file in news.items() if _is_emptied(name, file, results)}
     is_short = _has_its_last_file(group) is False
     is_short |= bool(group.series) and not any(file.size or file.link for file in files.values())
-    if writer in ("running", "badly"):
-        # Checkpoints of one run differ by a few bytes. A running job is doubted less.
+    if writer != "went on":
+        # Checkpoints of one run differ by a few bytes. Only a failed one is held to that.
         least = 0.99 if writer == "badly" else 0.75
         for name, file in news.items():
             size = _earlier_size(name, previous, results.get(name))
             varies = _VARIES.search(name) and file.size > (size / 10 if writer == "badly" else 0)
-            if file.size < size * least and not varies:
+            is_sound = varies or (writer == "unknown" and (file.has_end or not group.series))
+            if file.size < size * least and not is_sound:
                 stumps |= {name} if writer == "badly" or size > _TINY else set()
+    if writer in ("running", "badly"):
         is_short |= bool(previous and _is_half_replaced(group, previous))
     if previous and writer != "went on" and (news or writer == "badly"):
         is_short |= group.shape < previous.shape or bool(_weights(previous) - group.shape)

@@ -15,6 +15,8 @@ _ENDINGS = {
     "html": b"</html>",
     "parquet": b"PAR1",
 }
+_CLOSERS = (b"}", b"]")
+"""JSON ends with one. So does each line of a file with a value on each, whose end shows nothing."""
 _LARGEST_PICKLE = 2**21
 """Reading one of more bytes would keep the kernel for seconds."""
 
@@ -36,8 +38,10 @@ def has_its_end(path: str, size: int) -> bool | None:
             except (ValueError, LookupError, TypeError):
                 return False if size < start else None
         if path.endswith(".json") and head[:1] in (b"{", b"["):
+            file.seek(0)
+            is_in_lines = file.readline(2**20).rstrip().endswith(_CLOSERS) and file.read(9).strip()
             file.seek(max(size - 4096, 0))
-            return file.read().rstrip().endswith((b"}", b"]"))
+            return file.read().rstrip().endswith(_CLOSERS) and (None if is_in_lines else True)
         if ending := _ENDINGS.get(path.rpartition(".")[2]):
             file.seek(max(size - 64, 0))
             return file.read().rstrip().endswith(ending) or None

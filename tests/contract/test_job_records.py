@@ -36,7 +36,7 @@ def python(workspace, code, *arguments):
 
 @pytest.fixture
 def files(workspace):
-    return JobFiles(workspace, kept=5, part_bytes=100)
+    return JobFiles(workspace, kept=5, part_bytes=100, last_parts=7)
 
 
 @pytest.fixture(params=["fake", "files"])

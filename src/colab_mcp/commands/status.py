@@ -111,6 +111,8 @@ def advice_on_jobs(found: Json) -> list[str]:
 def afterwards(job: Json) -> list[str]:
     """What became of its results and its machine."""
     told = [
-        for_a_person(f"{key}: {job[key]}") for key in ("pull", "results", "release") if key in job
+        for_a_person(f"{key}: {job[key]}")
+        for key in ("log", "pull", "results", "release")
+        if key in job
     ]
     return told + [f"{k}: {', '.join(job[k])}" for k in FILE_LISTS if k in job]

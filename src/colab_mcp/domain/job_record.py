@@ -61,7 +61,7 @@ def facts_of(record: JobRecord) -> Json:
         "restarts": record.restarts or None,
         "results": _NOT_HOME if "pull" in record.owed else record.facts.get("results"),
         "release": _NOT_RELEASED if "release" in record.owed else record.release,
-        **{key: record.facts.get(key) for key in (*FILE_LISTS, "leftRunning", "pull")},
+        **{key: record.facts.get(key) for key in (*FILE_LISTS, "leftRunning", "pull", "log")},
     }
 
 

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -23,10 +24,12 @@ _LARGEST_RECORD = 2**20
 class JobFiles:
     """Jobs share no file, so processes need no lock, and damage to one job leaves the rest."""
 
-    def __init__(self, workspace: Path, *, kept: int = 50, part_bytes: int = 2**19) -> None:
+    def __init__(
+        self, workspace: Path, *, kept: int = 50, part_bytes: int = 2**19, last_parts: int = 64
+    ) -> None:
         self._root = jobs_folder(workspace)
         self._kept = kept
-        self._part_bytes = part_bytes
+        self._log_in = partial(LogFiles, part_bytes=part_bytes, last_parts=last_parts)
         self._parser = TypeAdapter(JobRecord)
         self._last_failure: str | None = None
 
@@ -40,7 +43,7 @@ class JobFiles:
         return self._write(record.run_id, write)
 
     def append_log(self, run_id: str, text: str) -> bool:
-        return self._write(run_id, lambda folder: LogFiles(folder, self._part_bytes).append(text))
+        return self._write(run_id, lambda folder: self._log_in(folder).append(text))
 
     def remove(self, run_id: str) -> None:
         shutil.rmtree(self._folder(run_id), ignore_errors=True)
@@ -56,7 +59,7 @@ class JobFiles:
         return self.log_from(run_id, 0)[0]
 
     def log_from(self, run_id: str, position: int) -> tuple[str, int]:
-        return LogFiles(self._folder(run_id), self._part_bytes).read(position)
+        return self._log_in(self._folder(run_id)).read(position)
 
     def _write(self, run_id: str, write: Callable[[Path], None]) -> bool:
         folder = self._folder(run_id)

@@ -11,14 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 
 _PART = re.compile(r"log\.(0|[1-9][0-9]*)")
-# The first part is kept too, since a log's start says how the job was set up.
-_LAST_PARTS = 7
 
 
 class LogFiles:
-    def __init__(self, folder: Path, part_bytes: int) -> None:
+    def __init__(self, folder: Path, part_bytes: int, last_parts: int) -> None:
+        """The first part is kept too, since a log's start says how the job was set up."""
         self._folder = folder
         self._part_bytes = part_bytes
+        self._last_parts = last_parts
 
     def append(self, text: str) -> None:
         """Raises `OSError`, and then takes back what it wrote, so that a retry doubles nothing."""
@@ -68,7 +68,7 @@ class LogFiles:
         size = last.stat().st_size if last.exists() else 0
         if size < self._part_bytes:
             return last
-        for start in starts[1 : 1 - _LAST_PARTS]:
+        for start in starts[1 : 1 - self._last_parts]:
             with suppress(OSError):  # Windows refuses while it is being read. A later try won't.
                 self._part(start).unlink()
         return self._part(starts[-1] + size)

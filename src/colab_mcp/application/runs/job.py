@@ -40,6 +40,7 @@ _LOG_NOT_STORED = (
     "The log of {} can't be written on this computer, as when its disk is full. Make room: until "
     "then, the stored log lacks its latest lines."
 )
+_LOG_CUT = "It is too long to keep whole, so its middle is only on the machine, while that lasts."
 
 
 @dataclass(frozen=True)
@@ -287,6 +288,8 @@ class Job(Run):
         elif self.launched_at is None:
             self.launched_at = time.monotonic() - state["elapsed"]
         self._keep_news(_gap(state))
+        if self.offset > self._kept_log:
+            self.keep(log=_LOG_CUT)
         self.looked_at, self.leftovers = time.monotonic(), state.get("left", 0)
         if changed := state.get("changed"):
             self.keep(filesSyncedWhileRunning=changed)
@@ -344,4 +347,4 @@ def _options(request: JobRequest) -> Json:
 
 
 def _gap(state: Json) -> str:
-    return f"\n[... part of the log is left out: download_files {state.get('log')} has it]\n"
+    return f"\n[... part of the log is left out: {state.get('log')} has it, on the machine]\n"

@@ -1,4 +1,4 @@
-"""A release that is still due when its job has ended: who makes it, and who calls it off."""
+"""A job's machine once the job is out of sight: a release that is due, and what is said of it."""
 
 import asyncio
 
@@ -78,3 +78,38 @@ async def test_a_stop_before_the_first_machine_comes_tells_of_that_machine(agent
     job = await agent.call("start_job", command="sleep 99", waitSeconds=1)
     assert "billed" in str(await agent.call("stop_run", runId=job["runId"]))
     await until(lambda: colab.kernel.has_machine)
+
+
+async def test_a_later_process_tells_of_the_last_jobs_other_machine(bridge, colab, elsewhere):
+    async with bridge() as agent:
+        await agent.pair(colab)
+        first = await agent.call("start_job", command="true")
+    async with bridge() as later:
+        await later.pair(elsewhere)
+        second = await later.call("start_job", command="true", releaseWhenDone=True)
+        assert f"{first['runId']}, ran on another machine" in second["notice"]
+
+
+async def test_a_projects_job_is_not_lost_while_the_tab_holds_another_notebook(
+    agent, tab, elsewhere, workspace
+):
+    await link(agent, workspace)
+    job = await start(agent)
+    await tab.close()
+    await agent.pair(elsewhere)
+    assert (await agent.wait(job))["status"] == "unconfirmed"
+
+
+async def test_a_stop_in_another_notebook_claims_nothing(agent, tab, colab, elsewhere, workspace):
+    await link(agent, workspace)
+    job = await start(agent, restarts=1)
+    await tab.close()
+    other = await agent.pair(elsewhere)
+    await agent.run("import time; time.sleep(8)", waitSeconds=0)
+    await asyncio.sleep(4)
+    await agent.raw("stop_run", runId=job["runId"])
+    await agent.status_until(lambda status: not status["activeRuns"])
+    assert (await agent.wait(job))["status"] == "unconfirmed"
+    await other.close()
+    await agent.pair(colab)
+    assert (await agent.call("stop_run", runId=job["runId"]))["status"] == "stopped"

@@ -204,6 +204,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str], str]:
         parser.error("give the command after --, as in `colab-mcp run -- python train.py`")
     if options.timeout_seconds is not None and not options.timeout_seconds > 0:
         parser.error("--timeout-seconds must be above 0")
+    if any("=" in name for name in options.secrets or ()):
+        parser.error("--secrets takes a name from Colab's Secrets panel, and no value")
     if _reads_input(command):
         parser.error("a job gets no standard input: save that in a file of the project")
     return options, flags, shlex.join(command)

@@ -171,6 +171,11 @@ class Claim:
             )
         return None
 
+    async def has_followed_from(self, machine: str | None) -> bool:
+        """Whether the link was on that machine, and this is still its notebook."""
+        linked = self.linked
+        return bool(linked and machine in linked.machines and await self._is_own(linked))
+
     async def _is_own(self, linked: Linked) -> bool:
         """A pairing code can be pasted into any notebook, so the address alone proves nothing."""
         machine = self._door.machine.id

@@ -84,9 +84,9 @@ class Project:
         """Where the tab's jobs start, if not in the kernel's working folder."""
         return linked.link.remote if (linked := self._claim.linked) else None
 
-    def has_followed_from(self, machine: str | None) -> bool:
+    async def has_followed_from(self, machine: str | None) -> bool:
         """Whether the link was on that machine, which shows that this is the same notebook."""
-        return bool((linked := self._claim.linked) and machine in linked.machines)
+        return await self._claim.has_followed_from(machine)
 
     @property
     def env(self) -> list[str]:

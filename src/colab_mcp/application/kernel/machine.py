@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from colab_mcp.application.kernel.visit import Visit
 
 RESTARTED = "The kernel restarted: variables and imports are gone; files and packages stay."
-_REPLACED = "The Colab machine was replaced: its files, variables, packages and jobs are gone."
+_REPLACED = (
+    "The Colab machine was replaced: its files, variables, packages and jobs are gone. The new one "
+    "may be billed until it is released."
+)
 _TAKEN = (
     "This tab shares its kernel with another workspace, whose project has been its working folder. "
     "The two share variables, packages and any release."

@@ -324,6 +324,9 @@ class JobLife:
             note = sentences(note, _NEW_MACHINE)
         if job.set_aside:
             await self._end(job.set_aside)
+        may_run = is_elsewhere and not (is_gone or job.state.outcome)
+        if may_run and not await self._target.project.has_followed_from(job.record.machine):
+            return Inconclusive(note)
         if stop.done() and is_due and not job.state.outcome:
             return Judged("It was stopped after its machine had gone.", status="stopped")
         has_never_run = job.record.machine and not (is_gone or is_elsewhere)
@@ -331,9 +334,7 @@ class JobLife:
             self._note_no_release()
         if is_gone or has_never_run:
             job.note_down(ended=job.record.ended or time.time())
-        is_unproven = is_elsewhere and not (is_gone or job.state.outcome)
-        is_unproven &= not self._target.project.has_followed_from(job.record.machine)
-        return Inconclusive(note) if is_unproven else Vanished(note)
+        return Vanished(note)
 
     async def _restart(self, visit: Visit, *, is_same_notebook: bool) -> None:
         """One try. After one that may work next time, the job is simply looked for again."""

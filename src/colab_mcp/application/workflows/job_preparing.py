@@ -95,7 +95,7 @@ class Preparing:
                 raise
             return False
         project = self._target.project
-        is_same_notebook |= project.has_followed_from(job.record.machine)
+        is_same_notebook |= await project.has_followed_from(job.record.machine)
         if project.folder != job.request.project or not is_same_notebook:
             raise _Refused("This may be another notebook, or the project's link has changed.")
         self._tried_on, self._failed_tries = None, 0

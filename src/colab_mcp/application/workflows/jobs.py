@@ -30,13 +30,15 @@ from colab_mcp.domain.run import Event, Phase
 from colab_mcp.domain.timings import Bounds
 
 _OTHER_MACHINE = (
-    " The last job, {}, ran on another machine. Unless that has gone, it is not released, and is "
+    "The last job, {}, ran on another machine. Unless that has gone, it is not released, and is "
     "billed until it is ended in Colab, under Runtime > Manage sessions."
 )
 _NOT_ITS_MACHINE = (
     "Nothing was stopped, since {} ran on another machine than this tab's. What it left running "
     "has gone with that machine, or is in another notebook."
 )
+_IDLE_MACHINE_SECONDS = 3 * 3600
+"""Colab takes back an idle machine well within this time."""
 _RESTARTS_OFF = "stop_run was called on it, so it will not be restarted if its machine goes."
 
 
@@ -210,17 +212,17 @@ class Jobs:
                 project.note_all_home(job)
         self._note_releases()
         if last := self._last_on_another(machine):
-            result["note"] += _OTHER_MACHINE.format(last)
+            result["note"] += f" {_OTHER_MACHINE.format(last.run_id)}"
         return result
 
-    def _last_on_another(self, machine: Machine) -> str | None:
+    def _last_on_another(self, machine: Machine) -> JobRecord | None:
         """The newest job, if only an earlier process saw its machine, which may still be up."""
-        for record in self._store.recent()[:1]:
+        for record in [each for each in self._store.recent() if not each.is_waiting][:1]:
             is_known = any(job.id == record.run_id and job.is_placed for job in self._known())
             is_over = record.release == "requested" or record.status == "lost"
             is_recent = time.time() < record.started + MACHINE_SECONDS
             if is_recent and record.machine != machine.id and not (is_known or is_over):
-                return record.run_id
+                return record
         return None
 
     def _note_releases(self) -> None:
@@ -244,6 +246,9 @@ class Jobs:
 
     def _meet(self, door: Door) -> None:
         """A machine that this process meets may have jobs that an earlier one left unfinished."""
+        last = self._last_on_another(door.machine)
+        if last and last.ended and time.time() < last.ended + _IDLE_MACHINE_SECONDS:
+            door.tell(_OTHER_MACHINE.format(last.run_id))
         for waiting in self._known():
             if waiting.door is door and waiting.state.phase in (Phase.RECEIVED, Phase.QUEUED):
                 waiting.note_waiting()

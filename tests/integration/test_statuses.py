@@ -459,3 +459,17 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
         "threading.Thread(target=redraw, daemon=True).start()"
     )
     assert {outcome(await agent.run("1 / 0")) for _ in range(8)} == {"error"}
+
+
+@pytest.mark.parametrize("magic", ["bash", "shell"])
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("echo 1\nsh -c 'kill -9 $$' | tee log", "error"),
+        ("echo 1 | tee log", "ok"),
+        ("false | tee log || true", "ok"),
+        ("set -e\nyes | head -1\necho 1 | tail -1", "ok"),
+    ],
+)
+async def test_a_scripts_last_pipe_hides_no_failure(agent, magic, script, status):
+    assert (await agent.run(f"%%{magic}\n{script}"))["status"] == status

@@ -18,7 +18,11 @@ from typing import Any
 from colab_mcp.remote.endings import magic_has_failed
 from colab_mcp.remote.failed_cells import MOST_KEPT
 from colab_mcp.remote.history import is_in_their_callback
-from colab_mcp.remote.shell_commands import seeing_through_pipes, system
+from colab_mcp.remote.shell_commands import (
+    seeing_through_its_last_pipe,
+    seeing_through_pipes,
+    system,
+)
 
 
 class _Earlier(int):
@@ -46,6 +50,9 @@ class Mishaps:
         # Newer IPythons load a magic as it is first found, and then list all of its family anew.
         moves = {name: shell.find_line_magic(name) for name in ("cd", "pushd", "popd")}
         shell.magics_manager.magics["line"] |= {n: self._noting_moves(moves[n]) for n in moves}
+        scripts = {name: shell.find_cell_magic(name) for name in ("bash", "shell")}
+        for name in filter(scripts.get, scripts):
+            shell.magics_manager.magics["cell"][name] = seeing_through_its_last_pipe(scripts[name])
 
     def begin(self) -> None:
         self._shown_error, self._magic_failed = None, False

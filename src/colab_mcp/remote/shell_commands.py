@@ -5,12 +5,29 @@ import functools
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
 # Here one command is meant to cut another off, which `pipefail` would take for a failure.
 _CUTS_OFF = re.compile(r"(\|\s*head(\s|$)|(^|[;&(])\s*yes\s*\|)[^;]*$")
+_FAIL_WITH_THE_PIPE = '\nfor code in "${PIPESTATUS[@]}"; do ((code == 0)) || exit "$code"; done\n'
+
+
+def _may_hide_a_failure(command: str) -> bool:
+    return bool(_PASSES_OUTPUT_ON.search(command) and not _CUTS_OFF.search(command))
+
+
+def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any]:
+    """For a magic that gives its cell to bash. `pipefail` would change what earlier lines do."""
+
+    @functools.wraps(magic)
+    def run(line: str, cell: str) -> Any:
+        last = cell.rstrip().rpartition("\n")[2]
+        is_due = _may_hide_a_failure(last) and not ("||" in last or last.lstrip().startswith("#"))
+        return magic(line, cell + _FAIL_WITH_THE_PIPE if is_due else cell)
+
+    return run
 
 
 @contextlib.contextmanager
@@ -25,7 +42,7 @@ def seeing_through_pipes(shell: Any) -> Iterator[None]:
         # `depth` counts the frames up to the code whose variables the command may name.
         text: str = shell.var_expand(command, depth + 2, **options)
         is_bash = os.name == "posix" and os.environ.get("SHELL", "/bash").endswith("/bash")
-        is_due = is_bash and _PASSES_OUTPUT_ON.search(text) and not _CUTS_OFF.search(text)
+        is_due = is_bash and _may_hide_a_failure(text)
         return f"${{BASH:+set -o pipefail}}; {text}" if is_due else text
 
     shell.var_expand = expand

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import anyio
 import pytest
 
 from tests.harness import contents, write
@@ -89,3 +90,20 @@ async def test_a_process_that_no_run_covers_destroys_nothing(agent, colab, here,
     assert earlier in contents(here).values()
     await restore(agent, colab)
     assert contents(restored(colab)).get("model.pkl", earlier) == earlier
+
+
+async def test_a_model_that_the_user_made_is_kept_when_the_machine_saves_over_it(agent, here):
+    write(here, {"ck/best.pt": b"mine"})
+    await agent.call("sync_project", localPath="p", pull=["ck/"])
+    for text in ("first", "later"):
+        await job(agent, f"printf {text} > ck/best.pt")
+    assert sorted(contents(here / "ck").values()) == [b"later", b"mine"]
+
+
+async def test_a_release_names_a_tracked_result_that_was_reverted_at_home(agent, here):
+    write(here, {"res/metrics.csv": b"old"})
+    await anyio.run_process("git init -q; git add -A", cwd=here)
+    await agent.call("sync_project", localPath="p", pull=["res/"])
+    await job(agent, "echo new > res/metrics.csv")
+    write(here, {"res/metrics.csv": b"old"})
+    assert "res/metrics.csv" in await agent.refused("release_runtime")

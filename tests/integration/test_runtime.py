@@ -54,7 +54,7 @@ async def test_the_middle_of_a_log_that_is_too_long_stays_on_the_machine(agent):
     job = await agent.call("start_job", command="seq 1000000")
     log = await agent.read_all(job["runId"], "outputs")
     assert len(log) < 401_000
-    assert "download_files" in log
+    assert ("/log has it" in log, "only on the machine" in job["log"]) == (True, True)
     assert log.endswith("\n1000000\n")
 
 

@@ -12,6 +12,7 @@ from colab_mcp.application.files.watch import CANNOT_COME, Watch
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns, results
 from colab_mcp.domain.project import EARLIER_MARK
+from colab_mcp.domain.reconcile import Synced
 from colab_mcp.domain.results import Batch, Home, PullPlan
 from colab_mcp.remote.files import FOLDER, SMALL
 from colab_mcp.remote.selection import Patterns
@@ -128,14 +129,20 @@ class Pull:
         watch.was_overtaken |= bool(fetching.changing)
 
     async def _keep_earlier_runs(self, batches: list[Batch]) -> None:
-        """A rerun's files come as they grow, and it may never get as far as the run before it."""
+        """A rerun's files come as they grow, and it may never get as far as the run before it.
+
+        A file that the user made, and that git doesn't track, is kept whatever replaces it.
+        """
         replacing = [(b.group, f) for b in batches for f in b.fetches if f.replaces]
         if not replacing:
             return
         here = await self._files.by_name(self._link, {fetch.home for _, fetch in replacing})
         for each, fetch in replacing:
             old = here.get(fetch.home)
-            if old and fetch.kind != "copy" and self._watch.must_keep(each, fetch.name, old):
+            if not old or fetch.kind == "copy":
+                continue
+            is_users_own = fetch.kind == "result" and fetch.name in self._link.files
+            if is_users_own or self._watch.must_keep(each, fetch.name, old):
                 await self._set_aside(fetch.home, old.digest)
 
     async def _set_aside(self, name: str, digest: str) -> None:
@@ -198,6 +205,12 @@ class Pull:
             for name, piece in watch.pieces.items()
             if (result := before.get(name)) and result.digest == piece.digest and result.is_current
             if not (result.link or piece.size == FOLDER or home.versions.get(result.home))
+        ]
+        watch.deleted_here += [
+            name
+            for name in watch.pieces.keys() & link.files.keys()
+            if home.synced.get(name) == Synced(watch.pieces[name].digest, "down")
+            if home.versions.get(name) != watch.pieces[name].digest
         ]
         if link.results != before:
             await self._forget_and_prune()

@@ -17,7 +17,7 @@ from colab_mcp.remote.uncovered import UNSEARCHED, key
 
 _ELSEWHERE = "written by a cell that lacked the project, so no pull brings them"
 _UNCOVERED = "written there, and not covered by a link's pull"
-_DELETED = "deleted here since they came home"
+_DELETED = "deleted or replaced here since they came home"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
 # These hold weights at times, but as often predictions or a history of losses.
 _ANY_DATA = re.compile(

@@ -1,9 +1,12 @@
 """Sweeps, secrets, and what a job's status rests on."""
 
 import asyncio
+import hashlib
 import itertools
 import json
 import random
+import re
+import textwrap
 import time
 
 import psutil
@@ -242,3 +245,11 @@ async def test_the_next_command_of_a_job_does_not_begin_at_its_limit(agent, cola
         job = await agent.call("start_job", command="sleep 9; touch next", timeoutSeconds=0.1)
         assert outcome(job) == "stopped timeout"
     assert not (colab.kernel.content / "next").exists()
+
+
+@pytest.mark.parametrize("width", [20, 37, 80])
+def test_a_long_key_that_is_folded_into_lines_is_masked(width):
+    key = hashlib.sha384(b"key").hexdigest()
+    masker = Masker([key.encode()])
+    shown = masker.feed("\n".join(textwrap.wrap(f"key={key}", width)).encode()) + masker.flush()
+    assert len(re.findall(rb"[0-9a-f]", shown)) < len(key) / 2

@@ -22,6 +22,7 @@ from pathlib import Path
 TAG = "COLAB_MCP_JOB"
 _MASK = b"***"
 _SHORTEST_LINE = 16
+_LONG_KEY, _PIECE = re.compile(rb"[\w+/=-]{32,}"), 8
 SERVICE = "TBE_RUNTIME_ADDR"
 """It holds the address to which Colab's `runtime.unassign()` posts, from any process."""
 
@@ -76,6 +77,9 @@ class Masker:
         long_lines = [line for line in lines if len(line) >= _SHORTEST_LINE]
         plain = {*values, *(value.strip() for value in values), *long_lines} - {b""}
         forms = {form for value in plain for form in _as_printed(value)}
+        # A table or a pretty printer folds a long key wherever its column ends.
+        for key in _LONG_KEY.findall(b" ".join(values)):
+            forms |= {key[at : at + _PIECE] for at in range(0, len(key) - _PIECE + 1, _PIECE)}
         self._values = sorted(forms, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")
         self._held = b""

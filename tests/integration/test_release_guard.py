@@ -522,14 +522,17 @@ async def test_the_release_of_another_machine_is_not_this_jobs(bridge, colab, el
         assert "Not released" in (await morning.wait(job))["release"]
 
 
-@pytest.mark.parametrize("ending", ["release", "stop", "a later release", "another job's release"])
+@pytest.mark.parametrize(
+    "ending", ["release", "stop", "a later release", "another job's release", "unassign"]
+)
 async def test_late_lines_of_a_log_come_home_however_the_machine_is_cleared(
-    bridge, colab, marks, ending
+    bridge, colab, workspace, marks, ending
 ):
     rest = "sleep 99" if ending == "stop" else "true"
     async with bridge() as agent:
         await agent.pair(colab)
-        late = f"({UNTIL_GO}; echo late; touch {marks}/said; {rest}) &"
+        await link(agent, workspace)
+        late = f"mkdir out; touch out/a; ({UNTIL_GO}; echo late; touch {marks}/said; {rest}) &"
         job = await agent.call("start_job", command=late)
         go(colab)
         await until((marks / "said").exists)
@@ -539,7 +542,9 @@ async def test_late_lines_of_a_log_come_home_however_the_machine_is_cleared(
         elif ending == "stop":
             await agent.call("stop_run", runId=job["runId"])
         elif ending == "another job's release":
-            await unattended(agent, "true")
+            await unattended(agent, "touch out/b")
+        elif ending == "unassign":
+            await agent.run("from google.colab import runtime; runtime.unassign()")
     async with bridge() as later:
         await later.pair(colab)
         if ending == "a later release":

@@ -47,6 +47,7 @@ class Tab:
             self._notebook_url,
             tabs.git_commit,
             lambda: [tab.target for tab in tabs.all()],
+            tabs.jobs.known,
         )
         self._jobs = tabs.jobs
         self._publish = tabs.publish

@@ -1,7 +1,6 @@
 """A job from its start to its end: started, followed, started again, brought home, let go."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -78,19 +77,12 @@ class Twin(BridgeError):
 class JobLife:
     """It runs in the task that owns the job. A method returns the job's last event, if any."""
 
-    def __init__(
-        self,
-        job: Job,
-        target: Target,
-        supervisor: Supervisor,
-        known: Callable[[], list[Job]],
-    ) -> None:
-        self._known = known
+    def __init__(self, job: Job, target: Target, supervisor: Supervisor) -> None:
         self._job = job
         self._target = target
         self._door = target.door
         self._supervisor = supervisor
-        self._preparing = Preparing(job, target, known)
+        self._preparing = Preparing(job, target)
 
     async def start(self, visit: Visit, linger: float, *, is_informed: bool) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn.
@@ -112,7 +104,7 @@ class JobLife:
                     return Stopped("It was not run.")
                 await self._note_project()
                 job.note_down(started=time.time())  # A time limit doesn't count the set-up.
-                known = self._known() if is_informed else []
+                known = self._target.jobs() if is_informed else []
                 beside = [other.id for other in known if other.is_known_to_run]
                 await self._launch(visit, job.request.limit, linger, beside)
                 job.is_known_to_run = job.state.phase is not Phase.CHECKING
@@ -156,7 +148,7 @@ class JobLife:
                 event = await self._when_missing()
             self._note_what_came()
             if "release" in job.record.owed:
-                await release_when_done(self._target, job, self._supervisor, self._known)
+                await release_when_done(self._target, job, self._supervisor)
                 self._note_what_came()  # The release has pulled once more.
         finally:
             await self._supervisor.tidy()

@@ -1,6 +1,5 @@
 """Making a machine ready for a job's start or restart, and refusing one that must not happen."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -36,11 +35,10 @@ _FINAL = _Refused | SetupFailed | Interrupted | Released | TabLost
 
 
 class Preparing:
-    def __init__(self, job: Job, target: Target, known: Callable[[], list[Job]]) -> None:
+    def __init__(self, job: Job, target: Target) -> None:
         self._job = job
         self._target = target
         self._door = target.door
-        self._known = known
         self._tried_on: Machine | None = None
         """Where the last try at a restart failed."""
         self._failed_tries = 0
@@ -129,7 +127,7 @@ class Preparing:
                 await visit.do("jobs.ask_for", secrets=request.secrets)
         except RemoteError as error:
             raise _Refused(str(error)) from None
-        for other in self._known():
+        for other in self._target.jobs():
             is_new = other.is_placed and other.machine is door.machine and not other.record.restarts
             if is_new and other is not job and other.request.command == request.command:
                 raise _Refused(f"The same command has been started anew, as {other.id}.")

@@ -68,7 +68,7 @@ class Jobs:
     @property
     def awaits_a_tab(self) -> bool:
         """Whether a new pairing would take one up again."""
-        return any(job.is_cut_off for job in self._known())
+        return any(job.is_cut_off for job in self.known())
 
     def add_tab(self, target: Target) -> None:
         door = target.door
@@ -77,16 +77,16 @@ class Jobs:
 
     def of(self, door: Door) -> list[Job]:
         """Those of its machine, and those that it follows."""
-        own = (job for job in self._known() if job.is_placed or not job.is_settled)
+        own = (job for job in self.known() if job.is_placed or not job.is_settled)
         return [j for j in own if j.machine is door.machine or (j.door is door and not j.over)]
 
     def through(self, door: Door) -> list[Job]:
         """Those that were last followed through that very tab."""
-        return [job for job in self._known() if job.door is door and job.is_placed]
+        return [job for job in self.known() if job.door is door and job.is_placed]
 
     def listing(self) -> list[Json]:
         """It runs no cell."""
-        known = (job for job in self._known() if job.record.machine or not job.over)
+        known = (job for job in self.known() if job.record.machine or not job.over)
         return listing(self._store.recent(), [replace(j.record, status=j.status) for j in known])
 
     def get(self, door: Door, job_id: str) -> Job | None:
@@ -139,7 +139,7 @@ class Jobs:
 
     def resume(self, door: Door) -> None:
         """Once a tab is paired again, go on with what its drop cut off."""
-        for job in self._known():
+        for job in self.known():
             if job.door is door and job.is_cut_off:
                 self._take_up(job, door)
 
@@ -188,7 +188,7 @@ class Jobs:
     async def _call_off_other_releases(self, job: Job) -> None:
         """Whoever calls off one job's release wants to keep the machine."""
         owing = (record.run_id for record in self._store.recent() if record.owed)
-        for other in dict.fromkeys([*(self.get(job.door, each) for each in owing), *self._known()]):
+        for other in dict.fromkeys([*(self.get(job.door, each) for each in owing), *self.known()]):
             if not other or other is job or other.record.machine != job.record.machine:
                 continue
             if "release" in other.record.owed:
@@ -202,8 +202,8 @@ class Jobs:
     async def release(self, target: Target, warnings: Warnings) -> Json:
         """Its pull is also the last one of each job that still lacked that."""
         machine, project = target.door.machine, target.project
-        result = await release(target, warnings, self._known)
-        jobs = [job for job in self._known() if job.is_on(machine) and job.state.outcome]
+        result = await release(target, warnings)
+        jobs = [job for job in self.known() if job.is_on(machine) and job.state.outcome]
         for job in jobs if result["status"] == "requested" else ():
             with anyio.move_on_after(job.timings.grace):
                 await job.ended()
@@ -218,7 +218,7 @@ class Jobs:
     def _last_on_another(self, machine: Machine) -> JobRecord | None:
         """The newest job, if only an earlier process saw its machine, which may still be up."""
         for record in [each for each in self._store.recent() if not each.is_waiting][:1]:
-            is_known = any(job.id == record.run_id and job.is_placed for job in self._known())
+            is_known = any(job.id == record.run_id and job.is_placed for job in self.known())
             is_over = record.release == "requested" or record.status == "lost"
             is_recent = time.time() < record.started + MACHINE_SECONDS
             if is_recent and record.machine != machine.id and not (is_known or is_over):
@@ -227,11 +227,11 @@ class Jobs:
 
     def _note_releases(self) -> None:
         """A job whose own release was held back mustn't go on saying so after another one."""
-        for job in self._known():
+        for job in self.known():
             if job.record.release and job.machine.released and job.is_on(job.machine):
                 job.note_release("requested")
 
-    def _known(self) -> list[Job]:
+    def known(self) -> list[Job]:
         return [job for job in self._runs.known() if isinstance(job, Job)]
 
     def _new(self, door: Door, job_id: str, request: JobRequest) -> Job:
@@ -249,7 +249,7 @@ class Jobs:
         last = self._last_on_another(door.machine)
         if last and last.ended and time.time() < last.ended + _IDLE_MACHINE_SECONDS:
             door.tell(_OTHER_MACHINE.format(last.run_id))
-        for waiting in self._known():
+        for waiting in self.known():
             if waiting.door is door and waiting.state.phase in (Phase.RECEIVED, Phase.QUEUED):
                 waiting.note_waiting()
         for record in self._store.recent():
@@ -262,7 +262,7 @@ class Jobs:
 
     def _launch(self, job: Job, work: Callable[[JobLife], Awaitable[Event | None]]) -> None:
         door, pairings = job.door, job.door.connection.pairings
-        life = JobLife(job, self._targets[door], self._supervisors[door], self._known)
+        life = JobLife(job, self._targets[door], self._supervisors[door])
 
         async def task() -> Event | None:
             async with self._wakefulness.held(door.tell):

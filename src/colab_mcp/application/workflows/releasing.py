@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -48,9 +48,6 @@ _USED_SINCE = (
 _MOST_TRIES = 10
 _OTHERS_SHOWN = 5
 
-Known = Callable[[], list[Job]]
-"""The jobs that this process knows of."""
-
 
 class _NotYet(BridgeError):
     """What holds the release back may pass, so it is worth another try in `seconds`."""
@@ -69,12 +66,12 @@ class _Work(NamedTuple):
     has_drive: bool
 
 
-async def release(target: Target, warnings: Warnings, known: Known) -> Json:
+async def release(target: Target, warnings: Warnings) -> Json:
     if not target.door.machine.released:
         with suppress(Released):  # Another release may have been ahead in the queue.
             try:
                 async with quick_visit(target.door) as visit:
-                    return await _release_now(target, visit, warnings, known)
+                    return await _release_now(target, visit, warnings)
             except PageError as error:
                 raise BridgeError(
                     f"{error} No release is confirmed, and if there was no machine, this call may "
@@ -96,7 +93,7 @@ def _with_a_machine(target: Target) -> str:
     return " and ".join(d.title for d in doors if d.machine.id and not d.machine.released)
 
 
-async def _release_now(target: Target, visit: Visit, warnings: Warnings, known: Known) -> Json:
+async def _release_now(target: Target, visit: Visit, warnings: Warnings) -> Json:
     await visit.wait_for_turn()
     # Unlike other calls, this one has no use for the next machine.
     if target.door.machine.released:
@@ -110,7 +107,7 @@ async def _release_now(target: Target, visit: Visit, warnings: Warnings, known: 
         )
     if news := warnings.first_of(there.left_by_cells + there.other_projects):
         raise BridgeError(f"{_would_end(news)} Call release_runtime again to go ahead.")
-    await _fetch_logs(visit, there, known())
+    await _fetch_logs(target, visit, there)
     pulled: Json = {}
     for project in (*target.other_projects, target.project):
         pulled |= await project.before_release(visit, warnings)
@@ -125,13 +122,13 @@ async def _release_now(target: Target, visit: Visit, warnings: Warnings, known: 
     return {"status": "requested", "note": note} | pulled
 
 
-async def release_when_done(target: Target, job: Job, supervisor: Supervisor, known: Known) -> None:
+async def release_when_done(target: Target, job: Job, supervisor: Supervisor) -> None:
     """What came of it is the job's `release`: `requested`, or why it was held back."""
     job.finish_with("The machine is yet to be released: wait_for_run waits for that.")
     why = _IN_USE
     try:
         with _tab_may_go_with(job.machine):
-            await _release_after(target, job, supervisor, known)
+            await _release_after(target, job, supervisor)
     except TabLost:
         raise
     except BridgeError as error:
@@ -170,6 +167,7 @@ async def release_for_a_cell(target: Target, visit: Visit, work: Run) -> None:
         _refuse_while_any_runs(there.jobs)
         if there.other_projects:
             raise BridgeError(_would_end(there.other_projects))
+        await _fetch_logs(target, visit, there)
         while not await _flush_drive(visit, there):
             pass
         await _let_go(visit)
@@ -205,7 +203,7 @@ def _tab_may_go_with(machine: Machine) -> Iterator[None]:
             raise
 
 
-async def _release_after(target: Target, job: Job, supervisor: Supervisor, known: Known) -> None:
+async def _release_after(target: Target, job: Job, supervisor: Supervisor) -> None:
     door = target.door
     for tries_left in reversed(range(_MOST_TRIES)):
         if job.machine.may_be_released or job.machine is not door.machine or _is_called_off(job):
@@ -213,7 +211,7 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor, known
         try:
             async with door.visit(door.connection.now(), asked=False) as visit:
                 with visit.until(job.stop_asked):
-                    await _release_if_quiet(target, visit, job, known)
+                    await _release_if_quiet(target, visit, job)
         except PageError:
             if not tries_left:
                 raise
@@ -224,7 +222,7 @@ async def _release_after(target: Target, job: Job, supervisor: Supervisor, known
             await first_of(job.stop_asked, job.machine.on_release.next, seconds=not_yet.seconds)
 
 
-async def _release_if_quiet(target: Target, visit: Visit, job: Job, known: Known) -> None:
+async def _release_if_quiet(target: Target, visit: Visit, job: Job) -> None:
     there = await _work_there(visit)
     if visit.door.machine is not job.machine:
         return
@@ -243,7 +241,7 @@ async def _release_if_quiet(target: Target, visit: Visit, job: Job, known: Known
         # A trainer's helpers, such as a logger, often outlive it a little.
         raise _NotYet(str(error), job.timings.pull) from None
     await _refuse_unless_quiet(visit, job)
-    await _fetch_logs(visit, there, known())
+    await _fetch_logs(target, visit, there)
     if job.unstored:
         raise BridgeError("Not released: this computer couldn't store the end of the job's log.")
     for project in target.other_projects:
@@ -278,9 +276,9 @@ async def _work_there(visit: Visit) -> _Work:
     return _Work(work["jobs"], left, roots, work["has_drive"])
 
 
-async def _fetch_logs(visit: Visit, there: _Work, jobs: list[Job]) -> None:
+async def _fetch_logs(target: Target, visit: Visit, there: _Work) -> None:
     sizes = {each["id"]: each.get("size", 0) for each in there.jobs}
-    await read_late_lines(visit, (job for job in jobs if sizes.get(job.id, 0) > job.offset))
+    await read_late_lines(visit, (j for j in target.jobs() if sizes.get(j.id, 0) > j.offset))
 
 
 def _would_end(others: list[str]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from colab_mcp.application.files.project import Project
 from colab_mcp.application.kernel.door import Door
 from colab_mcp.application.kernel.visit import Visit
+from colab_mcp.application.runs.job import Job
 from colab_mcp.application.runs.registry import Runs
 from colab_mcp.application.runs.run import PULLING, Run
 from colab_mcp.application.workflows.setup import Setup
@@ -31,6 +32,8 @@ class Target:
     git_commit: GitCommit
     all_tabs: Callable[[], list["Target"]]
     """The bridge's, since any may share the machine."""
+    jobs: Callable[[], list[Job]]
+    """All that this process knows of, on any machine."""
 
     @property
     def other_projects(self) -> list[Project]:

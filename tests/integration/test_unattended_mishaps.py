@@ -415,3 +415,13 @@ async def test_only_the_same_call_again_drops_a_jobs_pattern(agent, workspace):
     await agent.call("sync_project", pull=["logs/", "out/"])
     assert "without pull out/" in await agent.refused("sync_project", pull=["logs/"])
     assert outcome(await agent.call("sync_project", pull=["logs/"])) == "ok"
+
+
+async def test_a_project_that_is_moved_under_its_job_is_told_of(agent, colab, workspace):
+    write(workspace, {"p/train.py": b""})
+    await agent.call("sync_project", localPath="p", pull=["out"])
+    job = await start(agent, f"{until_there('~/.go')}; echo 1 > out")
+    (workspace / "p").rename(workspace / "renamed")
+    (colab.kernel.home / ".go").touch()
+    assert "has been moved" in (await agent.wait(job))["notice"]
+    assert (workspace / "p/out").read_text() == "1\n"

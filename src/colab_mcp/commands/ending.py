@@ -9,11 +9,12 @@ from colab_mcp.adapters.background.channel import dial
 from colab_mcp.adapters.background.hello import Hello
 from colab_mcp.commands.client import Client
 from colab_mcp.commands.machine import IN_COLAB, release_machine, reminding_of_the_machine
-from colab_mcp.commands.options import Parser, workspace_in_use
+from colab_mcp.commands.options import Parser, to_type, workspace_in_use
 from colab_mcp.commands.status import followed_jobs, tab_of
 from colab_mcp.commands.telling import Teller, outcome
 from colab_mcp.commands.terminal import progress, say
 from colab_mcp.domain.errors import BridgeError
+from colab_mcp.domain.jsontext import Json
 
 
 def stop(arguments: list[str]) -> int:
@@ -28,6 +29,8 @@ def stop(arguments: list[str]) -> int:
             run = teller.tell(client.call("stop_run", {"runId": run_id}))
         teller.conclude(run)
         say(f"{run_id}: {outcome(run)}")
+        for sync in _syncs(client.call("get_status", {})):
+            say(f"The sync and its set-up go on. Stop them: {to_type(options, 'stop', sync)}")
     return 0 if run["status"] in ("stopped", "ok", "error") else 1
 
 
@@ -67,11 +70,15 @@ def _client(options: argparse.Namespace) -> Client:
     )
 
 
+def _syncs(status: Json) -> list[str]:
+    active = (run["runId"] for run in status.get("activeRuns", ()))
+    return [run_id for run_id in active if run_id.startswith("sync-")]
+
+
 def _only_running_job(client: Client) -> str:
     """Or else the sync, with its set-up, that a stopped job was waiting for."""
     status = client.call("get_status", {})
-    active = [run["runId"] for run in status.get("activeRuns", ())]
-    running = followed_jobs(status) or [run_id for run_id in active if run_id.startswith("sync-")]
+    running = followed_jobs(status) or _syncs(status)
     if len(running) == 1:
         return running[0]
     if running:

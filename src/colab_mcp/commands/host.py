@@ -100,7 +100,8 @@ class Host:
         if caller.hello.role == "quit" and self._has_work():
             raise SetupError(
                 "Something is running, as `colab-mcp status` shows, and its results wouldn't come "
-                "home. `colab-mcp stop` ends a job; `colab-mcp quit --force` leaves it running."
+                "home. `colab-mcp wait` waits for a job, `colab-mcp stop` ends one, "
+                "and `colab-mcp quit --force` leaves it as it is."
             )
         caller.answer({})
         self._stop.set()

@@ -25,7 +25,11 @@ _CHOSEN_BY_HAND = "before any cell runs"
 
 
 def connect(arguments: list[str]) -> int:
-    parser = Parser("connect", "Pairs a Colab tab. It runs no cell.", with_tab=True)
+    parser = Parser(
+        "connect",
+        "Pairs a Colab tab. It runs no cell, unless to find a job that lost that tab.",
+        with_tab=True,
+    )
     add_pairing_options(parser)
     options, flags = parser.parse_known_args(arguments)
     pair(client := start_client(project_of(options), options, flags), options)

@@ -35,7 +35,7 @@ class Linked:
     used_at: float = 0.0
     """By the wall clock, which goes on while this computer sleeps."""
     told: set[str] = field(default_factory=set)
-    """What is said only once: of a name that stays home, or of a worktree."""
+    """What is said only once: of a name that stays home, a worktree, or a folder that moved."""
     changing: set[str] = field(default_factory=set)
     """The local files that were being written at the last sync."""
     lacked_project: bool = False

@@ -39,7 +39,7 @@ LAST_PULL_SECONDS = 8.0
 _MOUNT_FIRST = "A cell that calls drive.mount goes before the sync, so run one first"
 _NOT_ALL = "Not all results were pulled; sync_project tries again."
 _WENT = "The machine went before all of its results were home."
-_WORKTREE = "/worktree"
+_WORKTREE, _MOVED = "/worktree", "/moved"
 _RAN_IN_ANOTHER = "Another workspace has taken the kernel, so this may have run in its project."
 _RAN_WITHOUT = (
     "The kernel is a new one, and the project has not been restored to it, so this may have run "
@@ -321,6 +321,12 @@ class Project:
         link, machine, linked.used_at = linked.link, self._door.machine, time.time()
         if not link.options.pull or machine.may_be_released or machine.id != link.machine:
             return True
+        if _MOVED not in linked.told and not self._files.workspace.is_folder(link.local):
+            linked.told.add(_MOVED)
+            self._door.tell(
+                f"The project's folder {link.local} has been moved or deleted. New results still "
+                "come home to that path."
+            )
         others = {
             (result.home, result.digest)
             for other in self._claim.others()

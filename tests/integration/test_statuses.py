@@ -466,6 +466,10 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
     ("script", "status"),
     [
         ("echo 1\nsh -c 'kill -9 $$' | tee log", "error"),
+        ("false | \\\n  tee log\n# done", "error"),
+        ("for n in 1; do\n  false | tee log$n\ndone", "error"),
+        ("sh <<'EOF' | tee log\nexit 3\nEOF", "error"),
+        ("if false; then\n  false | tee log\nfi", "ok"),
         ("echo 1 | tee log", "ok"),
         ("false | tee log || true", "ok"),
         ("set -e\nyes | head -1\necho 1 | tail -1", "ok"),

@@ -11,7 +11,15 @@ from typing import Any
 _PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
 # Here one command is meant to cut another off, which `pipefail` would take for a failure.
 _CUTS_OFF = re.compile(r"(\|\s*head(\s|$)|(^|[;&(])\s*yes\s*\|)[^;]*$")
-_FAIL_WITH_THE_PIPE = '\nfor code in "${PIPESTATUS[@]}"; do ((code == 0)) || exit "$code"; done\n'
+_HERE_DOCUMENT = re.compile(r"""<<-? ?['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$""", re.M | re.S)
+_CONTINUATION = re.compile(r"\\\n|(?<=\|) *\n")
+_NO_COMMAND = re.compile(r"\s*(done|fi|\})?\s*(#.*)?")
+# After `fi` or `done`, the last thing to have run may be a condition, and no pipe.
+_FAIL_WITH_THE_PIPE = """
+last=$? codes=("${PIPESTATUS[@]}")
+((last || ${#codes[@]} < 2)) || for code in "${codes[@]}"; do ((code)) && last=$code; done
+exit $last
+"""
 
 
 def _may_hide_a_failure(command: str) -> bool:
@@ -23,8 +31,9 @@ def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any
 
     @functools.wraps(magic)
     def run(line: str, cell: str) -> Any:
-        last = cell.rstrip().rpartition("\n")[2]
-        is_due = _may_hide_a_failure(last) and not ("||" in last or last.lstrip().startswith("#"))
+        lines = _CONTINUATION.sub(" ", _HERE_DOCUMENT.sub(r"\2", cell)).splitlines()
+        last = next((each for each in reversed(lines) if not _NO_COMMAND.fullmatch(each)), "")
+        is_due = _may_hide_a_failure(last) and "||" not in last
         return magic(line, cell + _FAIL_WITH_THE_PIPE if is_due else cell)
 
     return run

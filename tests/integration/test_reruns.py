@@ -107,3 +107,14 @@ async def test_a_release_names_a_tracked_result_that_was_reverted_at_home(agent,
     await job(agent, "echo new > res/metrics.csv")
     write(here, {"res/metrics.csv": b"old"})
     assert "res/metrics.csv" in await agent.refused("release_runtime")
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+async def test_so_is_one_that_was_uploaded(agent, colab, here, there, is_replaced):
+    write(here, {"out/model.pt": b"mine"})
+    await agent.call("upload_files", localPath="p/out", remotePath="out")
+    await agent.run("pass")
+    if is_replaced:
+        await restore(agent, colab)
+    await job(agent, "printf later > out/model.pt")
+    assert sorted(contents(here / "out").values()) == [b"later", b"mine"]

@@ -37,6 +37,8 @@ class Result(NamedTuple):
     series: str = ""
     link: str = ""
     """Where it leads, if it is a link that this computer can't make. It then has no `home`."""
+    was_here: bool = False
+    """Whether no pull brought this version, which may then be the user's own work."""
 
     @property
     def is_current(self) -> bool:

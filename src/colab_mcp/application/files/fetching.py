@@ -174,7 +174,7 @@ class Fetching:
         return True
 
 
-def adopt(link: Link, fetch: Fetch, piece: Piece) -> None:
+def adopt(link: Link, fetch: Fetch, piece: Piece, *, was_here: bool = False) -> None:
     """Record that it is home. It counts as a part until `review` has seen its checkpoint."""
     result = Result(
         piece.digest, piece.size, piece.modified, fetch.home, link.machine or "", "part"
@@ -185,4 +185,4 @@ def adopt(link: Link, fetch: Fetch, piece: Piece) -> None:
         link.results[fetch.home] = result._replace(state="retired")
     else:
         link.files.pop(fetch.name, None)
-        link.results[fetch.name] = result
+        link.results[fetch.name] = result._replace(was_here=was_here)

@@ -129,10 +129,7 @@ class Pull:
         watch.was_overtaken |= bool(fetching.changing)
 
     async def _keep_earlier_runs(self, batches: list[Batch]) -> None:
-        """A rerun's files come as they grow, and it may never get as far as the run before it.
-
-        A file that the user made, and that git doesn't track, is kept whatever replaces it.
-        """
+        """A rerun's files come as they grow, and it may never get as far as the run before it."""
         replacing = [(b.group, f) for b in batches for f in b.fetches if f.replaces]
         if not replacing:
             return
@@ -141,8 +138,7 @@ class Pull:
             old = here.get(fetch.home)
             if not old or fetch.kind == "copy":
                 continue
-            is_users_own = fetch.kind == "result" and fetch.name in self._link.files
-            if is_users_own or self._watch.must_keep(each, fetch.name, old):
+            if self._watch.must_keep(each, fetch, old):
                 await self._set_aside(fetch.home, old.digest)
 
     async def _set_aside(self, name: str, digest: str) -> None:
@@ -184,7 +180,9 @@ class Pull:
             del link.results[name]
         plan = results.plan_pull(groups, verdicts, link.results, home)
         for fetch in plan.found:
-            adopt(link, fetch, watch.pieces[fetch.name])
+            piece, old = watch.pieces[fetch.name], link.results.get(fetch.name)
+            has_come = bool(old and old.digest == piece.digest and not old.was_here)
+            adopt(link, fetch, piece, was_here=not has_come)
         link.results |= results.review(groups, verdicts, link.results, link.files)
         matches = matcher(link.options.pull)
         # What `last.ckpt` led to is no longer listed once that has moved on.
@@ -268,7 +266,8 @@ class Pull:
         pruned = [
             result.home
             for result in old.values()
-            if link.options.prune and result.state == "rotated" and result.home in here
+            if link.options.prune and result.state == "rotated" and not result.was_here
+            if result.home in here
             if here[result.home].digest == result.digest
             if (result.home, result.digest) not in self._others
         ]

@@ -12,6 +12,7 @@ from colab_mcp.domain import patterns
 from colab_mcp.domain.checkpoints import Group, Listed, group
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import Link
+from colab_mcp.domain.results import Fetch
 from colab_mcp.domain.wholeness import Span, Verdict, first_saves, judge, outlives
 from colab_mcp.remote.files import LOG_NAME, MOST_DOWN, MOST_UNPACKED, Piece
 
@@ -95,15 +96,17 @@ class Watch:
         }
         return groups, verdicts
 
-    def must_keep(self, each: Group, name: str, here: Piece) -> bool:
-        """Whether the file here is to be set aside, and not replaced, by that result."""
+    def must_keep(self, each: Group, fetch: Fetch, here: Piece) -> bool:
+        """Whether the file here is to be set aside, and not replaced, by that result.
+
+        One that the user made, other than the project's code, is kept whatever replaces it.
+        """
+        name, old = fetch.name, self.link.results.get(fetch.name)
         is_plain = name in each.files and not (name.endswith(".log") or here.link)
-        is_appended = 0 < here.size <= self.pieces[name].offset
-        return (
-            is_plain
-            and not is_appended
-            and outlives(each, name, here.size, here.modified, self._spans)
-        )
+        if not is_plain or here.size <= self.pieces[name].offset:  # It has only been added to.
+            return False
+        is_users_own = fetch.kind == "result" and (not old or old.was_here)
+        return is_users_own or outlives(each, name, here.size, here.modified, self._spans)
 
     def has_bytes_of(self, piece: Piece) -> bool:
         if piece.size <= piece.offset:

@@ -113,3 +113,30 @@ async def test_a_stop_in_another_notebook_claims_nothing(agent, tab, colab, else
     await other.close()
     await agent.pair(colab)
     assert (await agent.call("stop_run", runId=job["runId"]))["status"] == "stopped"
+
+
+@pytest.mark.timings(attention=0, pull=0.5)
+async def test_a_release_waits_for_a_worker_that_cut_every_tie(agent, colab, workspace, marks):
+    await link(agent, workspace)
+    worker = f"{until_there(marks / 'go')}; echo 1 > out/model.pt"
+    command = f"mkdir out; touch out/cfg; env -i setsid sh -c '{worker}' >/dev/null 2>&1 & sleep .3"
+    job = await agent.call("start_job", command=command, releaseWhenDone=True, waitSeconds=2)
+    assert (job["leftRunning"] > 0, colab.kernel.has_machine) == (True, True)
+    (marks / "go").touch()
+    await until(lambda: not colab.kernel.has_machine)
+    assert (workspace / "out/model.pt").exists()
+
+
+async def test_an_orphan_that_has_ended_is_gone_for_its_job(agent):
+    command = "pid=$(sleep .2 >/dev/null & echo $!); while kill -0 $pid; do sleep .1; done; exit 3"
+    assert (await agent.call("start_job", command=command))["exitCode"] == 3
+
+
+@pytest.mark.timings(grace=3, attention=8)
+async def test_a_refusal_that_nobody_hears_is_recorded_and_has_its_release(agent, colab):
+    colab.kernel.switches.start_seconds = 4
+    job = await agent.call(
+        "start_job", command="true", secrets=["MISTYPED"], releaseWhenDone=True, waitSeconds=0
+    )
+    await until(lambda: colab.kernel.losses == {1: "released"})
+    assert (await agent.wait(job))["cause"] == "setup"

@@ -6,6 +6,7 @@ and the names of the secrets in its environment.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -22,7 +23,9 @@ from pathlib import Path
 TAG = "COLAB_MCP_JOB"
 _MASK = b"***"
 _SHORTEST_LINE = 16
-_LONG_KEY, _PIECE = re.compile(rb"[\w+/=-]{32,}"), 8
+_LONG_KEY, _PIECE = re.compile(rb"[\w+/=-]{20,}"), 8
+_ADOPT_ORPHANS = 36
+"""Linux's PR_SET_CHILD_SUBREAPER. A worker with its own session and environment stays kin."""
 SERVICE = "TBE_RUNTIME_ADDR"
 """It holds the address to which Colab's `runtime.unassign()` posts, from any process."""
 
@@ -173,6 +176,7 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
         os.environ[SERVICE] = intercept_releases(service, put_off_release)
     deadline = time.monotonic() + (limit or float("inf"))
     masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
+    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
     # Given the log file itself, a command would wipe it with `> /dev/stderr`.
     pipe, output = os.pipe()
     command = subprocess.Popen(
@@ -183,6 +187,7 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     while command.poll() is None:
+        _reap_orphans(command.pid)
         if not _copy(pipe, masker, 0.05):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 command.wait(0.2)
@@ -197,12 +202,21 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
         (folder / "exit").write_text(str(code))
     # What the command left running still has the log, the limit and the way to the service.
     while (is_open := _copy(pipe, masker, 0.2)) or processes(folder.name) - {os.getpid()}:
+        _reap_orphans(0)
         time.sleep(0 if is_open else 0.5)
         if time.monotonic() > deadline:
             _log(b"\n[colab-mcp: the time limit is ending what the command left running]\n")
             _end_while_copying(folder.name, pipe, masker)
             break
     _log(masker.flush())
+
+
+def _reap_orphans(command: int) -> None:
+    """Until then, one that has ended looks alive to a script that waits for it."""
+    with contextlib.suppress(ChildProcessError):
+        peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != command:
+            os.waitpid(ended.si_pid, 0)
 
 
 def _end_while_copying(job: str, pipe: int, masker: Masker) -> None:

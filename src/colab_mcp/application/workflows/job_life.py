@@ -125,11 +125,7 @@ class JobLife:
             except BridgeError as error:
                 # With nobody there to be refused, it ends like any other failure: it is recorded,
                 # and has its release.
-                now, timings = time.monotonic(), job.timings
-                is_left = not job.watchers and now > job.watch_ended + timings.grace
-                is_left |= now > visit.joined_at + timings.attention  # A terminal waits on alone.
-                is_left |= not self._door.connection.current
-                if not (isinstance(error, SetupFailed) or is_left):
+                if not (isinstance(error, SetupFailed) or await self._is_left(visit)):
                     if job.request.release_when_done and visit.ticket:
                         error.facts["release"] = _NEVER_STARTED
                     raise
@@ -140,6 +136,14 @@ class JobLife:
                 job.keep(setup=job.facts.get("setup"))
                 await self._end(Judged(str(error), status="error", cause="setup"))
         return await self.follow()
+
+    async def _is_left(self, visit: Visit) -> bool:
+        """Whether nobody is there to be refused. An agent may be between two waits."""
+        job, timings = self._job, self._job.timings
+        while not job.watchers and time.monotonic() < job.watch_ended + timings.grace:
+            await job.changed.wait(0.05)
+        is_long_ago = time.monotonic() > visit.joined_at + timings.attention  # A terminal waits on.
+        return not job.watchers or is_long_ago or not self._door.connection.current
 
     async def follow(self) -> Event | None:
         job, event = self._job, None

@@ -118,3 +118,20 @@ async def test_so_is_one_that_was_uploaded(agent, colab, here, there, is_replace
         await restore(agent, colab)
     await job(agent, "printf later > out/model.pt")
     assert sorted(contents(here / "out").values()) == [b"later", b"mine"]
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("best.pt", "ln -sf e1.pt"), ("latest", ": >"), ("t.log", ": >"), ("t.csv", "echo 1 >>")],
+)
+async def test_however_the_machine_replaces_it(agent, here, name, first):
+    write(here, {f"ck/{name}": b"mine\n"})
+    await agent.call("sync_project", localPath="p", pull=["ck/"])
+    await job(agent, f"echo 1 > ck/e1.pt; {first} ck/{name}")
+    await job(agent, f"echo another > ck/{name}")
+    assert b"mine\n" in contents(here / "ck").values()
+
+
+async def test_an_empty_folder_of_a_failed_job_is_no_cut_off_file(agent, here, there):
+    assert "incomplete" not in await job(agent, "mkdir -p out/empty; false")
+    assert [each.name for each in (here / "out").iterdir()] == ["empty"]

@@ -470,6 +470,7 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
         ("for n in 1; do\n  false | tee log$n\ndone", "error"),
         ("sh <<'EOF' | tee log\nexit 3\nEOF", "error"),
         ("if false; then\n  false | tee log\nfi", "ok"),
+        ("false 'a|head ' | tee log  # a || b", "error"),
         ("echo 1 | tee log", "ok"),
         ("false | tee log || true", "ok"),
         ("set -e\nyes | head -1\necho 1 | tail -1", "ok"),

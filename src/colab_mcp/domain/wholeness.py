@@ -198,7 +198,7 @@ def _judge(
             size = _earlier_size(name, previous, results.get(name))
             varies = _VARIES.search(name) and file.size > (size / 10 if writer == "badly" else 0)
             is_sound = varies or (writer == "unknown" and (file.has_end or not group.series))
-            if file.size < size * least and not is_sound:
+            if 0 <= file.size < size * least and not is_sound:
                 stumps |= {name} if writer == "badly" or size > _TINY else set()
     if writer in ("running", "badly"):
         is_short |= bool(previous and _is_half_replaced(group, previous))

@@ -11,6 +11,7 @@ from typing import Any
 _PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
 # Here one command is meant to cut another off, which `pipefail` would take for a failure.
 _CUTS_OFF = re.compile(r"(\|\s*head(\s|$)|(^|[;&(])\s*yes\s*\|)[^;]*$")
+_ONLY_TEXT = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""")
 _HERE_DOCUMENT = re.compile(r"""<<-? ?['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$""", re.M | re.S)
 _CONTINUATION = re.compile(r"\\\n|(?<=\|) *\n")
 _NO_COMMAND = re.compile(r"\s*(done|fi|\})?\s*(#.*)?")
@@ -23,6 +24,7 @@ exit $last
 
 
 def _may_hide_a_failure(command: str) -> bool:
+    command = _ONLY_TEXT.sub("", command)
     return bool(_PASSES_OUTPUT_ON.search(command) and not _CUTS_OFF.search(command))
 
 
@@ -33,7 +35,7 @@ def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any
     def run(line: str, cell: str) -> Any:
         lines = _CONTINUATION.sub(" ", _HERE_DOCUMENT.sub(r"\2", cell)).splitlines()
         last = next((each for each in reversed(lines) if not _NO_COMMAND.fullmatch(each)), "")
-        is_due = _may_hide_a_failure(last) and "||" not in last
+        is_due = _may_hide_a_failure(last) and "||" not in _ONLY_TEXT.sub("", last)
         return magic(line, cell + _FAIL_WITH_THE_PIPE if is_due else cell)
 
     return run

@@ -102,11 +102,13 @@ class Watch:
         One that the user made, other than the project's code, is kept whatever replaces it.
         """
         name, old = fetch.name, self.link.results.get(fetch.name)
-        is_plain = name in each.files and not (name.endswith(".log") or here.link)
-        if not is_plain or here.size <= self.pieces[name].offset:  # It has only been added to.
+        if here.link or here.size <= 0:
             return False
-        is_users_own = fetch.kind == "result" and (not old or old.was_here)
-        return is_users_own or outlives(each, name, here.size, here.modified, self._spans)
+        if fetch.kind == "result" and (not old or old.was_here):
+            return True
+        is_appended = here.size == self.pieces[name].offset
+        is_plain = name in each.files and not (name.endswith(".log") or is_appended)
+        return is_plain and outlives(each, name, here.size, here.modified, self._spans)
 
     def has_bytes_of(self, piece: Piece) -> bool:
         if piece.size <= piece.offset:

@@ -253,3 +253,17 @@ def test_a_long_key_that_is_folded_into_lines_is_masked(width):
     masker = Masker([key.encode()])
     shown = masker.feed("\n".join(textwrap.wrap(f"key={key}", width)).encode()) + masker.flush()
     assert len(re.findall(rb"[0-9a-f]", shown)) < len(key) / 2
+
+
+async def test_a_cell_that_ignores_its_children_hides_no_exit_code(agent):
+    await agent.run("import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)")
+    assert outcome(await agent.call("start_job", command="exit 3")) == "error 3"
+
+
+@pytest.mark.parametrize("count", [10, 900_000])
+async def test_lines_that_a_full_disk_refused_come_once_there_is_room(agent, count):
+    limit = "import resource, sys; resource.prlimit(int(sys.argv[1]), 1, (int(sys.argv[2]), -1))"
+    room = f"python -c '{limit}' $PPID"
+    job = await agent.call("start_job", command=f"{room} 0; seq {count}; sleep .5; {room} -1")
+    log = await agent.read_all(job["runId"], "outputs")
+    assert (log.endswith(f"\n{count}\n"), "disk was full" in log) == (True, count > 10)

@@ -26,8 +26,12 @@ _SHORTEST_LINE = 16
 _LONG_KEY, _PIECE = re.compile(rb"[\w+/=-]{20,}"), 8
 _ADOPT_ORPHANS = 36
 """Linux's PR_SET_CHILD_SUBREAPER. A worker with its own session and environment stays kin."""
+_MOST_UNWRITTEN = 2**20
+_DISK_WAS_FULL = b"\n[colab-mcp: part of the log is lost, since the machine's disk was full]\n"
 SERVICE = "TBE_RUNTIME_ADDR"
 """It holds the address to which Colab's `runtime.unassign()` posts, from any process."""
+
+_unwritten = bytearray()
 
 
 def own_source() -> str:
@@ -177,6 +181,7 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
     deadline = time.monotonic() + (limit or float("inf"))
     masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
     ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignored, as by a cell, it hides exit codes.
     # Given the log file itself, a command would wipe it with `> /dev/stderr`.
     pipe, output = os.pipe()
     command = subprocess.Popen(
@@ -231,6 +236,7 @@ def _end_while_copying(job: str, pipe: int, masker: Masker) -> None:
 def _copy(pipe: int, masker: Masker, patience: float) -> bool:
     """Move what the pipe holds to the log. Returns False once nothing can write to it any more."""
     if not select.select([pipe], [], [], patience)[0]:
+        _log(b"")
         return True
     import fcntl  # Here, since the bridge imports this module, also on Windows.
 
@@ -246,8 +252,13 @@ def _is_closed(pipe: int) -> bool:
 
 
 def _log(data: bytes) -> None:
-    with contextlib.suppress(OSError):  # On a full disk the job goes on, as it would unmasked.
-        os.write(sys.stdout.fileno(), data)
+    """On a full disk the job goes on, and its latest lines wait for room."""
+    _unwritten.extend(data)
+    with contextlib.suppress(OSError):
+        while _unwritten:
+            del _unwritten[: os.write(sys.stdout.fileno(), _unwritten)]
+    if len(_unwritten) > 2 * _MOST_UNWRITTEN:
+        _unwritten[:-_MOST_UNWRITTEN] = _DISK_WAS_FULL
 
 
 if __name__ == "__main__":

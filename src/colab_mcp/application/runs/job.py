@@ -106,6 +106,8 @@ class Job(Run):
         self._store = store
         self._kept_log = kept_log
         self._log = ""
+        self._read_earlier = 0
+        """How many bytes of log its earlier machines gave."""
         self._news: list[str] = []
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
@@ -262,7 +264,7 @@ class Job(Run):
         self._news.append(
             f"\n[colab-mcp: restart {count} of {self.request.restarts}, on a new machine]\n"
         )
-        self.offset = 0
+        self._read_earlier, self.offset = self._read_earlier + self.offset, 0
         self._decoder.reset()
         self._keep_news("")
         self.note_down(restarts=count)
@@ -288,7 +290,7 @@ class Job(Run):
         elif self.launched_at is None:
             self.launched_at = time.monotonic() - state["elapsed"]
         self._keep_news(_gap(state))
-        if self.offset > self._kept_log:
+        if self._read_earlier + self.offset > self._kept_log:
             self.keep(log=_LOG_CUT)
         self.looked_at, self.leftovers = time.monotonic(), state.get("left", 0)
         if changed := state.get("changed"):

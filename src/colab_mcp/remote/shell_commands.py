@@ -29,14 +29,18 @@ def _may_hide_a_failure(command: str) -> bool:
 
 
 def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any]:
-    """For a magic that gives its cell to bash. `pipefail` would change what earlier lines do."""
+    """For a magic that gives its cell to bash. `pipefail` could change what other pipes do."""
 
     @functools.wraps(magic)
     def run(line: str, cell: str) -> Any:
         lines = _CONTINUATION.sub(" ", _HERE_DOCUMENT.sub(r"\2", cell)).splitlines()
         last = next((each for each in reversed(lines) if not _NO_COMMAND.fullmatch(each)), "")
-        is_due = _may_hide_a_failure(last) and "||" not in _ONLY_TEXT.sub("", last)
-        return magic(line, cell + _FAIL_WITH_THE_PIPE if is_due else cell)
+        if not _may_hide_a_failure(last):
+            return magic(line, cell)
+        if sum("|" in _ONLY_TEXT.sub("", each) for each in lines) == 1:
+            return magic(line, f"set -o pipefail; {cell}")
+        is_excused = "||" in _ONLY_TEXT.sub("", last)
+        return magic(line, cell if is_excused else cell + _FAIL_WITH_THE_PIPE)
 
     return run
 

@@ -135,3 +135,13 @@ async def test_however_the_machine_replaces_it(agent, here, name, first):
 async def test_an_empty_folder_of_a_failed_job_is_no_cut_off_file(agent, here, there):
     assert "incomplete" not in await job(agent, "mkdir -p out/empty; false")
     assert [each.name for each in (here / "out").iterdir()] == ["empty"]
+
+
+@pytest.mark.parametrize("is_saved_over", [False, True])
+async def test_a_release_names_the_only_copy_of_a_restored_result(
+    agent, colab, there, is_saved_over
+):
+    await job(agent, "mkdir out; echo 1 > out/model.pt; touch -d yesterday out/model.pt")
+    await restore(agent, colab)
+    await job(agent, "cp -a out first" + "; echo 2 > out/model.pt" * is_saved_over)
+    assert ("first/model.pt" in str(await agent.raw("release_runtime"))) == is_saved_over

@@ -11,6 +11,7 @@ from typing import Any
 from colab_mcp.remote.entering import before_changes, finish, has_own_working_folder, is_entered
 from colab_mcp.remote.files import FOLDER, Piece, absolute, describe
 from colab_mcp.remote.receiving import forget_compiled, state_of
+from colab_mcp.remote.restored import note_restored
 from colab_mcp.remote.selection import leads_inside
 from colab_mcp.remote.under_jobs import note_changes
 from colab_mcp.remote.uploads import look, store
@@ -109,6 +110,7 @@ def apply(
     reply["moved"] = _make_room(Path(root), [Piece._make(piece) for piece in pieces])
     if pieces:
         reply |= store(root, pieces, lengths, home, data)
+        note_restored(home, (Piece._make(piece).modified for piece in pieces))
     reply["jobs"] = note_changes(home, root, [*cleared, *(piece[0] for piece in pieces)])
     if (
         options is not None

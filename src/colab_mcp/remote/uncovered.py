@@ -16,6 +16,7 @@ from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.drive import all_mounts
 from colab_mcp.remote.files import MOST_UP, describe
 from colab_mcp.remote.pulled import NEVER, is_on_drive, walk_results
+from colab_mcp.remote.restored import restored_times
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
 from colab_mcp.remote.workspaces import other_projects
 from colab_mcp.remote.writers import cell_spans, job_spans
@@ -107,6 +108,7 @@ class _Finder:
         age = kernel_age() if is_first_kernel(shell) else time.monotonic()
         self._new_from = min([time.time() - age, *met])
         """What is older came with the machine, or out of an archive."""
+        self._restored = restored_times(home)
 
     def look(self, root: str, filters: Json, others_projects: Iterable[str]) -> None:
         """For all that is new in the project, in Colab's own folder, in `~` and in `_new_tops`.
@@ -146,7 +148,9 @@ class _Finder:
             for found in walk(top, _Uncovered(is_project=is_project), []):
                 if time.monotonic() > self.give_up:
                     raise TimeoutError
-                if stat.S_ISREG(found[2].st_mode) and found[2].st_mtime > self._new_from:
+                status = found[2]
+                is_new = status.st_mtime > self._new_from or status.st_mtime_ns in self._restored
+                if stat.S_ISREG(status.st_mode) and is_new:
                     yield found
 
 

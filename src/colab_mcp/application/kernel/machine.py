@@ -14,10 +14,8 @@ if TYPE_CHECKING:
     from colab_mcp.application.kernel.visit import Visit
 
 RESTARTED = "The kernel restarted: variables and imports are gone; files and packages stay."
-_REPLACED = (
-    "The Colab machine was replaced: its files, variables, packages and jobs are gone. The new one "
-    "may be billed until it is released."
-)
+_REPLACED = "The Colab machine was replaced: its files, variables, packages and jobs are gone."
+_AFTER_A_RELEASE = " The new one may be billed until it is released in turn."
 _TAKEN = (
     "This tab shares its kernel with another workspace, whose project has been its working folder. "
     "The two share variables, packages and any release."
@@ -142,7 +140,8 @@ class Machines:
         old, is_re_paired = door.machine, door in self._re_paired
         self._re_paired.discard(door)
         if replaced := bool(old.id and reply.machine and reply.machine != old.id):
-            door.tell(_ANOTHER if is_re_paired else _REPLACED)
+            billing = _AFTER_A_RELEASE if old.released else ""
+            door.tell((_ANOTHER if is_re_paired else _REPLACED) + billing)
             door.kernel_changes += 1
             old.was_replaced = old.doors == {door} and not is_re_paired
         machine = self._by_id.get(reply.machine or "") or (Machine() if replaced else old)

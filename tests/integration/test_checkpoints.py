@@ -142,6 +142,7 @@ async def test_bytes_times_links_and_hidden_files_are_restored(agent, colab, her
     (there / "out/best.pt").symlink_to("step900.pt")
     had = state(there / "out")
     never = [".git/HEAD", ".env", ".claude/settings.json", ".vscode/tasks.json", "kaggle.json"]
+    never += ["rclone.conf", "prod.env", "secrets.toml", "tls.key"]
     write(there / "out", dict.fromkeys(never, b"x"))
     await poll(agent)
     assert state(here / "out") == had

@@ -207,3 +207,12 @@ async def test_a_file_that_is_named_outright_and_does_not_come_is_an_error(agent
     assert "being written" in await agent.refused("download_files", remotePath="last.pt")
     assert "copy it" in await agent.refused("download_files", remotePath="/proc/cpuinfo")
     assert contents(workspace) == {}
+
+
+async def test_a_folder_download_leaves_keys_and_instructions_unless_named(agent, colab, workspace):
+    await agent.run("pass")
+    guarded = ["AGENTS.md", "id_rsa", "kaggle.json"]
+    write(colab.kernel.content, dict.fromkeys([*guarded, "model.pt"], b"1"))
+    assert (await move(agent, "download_files", "."))["leftOut"] == guarded
+    await move(agent, "download_files", ".", include=["AGENTS.md"])
+    assert sorted(contents(workspace)) == ["AGENTS.md", "model.pt"]

@@ -1,11 +1,12 @@
 """What an earlier run made outlasts a rerun that fails, however that failure shows."""
 
 import asyncio
+import os
 
 import anyio
 import pytest
 
-from tests.harness import contents, write
+from tests.harness import contents, printed, write
 from tests.integration.test_checkpoints import restore, restored, there  # noqa: F401
 from tests.integration.test_project import here, job  # noqa: F401
 
@@ -145,3 +146,21 @@ async def test_a_release_names_the_only_copy_of_a_restored_result(
     await restore(agent, colab)
     await job(agent, "cp -a out first" + "; echo 2 > out/model.pt" * is_saved_over)
     assert ("first/model.pt" in str(await agent.raw("release_runtime"))) == is_saved_over
+
+
+@pytest.mark.parametrize("name", ["step_{}.pt", "checkpoint-{}/model.pt"])
+async def test_the_checkpoint_that_a_user_began_with_stays_the_oldest(agent, colab, here, name):
+    first, later = name.format(10), name.format(60)
+    write(here, {f"out/{first}": b"10", "out/plot.c": b""})
+    for each in (first, "plot.c"):
+        os.utime(here / "out" / each, (10**9, 10**9))
+    await job(agent, f"mkdir -p $(dirname out/{later}); echo 60 > out/{later}")
+    await colab.kernel.replace_machine()
+    by_time = printed(await job(agent, "ls -t out")).split()
+    assert by_time == ["plot.c", later.split("/")[0], first.split("/")[0]]
+
+
+async def test_a_release_names_weights_in_a_hidden_folder_beside_the_project(agent, there):
+    await job(agent, "mkdir ../.saves; echo 1 | tee ../.saves/model.pt ../.saves/state")
+    refusal = str(await agent.raw("release_runtime"))
+    assert (".saves/model.pt" in refusal, ".saves/state" in refusal) == (True, False)

@@ -15,6 +15,7 @@ from tests.harness import (
     users_cells,
 )
 from tests.standin import Notebook, both_kernels
+from tests.standin.kernel import INSTALLED_FLAVOURS
 from tests.standin.notebook import DropSocket
 
 DIES = "import os, time\nprint('a', flush=True); time.sleep(0.05); os._exit(1)"
@@ -461,7 +462,7 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
     assert {outcome(await agent.run("1 / 0")) for _ in range(8)} == {"error"}
 
 
-@pytest.mark.parametrize("magic", ["bash", "shell"])
+@pytest.mark.parametrize("magic", ["bash", "shell"] if "colab" in INSTALLED_FLAVOURS else ["bash"])
 @pytest.mark.parametrize(
     ("script", "status"),
     [
@@ -472,6 +473,8 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
         ("if false; then\n  false | tee log\nfi", "ok"),
         ("false 'a|head ' | tee log  # a || b", "error"),
         ("(false | tee log) && echo trained", "error"),
+        ("false | tee log &&\n  echo trained", "error"),
+        ("false |\n  # Keep a copy.\n  tee log", "error"),
         ("yes | head -1\nfalse | tee log", "error"),
         ("yes | head -1\nif false; then\n  false | tee log\nfi", "ok"),
         ("echo 1 | tee log", "ok"),

@@ -156,6 +156,10 @@ def test_a_job_that_keeps_one_checkpoint_has_its_second_believed():
     [
         *((name, True) for name in ("checkpoint-#", "model#.pt", "G_#.pth", "gpt2_ep#.pt", "#.pt")),
         *((name, False) for name in ("resnet#.pt", "fold_#.pt", "seed#_step#.pt", "last-v#.ckpt")),
+        *((name, True) for name in ("weights.#-0.#.h5", "epoch=#-step=#-loss=0.#.ckpt")),
+        *((name, True) for name in ("model-#.data-00000-of-00001", "checkpoint_#_#.pt")),
+        *((name, False) for name in ("lr0.#_step#.pt", "bs_#_epoch_#.pt", "rank_#_#.pt")),
+        *((name, False) for name in ("lr0.#-checkpoint-#", "lr_0.#.pt")),
     ],
 )
 def test_only_a_step_is_rotated_away(name, is_a_step):

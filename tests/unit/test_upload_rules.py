@@ -66,6 +66,9 @@ def test_keys_are_known_by_name_or_by_content(tmp_path):
     keys = dict.fromkeys(["id_ed25519", "kaggle.json", "tls/server.pem", "prod.env"], b"")
     keys["project-4f2a.json"] = b'{\n  "type": "service_account",\n  "project_id": "p"}'
     keys["deploy"] = b"-----BEGIN OPENSSH PRIVATE KEY-----\n"
+    keys |= dict.fromkeys(
+        ["deploy.old", "a.json~", "a.json.bak", "a.yaml", "a.asc"], keys["deploy"]
+    )
     others = {"id_ed25519.pub": b"", "config.json": b'{"type": "resnet"}', "keys.py": b""}
     write(tmp_path, keys | others)
     assert sent(tmp_path) == set(others)

@@ -22,6 +22,8 @@ _ROLE = re.compile(r"model|weights|optim[a-z]*|sched[a-z]*|meta|state|rng")
 _POINTER = re.compile(r"latest(_checkpoint\w*)?(\.txt)?|last_checkpoint|checkpoint")
 _COUNTER = re.compile(rf"{_STEP}|(?<![a-z])(?:{_ROLE.pattern}|e|ep|it|s)\d+")
 _LABEL = re.compile(r"(?:[a-z]|(?:seed|fold|split|run|trial)[-_=])\d+")
+_LAST_WHOLE_NUMBER = re.compile(r"(?<!\d\.)(?<!\d)\d+(?:\D+\d+\.\d+)*\D*$")
+_ENDING = re.compile(r"\.(?=[A-Za-z])")
 _NUMBER = re.compile(r"\d+")
 
 
@@ -79,7 +81,15 @@ def numbers(name: str) -> list[int]:
 def is_later_step(name: str, earlier: str) -> bool:
     """The numbers in `resnet50` and `fold_1` tell models apart, and count no steps."""
     labels = [_LABEL.findall(_COUNTER.sub("", each.lower())) for each in (name, earlier)]
-    return labels[0] == labels[1] and numbers(name) > numbers(earlier)
+    is_same_run = labels[0] == labels[1] and _before_step(name) == _before_step(earlier)
+    return is_same_run and numbers(name) > numbers(earlier)
+
+
+def _before_step(name: str) -> str:
+    """It may name the run, as in `lr0.01_step50`. What follows a step may be its score."""
+    base = posixpath.basename(name).lower()
+    step = _COUNTER.search(base) or _LAST_WHOLE_NUMBER.search(_ENDING.split(base)[0])
+    return base[: step.start()] if step else base
 
 
 def group(listing: Mapping[str, Listed]) -> list[Group]:
@@ -118,7 +128,7 @@ def group(listing: Mapping[str, Listed]) -> list[Group]:
 def _place(name: str, is_beside_members: bool) -> tuple[str, str, str]:
     """The key of a file's group, the group's name, and its series."""
     folder, base = posixpath.split(name)
-    stem = re.split(r"\.(?=[A-Za-z])", base)[0]
+    stem = _ENDING.split(base)[0]
     is_weights = bool(WEIGHTS.search(base))
     is_best = "best" in stem and not _SHARD.search(base)
     if numbered := _numbered_folder(name):

@@ -9,20 +9,10 @@ from typing import Any
 
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES
+from colab_mcp.remote.guarded_names import NEVER
 from colab_mcp.remote.selection import Entry, Found, Patterns, Selection, leads_inside, walk
 
 Json = dict[str, Any]
-# Credentials, caches, and what git, an agent, an editor or a shell would obey.
-NEVER = re.compile(
-    r"\.(git.*|hg|svn|env.*|ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|config|netrc"
-    r"|npmrc|pypirc|pgpass|s3cfg|boto|.*(secret|token|credential).*|claude.*|codex|gemini.*|cursor.*"
-    r"|mcp\.json|windsurf.*|aider.*|cline.*|roo.*|continue|kiro|agents?|opencode|amazonq|junie"
-    r"|vscode|idea|zed|devcontainer.*|editorconfig|husky|pre-commit.*|direnv|dir-locals\.el"
-    r"|(n?vim|ex|bash|zsh)rc|n?vim\.lua|profile|venv|.*cache|ipynb_checkpoints|colab-mcp.*)"
-    r"|(claude(\.local)?|agents|gemini)\.md|id_(rsa|dsa|ecdsa|ed25519).*|.*\.(pem|p12|pfx)"
-    r"|(kaggle|token|(\w+_)?credentials|client_secret.*|service[-_]?account.*)\.json",
-    re.IGNORECASE,
-)
 
 
 class _Pulled(Selection):
@@ -44,7 +34,7 @@ class _Pulled(Selection):
         )
 
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
-        if NEVER.fullmatch(entry.name):
+        if NEVER.fullmatch(entry.name) and (entry.name[0] == "." or not is_folder):
             return True
         return super().is_guarded(entry, is_folder) and not (
             self._is_inside and entry.name[0] == "."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def note_restored(home: Path, times: Iterable[int]) -> None:
-    """The project's own files are sent with no time."""
+    """Code is sent with no time."""
     if lines := {f"{time}\n" for time in times if time}:
         with contextlib.suppress(OSError), (home / "restored").open("a") as file:
             file.writelines(lines)

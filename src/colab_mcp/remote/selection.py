@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Any, Self
 
 from colab_mcp.remote.drive import mounts
@@ -40,6 +41,12 @@ class Patterns:
             if anywhere.match(last) or anchored.match(whole):
                 return bool(positive)
         return None
+
+    def covers(self, name: str) -> bool:
+        """The pattern for the entry itself decides, or else that for the nearest folder above."""
+        folders = (self.verdict(str(folder), True) for folder in PurePosixPath(name).parents[:-1])
+        verdicts = (self.verdict(name, False), *folders, self.verdict(name, True))
+        return next((each for each in verdicts if each is not None), False)
 
 
 class Selection:

@@ -20,7 +20,8 @@ from colab_mcp.remote.files import (
     absolute,
     describe,
 )
-from colab_mcp.remote.selection import Found, Selection, walk
+from colab_mcp.remote.guarded_names import NEVER
+from colab_mcp.remote.selection import Entry, Found, Selection, walk
 
 CHANGING = -1
 """In place of a length: the file is being written, and was not read."""
@@ -28,6 +29,14 @@ UNREADABLE = -2
 # Databases stay open for as long as their program runs, so a quiet one counts as whole.
 QUIET_SECONDS = 60
 _LINE_FORMATS = ("", ".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".md")
+
+
+class _Downloaded(Selection):
+    skips_unreadable = True
+
+    def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
+        is_named_so = not is_folder and NEVER.fullmatch(entry.name)
+        return bool(is_named_so) or super().is_guarded(entry, is_folder)
 
 
 def survey(
@@ -42,8 +51,7 @@ def survey(
 
     In a folder, a file that is too large by itself or can't be read is `unmoved`.
     """
-    top, selection = source(root), Selection(filters)
-    selection.skips_unreadable = True
+    top, selection = source(root), _Downloaded(filters)
     left_out: list[str] = []
     unmoved: list[str] = []
 

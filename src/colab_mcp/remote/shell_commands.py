@@ -13,7 +13,7 @@ _PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
 _CUTS_OFF = re.compile(r"(\|\s*head(\s|$)|(^|[;&(])\s*yes\s*\|)[^;]*$")
 _ONLY_TEXT = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""")
 _HERE_DOCUMENT = re.compile(r"""<<-? ?['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$""", re.M | re.S)
-_CONTINUATION = re.compile(r"\\\n|(?<=\|) *\n")
+_CONTINUATION = re.compile(r"\\\n|(?:(?<=\|)|(?<=&&))(?:[ \t]*(?:(?<!\S)#.*)?\n)+")
 _NO_COMMAND = re.compile(r"\s*(done|fi|\})?\s*(#.*)?")
 # After `fi` or `done`, the last thing to have run may be a condition, and no pipe.
 _FAIL_WITH_THE_PIPE = """

@@ -15,7 +15,8 @@ from typing import Any
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.drive import all_mounts
 from colab_mcp.remote.files import MOST_UP, describe
-from colab_mcp.remote.pulled import NEVER, is_on_drive, walk_results
+from colab_mcp.remote.guarded_names import NEVER
+from colab_mcp.remote.pulled import is_on_drive, walk_results
 from colab_mcp.remote.restored import restored_times
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
 from colab_mcp.remote.workspaces import other_projects
@@ -32,19 +33,19 @@ _CACHE_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 class _Uncovered(Selection):
-    """All but caches and tools' own files. Outside a project, whatever is hidden is one of them."""
+    """All but caches and tools' own files. Without `takes_hidden`, all that is hidden is theirs."""
 
     skips_unreadable = True
 
-    def __init__(self, *, is_project: bool) -> None:
+    def __init__(self, *, takes_hidden: bool) -> None:
         super().__init__({})
-        self._is_project = is_project
+        self._takes_hidden = takes_hidden
 
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
         signs = (os.path.exists(f"{entry.path}/{sign}") for sign in _CACHE_SIGNS if is_folder)
         if _CACHE.fullmatch(entry.name) or any(signs):
             return True
-        is_own = self._is_project and entry.name[0] == "." and not NEVER.fullmatch(entry.name)
+        is_own = self._takes_hidden and entry.name[0] == "." and not NEVER.fullmatch(entry.name)
         return super().is_guarded(entry, is_folder) and not is_own
 
     def keeps_link(self, entry: Entry, top: str) -> bool:
@@ -119,13 +120,14 @@ class _Finder:
         project = os.path.realpath(root)
         has_pull = filters["include"] and not is_on_drive(root)
         covered = {name for name, _, _ in walk_results(root, filters, [])} if has_pull else ()
-        for name, path, status in self._new_files(project, is_project=project != self._content):
-            if name not in covered:
+        for name, path, status in self._new_files(project, takes_hidden=True):
+            is_own = project != self._content or not _is_hidden(name)
+            if name not in covered and (is_own or self.is_weights(name)):
                 self.found[path] = name, path, status
         others = tuple(f"{folder}/" for folder in others_projects)
         for top in (self._content, self._home, self._temporary, *self._new_tops()):
-            for name, path, status in self._new_files(top, is_project=False):
-                is_own = top != self._temporary and not path.startswith(others)
+            for name, path, status in self._new_files(top, takes_hidden=top == self._content):
+                is_own = not (top == self._temporary or path.startswith(others) or _is_hidden(name))
                 is_result = self.is_weights(name) or (
                     top == self._temporary and _TABLE.search(name)
                 )
@@ -142,16 +144,20 @@ class _Finder:
                     if not top.is_symlink() and top.stat().st_mtime > self._new_from:
                         yield str(top)
 
-    def _new_files(self, top: str, *, is_project: bool) -> Iterator[Found]:
+    def _new_files(self, top: str, *, takes_hidden: bool) -> Iterator[Found]:
         """What is on Drive outlasts the machine."""
         if os.path.isdir(top) and not is_on_drive(top):
-            for found in walk(top, _Uncovered(is_project=is_project), []):
+            for found in walk(top, _Uncovered(takes_hidden=takes_hidden), []):
                 if time.monotonic() > self.give_up:
                     raise TimeoutError
                 status = found[2]
                 is_new = status.st_mtime > self._new_from or status.st_mtime_ns in self._restored
                 if stat.S_ISREG(status.st_mode) and is_new:
                     yield found
+
+
+def _is_hidden(name: str) -> bool:
+    return "/." in f"/{name}"
 
 
 def _from_each_folder(files: list[Found], depth: int) -> Iterator[Found]:

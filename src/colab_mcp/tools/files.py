@@ -55,8 +55,8 @@ def file_tools(transfers: Transfers, calls: RunCalls) -> list[Tool]:
         wait_seconds: Wait = None,
     ) -> ToolResult:
         """Copies a file or folder (up to 4 GiB) from the Colab machine into the local workspace,
-        as a run. Skips identical files, and in a folder hidden entries and Drive. Repeat it to
-        continue. May start a billed machine.
+        as a run. Skips identical files, and in a folder hidden entries, keys and Drive. Repeat it
+        to continue. May start a billed machine.
         """
         chosen = filters(include or (), exclude or ())
         step = transfers.download(remote_path, local_path, overwrite, chosen)

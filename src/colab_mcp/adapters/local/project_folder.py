@@ -8,9 +8,11 @@ from pathlib import Path
 from colab_mcp.adapters.local import git_excludes as git
 from colab_mcp.adapters.local.upload_rules import UploadRules, walk_upload
 from colab_mcp.domain import patterns
+from colab_mcp.domain.checkpoints import Listed, group
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.domain.project import CONFLICT_MARK, EARLIER_MARK, INCOMPLETE_MARK, Link, Reason
 from colab_mcp.remote import sending
+from colab_mcp.remote.files import Piece
 from colab_mcp.remote.receiving import checksum_of
 from colab_mcp.remote.selection import Entry, Found, Patterns, leads_inside
 from colab_mcp.remote.uploads import MEANS_DRIVE
@@ -60,6 +62,7 @@ def scan(link: Link, workspace: Path, most_bytes: int) -> Json:
     pieces = sending.pieces_of([found[name] for name in sorted(found) if name], True, unreadable)
     if modules := [name for name in unreadable if name.endswith(".py")]:
         raise OSError(f"{modules[0]!r} can't be read")
+    pieces = _date_checkpoints(pieces, found, link)
     return {"pieces": pieces, "left_out": left_out | dict.fromkeys(unreadable, "special")}
 
 
@@ -77,6 +80,25 @@ def edited_worktree(folder: str, workspace: Path) -> str | None:
             ):
                 return str(twin)
     return None
+
+
+def _date_checkpoints(pieces: list[Piece], found: dict[str, Found], link: Link) -> list[Piece]:
+    """One that the user began with keeps its time, or it would pass for newer than the results."""
+    if not link.options.pull:
+        return pieces
+    pull = Patterns(patterns.filters(link.options.pull)["include"])
+    among_results = {
+        p.name: Listed(p.digest, p.size, found[p.name][2].st_mtime_ns, p.link)
+        for p in pieces
+        if p.name not in link.results and pull.covers(p.name)
+    }
+    times = {
+        name: file.modified
+        for each in group(among_results)
+        if each.series
+        for name, file in each.files.items()
+    }
+    return [p._replace(modified=times[p.name]) if p.name in times else p for p in pieces]
 
 
 def _is_newer(entry: Found, own: Path, made: float) -> bool:

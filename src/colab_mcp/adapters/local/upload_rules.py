@@ -11,6 +11,7 @@ from typing import Any, Self
 from colab_mcp.adapters.local import git_excludes as git
 from colab_mcp.domain.patterns import gitignore
 from colab_mcp.remote.files import MOST_ENTRIES
+from colab_mcp.remote.guarded_names import KEY_NAME
 from colab_mcp.remote.selection import Entry, Found, Patterns, Selection, walk
 
 Ignores = list[tuple[int, Patterns]]
@@ -18,14 +19,6 @@ Ignores = list[tuple[int, Patterns]]
 
 _CACHES = {"__pycache__", "node_modules"}
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
-_KEY_NAME = re.compile(
-    r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*|rclone\.conf|_netrc|secrets\.toml"
-    r"|(kaggle|token|(application_default_)?credentials|(client_secret|service[-_]?account).*)\.json"
-    r"|.*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|env)|.*accesskeys\.csv"
-    r"|\.(netrc|npmrc|pypirc|envrc|pgpass|htpasswd|s3cfg|boto|git-credentials)"
-    r"|\.env[.-](?!(.*\.)?(example|sample|template|dist)$).*|\.(.*[._-])?(secrets?|token)(\..*)?",
-    re.IGNORECASE,
-)
 _KEY_FOLDER = re.compile(
     r"\.(ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|secrets?)",
     re.IGNORECASE,
@@ -36,6 +29,7 @@ _KEY_CONTENT = re.compile(
     rb'-----BEGIN [A-Z ]*PRIVATE KEY|"type"\s*:\s*"(service_account|authorized_user)"'
     rb"|aws_secret_access_key\s*=\s*[\w/+]{40}"
 )
+_MAY_HOLD_A_KEY = (".json", ".txt", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".asc")
 _LARGEST_KEY = 16_384
 _CASE = re.IGNORECASE if git.IGNORES_CASE else 0
 
@@ -130,9 +124,10 @@ def _is_clutter(path: str, is_folder: bool) -> bool:
 
 
 def _is_key(file: Entry | Path) -> bool:
-    if _KEY_NAME.fullmatch(_COPY_MARK.sub("", file.name)):
+    name = _COPY_MARK.sub("", file.name)
+    if KEY_NAME.fullmatch(name):
         return True
-    if "." in file.name[1:] and not file.name.endswith((".json", ".txt")):
+    if "." in name[1:] and not name.lower().endswith(_MAY_HOLD_A_KEY):
         return False
     status = file.stat()
     return status.st_size <= _LARGEST_KEY and _holds_key(

@@ -7,13 +7,14 @@ from functools import partial
 
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.local import ProjectFiles
-from colab_mcp.application.files.pull import matcher
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
+from colab_mcp.domain.patterns import filters
 from colab_mcp.domain.project import Link, Options, Result
 from colab_mcp.domain.reconcile import Ends
 from colab_mcp.domain.results import sorted_out
+from colab_mcp.remote.selection import Patterns
 
 
 async def choose_link(
@@ -69,7 +70,7 @@ def _below(tops: Iterable[str], patterns: list[str]) -> list[str]:
 async def _downloaded(files: ProjectFiles, link: Link) -> dict[str, Result]:
     """With no record of them, the results are the files matching `pull` that once came home."""
     moved = await files.store.recall(Ends(link.local, link.remote, ""))
-    is_pulled = matcher(link.options.pull)
+    is_pulled = Patterns(filters(link.options.pull)["include"]).covers
     names = [name for name, last in moved.items() if last.way == "down" and is_pulled(name)]
     pieces = await files.by_name(link, names)
     return sorted_out(

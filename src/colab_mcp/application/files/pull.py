@@ -1,7 +1,6 @@
 """Bringing home the files that match a link's `pull`."""
 
 from collections.abc import Callable, Collection
-from pathlib import PurePosixPath
 
 import anyio
 
@@ -184,7 +183,7 @@ class Pull:
             has_come = bool(old and old.digest == piece.digest and not old.was_here)
             adopt(link, fetch, piece, was_here=not has_come)
         link.results |= results.review(groups, verdicts, link.results, link.files)
-        matches = matcher(link.options.pull)
+        matches = Patterns(patterns.filters(link.options.pull)["include"]).covers
         # What `last.ckpt` led to is no longer listed once that has moved on.
         linked_to = {each.series for each in groups if each.series and not matches(each.name)}
         retired = results.retire(
@@ -296,15 +295,3 @@ def _is_all(plan: PullPlan) -> bool:
 
 def _names(batch: Batch) -> list[str]:
     return [fetch.name for fetch in batch.fetches]
-
-
-def matcher(pull: list[str]) -> Callable[[str], bool]:
-    """The pattern for the entry itself decides, or else that for the nearest folder above it."""
-    rules = Patterns(patterns.filters(pull)["include"])
-
-    def matches(name: str) -> bool:
-        folders = (rules.verdict(str(folder), True) for folder in PurePosixPath(name).parents[:-1])
-        verdicts = (rules.verdict(name, False), *folders, rules.verdict(name, True))
-        return next((each for each in verdicts if each is not None), False)
-
-    return matches

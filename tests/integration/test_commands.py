@@ -427,6 +427,16 @@ async def test_an_unfinished_job_is_not_hidden_by_later_ones(home, monkeypatch):
     assert "No tab was paired" in (await typed(home, "wait", "--connect-timeout", "0.1")).stderr
 
 
+@pytest.mark.parametrize(("ended", "release"), [(0, None), (8, "Not released: a cell runs.")])
+async def test_nor_is_one_that_ended_last_or_kept_its_machine(home, monkeypatch, ended, release):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    records, now = JobFiles((home / "workspace").resolve()), time.time()
+    records.save(JobRecord("job-00000000", "train", now - 9, now - ended, "ok", release=release))
+    for n in range(1, 7):
+        records.save(JobRecord(f"job-0000000{n}", "ls", now - n, now - n, "ok"))
+    assert "job-00000000" in (await typed(home, "status")).stdout
+
+
 async def test_what_an_agent_was_refused_is_news_to_the_user(home, agent, colab):
     await typed(home, "run", "--", "touch", "model.pt")
     await agent.call("get_status")

@@ -149,9 +149,11 @@ async def test_a_release_names_the_only_copy_of_a_restored_result(
 
 
 @pytest.mark.parametrize("name", ["step_{}.pt", "checkpoint-{}/model.pt"])
-async def test_the_checkpoint_that_a_user_began_with_stays_the_oldest(agent, colab, here, name):
+async def test_the_checkpoint_that_a_user_began_with_stays_the_oldest(
+    agent, colab, here, there, name
+):
     first, later = name.format(10), name.format(60)
-    write(here, {f"out/{first}": b"10", "out/plot.c": b""})
+    write(here, {f"out/{first}": b"10", "out/plot.c": b"", ".gitignore": b""})
     for each in (first, "plot.c"):
         os.utime(here / "out" / each, (10**9, 10**9))
     await job(agent, f"mkdir -p $(dirname out/{later}); echo 60 > out/{later}")

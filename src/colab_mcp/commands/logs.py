@@ -62,7 +62,7 @@ def logs(arguments: list[str]) -> int:
 
 
 def chosen_job(named: str | None, workspace: Path, observer: Observer) -> str:
-    """The id of the job that was named; or else of the only running one, or else the latest."""
+    """The id of the job that was named, or else of the only running one, or the last to end."""
     records, running = JobFiles(workspace), followed_jobs(observer.status())
     if named:
         if named not in running and records.get(named) is None:
@@ -72,4 +72,4 @@ def chosen_job(named: str | None, workspace: Path, observer: Observer) -> str:
         return running[0]
     if not (recent := records.recent()):
         raise BridgeError(f"No job has run from {workspace}.")
-    return recent[0].run_id
+    return max(recent, key=lambda record: record.last_event).run_id

@@ -49,6 +49,16 @@ class JobRecord:
     """Those of its result's keys that whoever comes back to it must hear, such as `notHome`."""
 
     @property
+    def last_event(self) -> float:
+        return self.ended or self.started
+
+    @property
+    def has_left_something(self) -> bool:
+        """Whether its machine may still be up after a release was held back, or have its files."""
+        is_left = self.release not in (None, "requested") or bool(self.facts.get("notHome"))
+        return is_left and time.time() < self.last_event + MACHINE_SECONDS
+
+    @property
     def is_unfinished(self) -> bool:
         """Whether it may still run, or lack its last pull or its release."""
         is_open = self.status in ("running", "unconfirmed") or bool(self.owed)
@@ -75,12 +85,13 @@ def summary_of(record: JobRecord) -> Json:
 
 
 def listing(stored: Iterable[JobRecord], followed: Iterable[JobRecord] = ()) -> list[Json]:
-    """The running jobs, then the latest or unfinished others. `followed` are this process's own."""
+    """The running jobs, then those that ended last or need a look. This process has `followed`."""
     records = {record.run_id: record for record in (*map(_unwatched, stored), *followed)}
-    newest_first = sorted(records.values(), key=lambda record: -record.started)
+    newest_first = sorted(records.values(), key=lambda record: -record.last_event)
     going = [record for record in newest_first if record.status == "running"]
     others = [record for record in newest_first if record.status != "running"]
-    shown = going + [r for n, r in enumerate(others) if n < _ENDED_SHOWN or r.is_unfinished]
+    older = (r for r in others[_ENDED_SHOWN:] if r.is_unfinished or r.has_left_something)
+    shown = [*going, *others[:_ENDED_SHOWN], *older]
     return [summary_of(r) | {"command": r.command[:_COMMAND_SHOWN]} for r in shown]
 
 

@@ -39,6 +39,8 @@ class Reply:
     """
     is_taken: bool = False
     """Whether the kernel works in another workspace's project."""
+    has_drive: bool = False
+    """Whether Drive is mounted. A kernel tells that once it has had a sync or a job."""
     release_waits: bool = False
     """Whether the user's own `unassign()` is waiting for a bridge to take it over."""
     stale: bool = False

@@ -84,6 +84,8 @@ class _Kernel:
             holder["heard"] = time.time()
         elif holder:
             reply["is_taken"] = True
+        if "drive" in self._library.sources and self._library.load("drive").mounts():
+            reply["has_drive"] = True
         if memory.get("hooks"):
             count = self.shell.displayhook.exec_result.execution_count
             reply["next_count"] = count if memory.get("uncounted") else count + 1

@@ -78,6 +78,8 @@ class Machine:
         """When a call last wanted its kernel."""
         self.release_waits = False
         """Whether it last said that the user's own `unassign()` was waiting."""
+        self.has_drive = False
+        """Whether it last said that Drive was mounted."""
         self.checked_for: str | None = None
         """The wish for an accelerator that the agent has been told about."""
         self.doors: set[Door] = set()
@@ -161,7 +163,7 @@ class Machines:
         machine.kernel = Kernel(
             reply.kernel, False, modules, reply.next_count, time.time(), is_unused, reply.is_taken
         )
-        machine.release_waits = reply.release_waits
+        machine.release_waits, machine.has_drive = reply.release_waits, reply.has_drive
         if is_meeting:
             door.on_meeting()
         return replaced

@@ -192,6 +192,13 @@ class Visit:
             raise
         return False
 
+    async def finds_another_machine(self) -> bool:
+        """A look that is no use of the machine, so one that it starts can be given back."""
+        machine, asked_at, self._asked_at = self.door.machine, self._asked_at, -math.inf
+        await self.hello()
+        self._asked_at = asked_at
+        return machine is not self.door.machine and machine.was_replaced
+
     async def release_if_unwanted(self, released_at: float = -math.inf) -> None:
         """For a machine that the bridge's own cell started, and that nothing else has used."""
         self._stop = None

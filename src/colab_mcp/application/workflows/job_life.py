@@ -44,6 +44,7 @@ from colab_mcp.domain.verdict import job_verdict
 
 _RELEASES = "It called runtime.unassign(), so it was ended there, as with releaseWhenDone."
 _GONE = "The Colab machine that ran this job is gone, and its files with it."
+_STOPPED_MEANWHILE = "It was stopped after its machine had gone."
 _DRIVE_AND_RESTARTS = (
     "Drive is mounted, and the job may need it. So it is restarted only on a machine that has "
     "Drive too, which usually takes the user's click."
@@ -110,6 +111,7 @@ class JobLife:
                 job.is_known_to_run = job.state.phase is not Phase.CHECKING
                 self._door.keeps_cell |= not job.state.outcome or self._target.project.has_results
             except MachineReplaced:  # It is lost or restarted like any other job.
+                job.request = replace(job.request, drive=job.machine.has_drive)
                 job.place_on(job.machine)
                 job.apply(Doubted("Its machine went before it could start."))
                 await self._note_project()
@@ -316,15 +318,16 @@ class JobLife:
                 visit.wants_new_machine = False
                 if job.spare:
                     await give_back_spare(visit, job, job.spare)
-        if (is_elsewhere or door.machine is not old) and not door.machine.released:
-            note = sentences(note, _NEW_MACHINE)
+        is_up = (is_elsewhere or door.machine is not old) and not door.machine.released
+        billing = _NEW_MACHINE if is_up else None
+        note = sentences(note, billing)
         if job.set_aside:
             await self._end(job.set_aside)
         may_run = is_elsewhere and not (is_gone or job.state.outcome)
         if may_run and not await self._target.project.has_followed_from(job.record.machine):
             return Inconclusive(note)
         if stop.done() and is_due and not job.state.outcome:
-            return Judged("It was stopped after its machine had gone.", status="stopped")
+            return Judged(sentences(_STOPPED_MEANWHILE, billing), status="stopped")
         has_never_run = job.record.machine and not (is_gone or is_elsewhere)
         if has_never_run:
             self._note_no_release()

@@ -46,12 +46,7 @@ class Preparing:
 
     async def for_start(self, visit: Visit) -> None:
         await visit.wait_for_turn()
-        # Otherwise it would run in no project, or with the options from before.
-        for sync in (sync for sync in self._syncs_ahead if "remotePath" not in sync.facts):
-            await sync.ended()
-            if "remotePath" not in sync.facts:
-                why = "Nothing was started, because the sync before it linked no project."
-                raise BridgeError(sentences(why, sync.state.note))
+        await self._after_syncs_ahead(visit)
         if wish := self._target.wish():
             self._job.request = replace(self._job.request, gpu=wish)
             if not has_accelerator(machine := await self._target.meet(visit)):
@@ -103,6 +98,17 @@ class Preparing:
         """Whether the last try failed because its machine went. It says so once."""
         tried_on, self._tried_on = self._tried_on, None
         return tried_on not in (None, self._door.machine)
+
+    async def _after_syncs_ahead(self, visit: Visit) -> None:
+        for sync in self._syncs_ahead:
+            await sync.ended()
+            if "remotePath" not in sync.facts:  # It would run in no project, or with old options.
+                why = "Nothing was started, because the sync before it linked no project."
+                raise BridgeError(sentences(why, sync.state.note))
+        for sync in (sync for sync in self._syncs_ahead if sync.status in ("error", "lost")):
+            is_known_gone = sync.status == "lost" and self._job.machine.was_replaced
+            if is_known_gone or await visit.finds_another_machine():
+                raise MachineReplaced("The Colab machine went during the sync before this job.")
 
     async def _sync_and_set_up(self, visit: Visit) -> None:
         await self._target.prepare(visit, self._job, for_job=True)

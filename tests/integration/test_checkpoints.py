@@ -133,7 +133,7 @@ async def test_an_archive_with_no_end_is_never_restored(agent, colab, there):
 
 
 async def test_bytes_times_links_and_hidden_files_are_restored(agent, colab, here, there):
-    names = ["000100/.metadata", "000100/__0_0.distcp", ".hydra/config.yaml"]
+    names = ["000100/.metadata", "000100/__0_0.distcp", "000100/rng.key", ".hydra/config.yaml"]
     names += [f"step{step}.pt" for step in (800, 900, 1000, 1100)]
     for age, name in enumerate(names):
         write(there / "out", {name: name.encode()})
@@ -142,13 +142,14 @@ async def test_bytes_times_links_and_hidden_files_are_restored(agent, colab, her
     (there / "out/best.pt").symlink_to("step900.pt")
     had = state(there / "out")
     never = [".git/HEAD", ".env", ".claude/settings.json", ".vscode/tasks.json", "kaggle.json"]
-    never += ["rclone.conf", "prod.env", "secrets.toml", "tls.key"]
+    never += ["rclone.conf", "prod.env", "secrets.toml", "kaggle (1).json"]
+    write(there / "out", dict.fromkeys(["tls.key", "a.json"], b"-----BEGIN PRIVATE KEY-----"))
     write(there / "out", dict.fromkeys(never, b"x"))
     await poll(agent)
     assert state(here / "out") == had
     await restore(agent, colab)
     assert state(restored(colab)) == had
-    assert (restored(colab) / "000100").stat().st_mtime == 10**9 + 1
+    assert (restored(colab) / "000100").stat().st_mtime == 10**9 + 2
 
 
 async def test_a_release_is_refused_once_if_the_pulled_folder_leads_away(agent, here, there):

@@ -437,6 +437,13 @@ async def test_nor_is_one_that_ended_last_or_kept_its_machine(home, monkeypatch,
     assert "job-00000000" in (await typed(home, "status")).stdout
 
 
+async def test_status_tells_of_what_a_job_left_running(home, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    record = JobRecord("job-00000000", "sh sweep.sh", 1, 2, "ok", facts={"leftRunning": 1})
+    JobFiles((home / "workspace").resolve()).save(record)
+    assert "It left processes running" in (await typed(home, "status")).stdout
+
+
 async def test_what_an_agent_was_refused_is_news_to_the_user(home, agent, colab):
     await typed(home, "run", "--", "touch", "model.pt")
     await agent.call("get_status")

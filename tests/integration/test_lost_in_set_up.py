@@ -62,3 +62,4 @@ async def test_a_stop_in_a_restart_tells_of_a_machine_that_stays(agent, colab, w
     end = await agent.wait(await agent.call("stop_run", runId=job["runId"]))
     assert (end["status"], colab.kernel.has_machine) == ("stopped", True)
     assert "may be billed" in end["note"]
+    assert "may be billed" in (await agent.call("get_status"))["jobs"][0]["release"]

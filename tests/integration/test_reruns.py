@@ -6,7 +6,7 @@ import os
 import anyio
 import pytest
 
-from tests.harness import contents, printed, write
+from tests.harness import contents, printed, until, write
 from tests.integration.test_checkpoints import restore, restored, there  # noqa: F401
 from tests.integration.test_project import here, job  # noqa: F401
 
@@ -166,3 +166,31 @@ async def test_a_release_names_weights_in_a_hidden_folder_beside_the_project(age
     await job(agent, "mkdir ../.saves; echo 1 | tee ../.saves/model.pt ../.saves/state")
     refusal = str(await agent.raw("release_runtime"))
     assert (".saves/model.pt" in refusal, ".saves/state" in refusal) == (True, False)
+
+
+EACH_EPOCH = b"""
+import os, time
+def wait(name):
+    while not os.path.exists(name): time.sleep(0.05)
+os.mkdir("out")
+with open("out/t.csv", "w") as table:
+    table.write("1\\n" * 5000)
+wait("go")
+with open("out/t.csv", "w") as table:
+    print("2\\n" * 2000, file=table, flush=True)
+    open("out/z", "w").close()
+    wait("crash")
+    os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.timings(pull=0.2)
+async def test_a_table_that_its_run_writes_anew_comes_only_whole(agent, here, there):
+    write(here, {"t.py": EACH_EPOCH})
+    started, table = await job(agent, "python t.py", waitSeconds=0), here / "out/t.csv"
+    await until(lambda: table.exists() and table.stat().st_size == 10_000)
+    (there / "go").touch()
+    await until((here / "out/z").exists)
+    (there / "crash").touch()
+    assert (await agent.wait(started))["status"] == "error"
+    assert table.read_bytes() == b"1\n" * 5000

@@ -425,3 +425,16 @@ async def test_a_project_that_is_moved_under_its_job_is_told_of(agent, colab, wo
     (colab.kernel.home / ".go").touch()
     assert "has been moved" in (await agent.wait(job))["notice"]
     assert (workspace / "p/out").read_text() == "1\n"
+
+
+@pytest.mark.parametrize(("pull", "not_home"), [("runs/", None), ("out/", ["runs/model.pt"])])
+async def test_a_record_names_what_a_later_release_let_go(agent, colab, workspace, pull, not_home):
+    await link(agent, workspace)
+    await agent.call("start_job", command="mkdir runs; date > runs/model.pt", releaseWhenDone=True)
+    await agent.call("sync_project", pull=[pull])
+    if not_home:
+        assert (await agent.raw("release_runtime"))["isError"]
+    await agent.call("release_runtime")
+    (job,) = (await agent.call("get_status"))["jobs"]
+    assert (job["release"], job.get("notHome")) == ("requested", not_home)
+    assert ("pull" in job) == bool(not_home)

@@ -69,6 +69,7 @@ def test_keys_are_known_by_name_or_by_content(tmp_path):
     keys |= dict.fromkeys(
         ["deploy.old", "a.json~", "a.json.bak", "a.yaml", "a.asc"], keys["deploy"]
     )
+    keys |= dict.fromkeys(["id_rsa.save", "a.pem.1", "Copy of kaggle.json", "master.key"], b"")
     others = {"id_ed25519.pub": b"", "config.json": b'{"type": "resnet"}', "keys.py": b""}
     write(tmp_path, keys | others)
     assert sent(tmp_path) == set(others)

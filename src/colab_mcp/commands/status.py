@@ -115,4 +115,6 @@ def afterwards(job: Json) -> list[str]:
         for key in ("log", "pull", "results", "release")
         if key in job
     ]
+    if "leftRunning" in job:
+        told.append("leftRunning: It left processes running. `colab-mcp sync` pulls their files.")
     return told + [f"{k}: {', '.join(job[k])}" for k in FILE_LISTS if k in job]

@@ -9,7 +9,7 @@ from typing import Any
 
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.files import MOST_ENTRIES
-from colab_mcp.remote.guarded_names import NEVER
+from colab_mcp.remote.guarded import stays_on_the_machine
 from colab_mcp.remote.selection import Entry, Found, Patterns, Selection, leads_inside, walk
 
 Json = dict[str, Any]
@@ -34,7 +34,7 @@ class _Pulled(Selection):
         )
 
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
-        if NEVER.fullmatch(entry.name) and (entry.name[0] == "." or not is_folder):
+        if stays_on_the_machine(entry, is_folder):
             return True
         return super().is_guarded(entry, is_folder) and not (
             self._is_inside and entry.name[0] == "."

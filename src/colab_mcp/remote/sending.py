@@ -20,7 +20,7 @@ from colab_mcp.remote.files import (
     absolute,
     describe,
 )
-from colab_mcp.remote.guarded_names import NEVER
+from colab_mcp.remote.guarded import stays_on_the_machine
 from colab_mcp.remote.selection import Entry, Found, Selection, walk
 
 CHANGING = -1
@@ -35,8 +35,7 @@ class _Downloaded(Selection):
     skips_unreadable = True
 
     def is_guarded(self, entry: Entry, is_folder: bool) -> bool:
-        is_named_so = not is_folder and NEVER.fullmatch(entry.name)
-        return bool(is_named_so) or super().is_guarded(entry, is_folder)
+        return super().is_guarded(entry, is_folder) or stays_on_the_machine(entry, is_folder)
 
 
 def survey(

@@ -15,7 +15,7 @@ from typing import Any
 from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.drive import all_mounts
 from colab_mcp.remote.files import MOST_UP, describe
-from colab_mcp.remote.guarded_names import NEVER
+from colab_mcp.remote.guarded import NEVER
 from colab_mcp.remote.pulled import is_on_drive, walk_results
 from colab_mcp.remote.restored import restored_times
 from colab_mcp.remote.selection import Entry, Found, Selection, walk

@@ -11,7 +11,7 @@ from typing import Any, Self
 from colab_mcp.adapters.local import git_excludes as git
 from colab_mcp.domain.patterns import gitignore
 from colab_mcp.remote.files import MOST_ENTRIES
-from colab_mcp.remote.guarded_names import KEY_NAME
+from colab_mcp.remote.guarded import is_key, original_name
 from colab_mcp.remote.selection import Entry, Found, Patterns, Selection, walk
 
 Ignores = list[tuple[int, Patterns]]
@@ -23,14 +23,6 @@ _KEY_FOLDER = re.compile(
     r"\.(ssh|gnupg|aws|azure|gcloud|kube|docker|kaggle|huggingface|secrets?)",
     re.IGNORECASE,
 )
-# What browsers, file managers and editors add to the name of a copy.
-_COPY_MARK = re.compile(r" ?\(\d+\)|( -)? copy( \d+)?|(\.(bak|old|orig)|~)$", re.IGNORECASE)
-_KEY_CONTENT = re.compile(
-    rb'-----BEGIN [A-Z ]*PRIVATE KEY|"type"\s*:\s*"(service_account|authorized_user)"'
-    rb"|aws_secret_access_key\s*=\s*[\w/+]{40}"
-)
-_MAY_HOLD_A_KEY = (".json", ".txt", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".asc")
-_LARGEST_KEY = 16_384
 _CASE = re.IGNORECASE if git.IGNORES_CASE else 0
 
 
@@ -124,21 +116,8 @@ def _is_clutter(path: str, is_folder: bool) -> bool:
 
 
 def _is_key(file: Entry | Path) -> bool:
-    name = _COPY_MARK.sub("", file.name)
-    if KEY_NAME.fullmatch(name):
-        return True
-    if "." in name[1:] and not name.lower().endswith(_MAY_HOLD_A_KEY):
-        return False
-    status = file.stat()
-    return status.st_size <= _LARGEST_KEY and _holds_key(
-        os.fspath(file), status.st_size, status.st_mtime_ns
-    )
-
-
-@functools.lru_cache(maxsize=2**16)
-def _holds_key(path: str, size: int, modified: int) -> bool:
-    with open(path, "rb") as file:
-        return bool(_KEY_CONTENT.search(file.read(size)))
+    """Trainers name results so too, as in `rng.key`, which is why only an upload goes by that."""
+    return original_name(file.name).lower().endswith(".key") or is_key(file)
 
 
 def _is_ignored(ignores: Ignores, path: str, is_folder: bool) -> bool:

@@ -81,7 +81,7 @@ class Watch:
 
     def judged(self) -> tuple[list[Group], list[Verdict]]:
         listing = {
-            name: Listed(p.digest, p.size, p.modified, p.link, p.flaw, _is_log(p), p.has_end)
+            name: Listed(p.digest, p.size, p.modified, p.link, self._flaw(p), _is_log(p), p.has_end)
             for name, p in self.pieces.items()
             if p.flaw not in ("guarded", "outside") and not (p.link and p.flaw)
         }
@@ -95,6 +95,15 @@ class Watch:
             if verdict.state == "doubted" or (each.name in since and not self._is_home(each))
         }
         return groups, verdicts
+
+    def _flaw(self, piece: Piece) -> str:
+        """A table that its run is writing anew is no log, while the one here is longer."""
+        old = self.link.results.get(piece.name)
+        if piece.growing and old and piece.size < old.size and not LOG_NAME.search(piece.name):
+            times = sorted((old.modified, piece.modified))
+            if any(span.began <= times[0] and times[1] <= span.ended for span in self._spans):
+                return "open"
+        return piece.flaw
 
     def must_keep(self, each: Group, fetch: Fetch, here: Piece) -> bool:
         """Whether the file here is to be set aside, and not replaced, by that result.

@@ -326,6 +326,8 @@ class JobLife:
         may_run = is_elsewhere and not (is_gone or job.state.outcome)
         if may_run and not await self._target.project.has_followed_from(job.record.machine):
             return Inconclusive(note)
+        if is_up and job.request.release_when_done and not job.state.outcome:
+            job.note_release(f"Not released. {_NEW_MACHINE}")
         if stop.done() and is_due and not job.state.outcome:
             return Judged(sentences(_STOPPED_MEANWHILE, billing), status="stopped")
         has_never_run = job.record.machine and not (is_gone or is_elsewhere)

@@ -203,13 +203,22 @@ class Jobs:
         """Its pull is also the last one of each job that still lacked that."""
         machine, project = target.door.machine, target.project
         result = await release(target, warnings)
+        for record in self._store.recent():  # An earlier process may have held its release back.
+            if record.machine == machine.id and record.has_left_something:
+                self.get(target.door, record.run_id)
         jobs = [job for job in self.known() if job.is_on(machine) and job.state.outcome]
+        last_job = max(jobs, key=lambda job: job.record.last_event, default=None)
         for job in jobs if result["status"] == "requested" else ():
             with anyio.move_on_after(job.timings.grace):
                 await job.ended()
             if project.has_results and job.request.project == project.folder:
                 job.owe("pull", False)
                 project.note_all_home(job)
+                if not project.tally.has_matched_nothing():
+                    job.keep(pull=None)
+            has_named_some = job.record.facts.get("notHome") and not job.record.facts.get("results")
+            if has_named_some or (job is last_job and "notHome" in result):
+                job.keep(notHome=result.get("notHome"))
         self._note_releases()
         if last := self._last_on_another(machine):
             result["note"] += f" {_OTHER_MACHINE.format(last.run_id)}"

@@ -262,8 +262,8 @@ async def test_a_cell_that_ignores_its_children_hides_no_exit_code(agent):
 
 @pytest.mark.parametrize("count", [10, 900_000])
 async def test_lines_that_a_full_disk_refused_come_once_there_is_room(agent, count):
-    limit = "import resource, sys; resource.prlimit(int(sys.argv[1]), 1, (int(sys.argv[2]), -1))"
-    room = f"python -c '{limit}' $PPID"
-    job = await agent.call("start_job", command=f"{room} 0; seq {count}; sleep .5; {room} -1")
+    limit = "r.prlimit($PPID, r.RLIMIT_FSIZE, ({}, r.RLIM_INFINITY))".format
+    full, room = (f'python -c "import resource as r; {limit(n)}"' for n in (0, "r.RLIM_INFINITY"))
+    job = await agent.call("start_job", command=f"{full}; seq {count}; sleep .5; {room}")
     log = await agent.read_all(job["runId"], "outputs")
     assert (log.endswith(f"\n{count}\n"), "disk was full" in log) == (True, count > 10)

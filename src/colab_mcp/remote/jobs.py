@@ -142,10 +142,20 @@ def overview(home: Path) -> list[Json]:
         command = record.with_name("command.sh").read_text(encoding="utf-8")
         began = record.with_name("command.sh").stat().st_mtime_ns
         job = {"id": record.parent.name, "command": command[:80], "began": began}
-        with contextlib.suppress(OSError):
+        job |= state_of(record.parent)
+        if job.get("left") == 0:
+            _wait_for_last_lines(record.parent.name)
+        with contextlib.suppress(OSError):  # After the state, so that an ended log counts whole.
             job["size"] = record.with_name("log").stat().st_size
-        jobs.append(job | state_of(record.parent))
+        jobs.append(job)
     return jobs
+
+
+def _wait_for_last_lines(job: str) -> None:
+    """The supervisor copies them to the log after the job's last process has ended."""
+    give_up = time.monotonic() + 1
+    while processes(job) and time.monotonic() < give_up:
+        time.sleep(0.02)
 
 
 def ask_for(secrets: list[str]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import stat
 from pathlib import Path
 
 from colab_mcp.remote.selection import Entry
@@ -61,9 +62,8 @@ def is_key(file: Entry | Path) -> bool:
     if "." in name[1:] and not name.lower().endswith(_MAY_HOLD_A_KEY):
         return False
     status = file.stat()
-    return status.st_size <= _LARGEST_KEY and _holds_key(
-        os.fspath(file), status.st_size, status.st_mtime_ns
-    )
+    is_small_file = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_KEY
+    return is_small_file and _holds_key(os.fspath(file), status.st_size, status.st_mtime_ns)
 
 
 def stays_on_the_machine(entry: Entry, is_folder: bool) -> bool:
@@ -75,7 +75,5 @@ def stays_on_the_machine(entry: Entry, is_folder: bool) -> bool:
 
 @functools.lru_cache(maxsize=2**16)
 def _holds_key(path: str, size: int, modified: int) -> bool:
-    if not os.path.isfile(path):
-        return False
     with open(path, "rb") as file:
         return bool(_KEY_CONTENT.search(file.read(size)))

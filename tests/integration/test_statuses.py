@@ -103,7 +103,9 @@ async def test_each_way_to_fail_without_an_exception_has_its_cause(process, cola
     assert [cell.source for cell in colab.cells[1:]] == [code for code, _ in table]
 
 
-async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent):
+@pytest.mark.parametrize("shell", ["/bin/bash", "/bin/sh", None])
+async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent, shell):
+    await agent.run(f"%env SHELL={shell}" if shell else "import os; os.environ.pop('SHELL', 0)")
     table = [
         ("!(exit 3) |& tee log | tail -n 5  # why", "error shell 3"),
         ("said = !(exit 4) | tail -1", "error shell 4"),

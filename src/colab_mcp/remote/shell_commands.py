@@ -4,6 +4,8 @@ import contextlib
 import functools
 import os
 import re
+import shlex
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,6 +28,15 @@ exit $last
 def _may_hide_a_failure(command: str) -> bool:
     command = _ONLY_TEXT.sub("", command)
     return bool(_PASSES_OUTPUT_ON.search(command) and not _CUTS_OFF.search(command))
+
+
+def _with_pipefail(command: str) -> str:
+    """IPython gives a command to $SHELL or to `sh`, which may lack the option. Bash reads both."""
+    name = os.path.basename(os.environ.get("SHELL") or "sh")
+    shell = shutil.which("bash" if name in ("sh", "dash") else name)
+    if os.name != "posix" or name not in ("sh", "dash", "bash", "zsh") or not shell:
+        return command
+    return "exec " + shlex.join([shell, "-o", "pipefail", "-c", command])
 
 
 def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,9 +67,7 @@ def seeing_through_pipes(shell: Any) -> Iterator[None]:
         del shell.var_expand
         # `depth` counts the frames up to the code whose variables the command may name.
         text: str = shell.var_expand(command, depth + 2, **options)
-        is_bash = os.name == "posix" and os.environ.get("SHELL", "/bash").endswith("/bash")
-        is_due = is_bash and _may_hide_a_failure(text)
-        return f"${{BASH:+set -o pipefail}}; {text}" if is_due else text
+        return _with_pipefail(text) if _may_hide_a_failure(text) else text
 
     shell.var_expand = expand
     try:

@@ -15,6 +15,7 @@ from colab_mcp.adapters.unknown_tools import RefuseUnknownTools
 from colab_mcp.container import Container
 from colab_mcp.domain.ports import BrowserLauncher
 from colab_mcp.settings import Settings
+from colab_mcp.tools.calls import LateCancels
 from colab_mcp.tools.forwarded import PageTools, ProxyOnDemand
 from colab_mcp.tools.instructions import INSTRUCTIONS
 
@@ -103,11 +104,12 @@ class ColabSessionProxy:
             tasks.cancel_scope.cancel()
 
     def _server(self, middleware: list[Middleware]) -> FastMCP[Any]:
+        cancels = LateCancels(self.container.sessions())
         return FastMCP(
             "colab-mcp",
             INSTRUCTIONS,
             version=__version__,
-            middleware=[*middleware, self._notebook_tools(), RefuseUnknownTools()],
+            middleware=[cancels, *middleware, self._notebook_tools(), RefuseUnknownTools()],
             providers=[ProxyOnDemand(self.container.tabs(), lambda: self.proxy_server)],
             dereference_schemas=False,
         )

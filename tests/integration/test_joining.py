@@ -41,6 +41,25 @@ async def test_a_cell_that_was_edited_under_the_users_run_runs_its_new_source(ag
     assert users_cells(colab) == [UNTIL_GO, "print('new')"]
 
 
+@pytest.mark.parametrize("tool", ["run_code", "start_job"])
+@pytest.mark.parametrize("is_its_own", [True, False])
+async def test_a_cancel_that_crosses_the_answer_lets_the_repeat_join(
+    process, colab, tool, is_its_own
+):
+    await process.pair(colab)
+    command = "echo ran >> marks"
+    arguments = {"code": f"!{command}"} if tool == "run_code" else {"command": command}
+    request, answer = process.begin("tools/call", {"name": tool, "arguments": arguments})
+    await answer
+    process.notify("notifications/cancelled", {"requestId": request if is_its_own else 0})
+    again = await process.call(tool, **arguments)
+    marks = colab.kernel.root / "machine1/content/marks"
+    assert ("not started again" in again.get("note", "")) == is_its_own
+    assert marks.read_text().count("ran") == (1 if is_its_own else 2)
+    await process.call(tool, **arguments)
+    assert marks.read_text().count("ran") == (2 if is_its_own else 3)
+
+
 @pytest.mark.parametrize("clears_count", [True, False])
 async def test_a_new_process_joins_a_silent_cell_that_the_last_one_started(
     tmp_path, colab, clears_count

@@ -26,7 +26,7 @@ class Call:
 
 @dataclass
 class Untold:
-    """A run whose id hasn't reached the agent."""
+    """A run whose id may not have reached the agent."""
 
     run: Run
     options: Hashable
@@ -34,6 +34,8 @@ class Untold:
     joinable_from: float = field(default_factory=lambda: time.monotonic() + _TOGETHER)
     may_be_outdated: bool = False
     """Whether work has started since that may have sent other code: a transfer, or a sync."""
+    answer: str | None = None
+    """The request whose answer has the id. A client that cancels it drops that answer."""
 
 
 class Repeats:
@@ -43,7 +45,7 @@ class Repeats:
     async def earlier(self, tab: Tab, call: Call) -> Run | None:
         """The run that answers this call too: that of the same request on the same code."""
         untold = self._untold.get((tab, call.subject))
-        if not untold or time.monotonic() < untold.joinable_from:
+        if not untold or untold.answer or time.monotonic() < untold.joinable_from:
             return None
         run, door = untold.run, tab.door
         # What an ended run left in a kernel that has since gone is no answer to a new call.
@@ -74,6 +76,17 @@ class Repeats:
         if call:
             self._untold[tab, call.subject] = untold
         return untold
+
+    def answered(self, run: Run, request: str) -> None:
+        for untold in self._untold.values():
+            if untold.run is run:
+                untold.answer = request
+
+    def cancelled(self, request: str) -> None:
+        """The cancel may have crossed the answer."""
+        for untold in self._untold.values():
+            if untold.answer == request:
+                untold.answer = None
 
     def told_of(self, runs: Sequence[Run]) -> None:
         self._untold = {key: each for key, each in self._untold.items() if each.run not in runs}

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
+from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.tools import ToolResult
 
 from colab_mcp.application.repeats import Call
@@ -11,7 +13,7 @@ from colab_mcp.application.runs.run import Run
 from colab_mcp.application.runs.wait import wait
 from colab_mcp.application.session import Sessions
 from colab_mcp.application.tabs import Tab
-from colab_mcp.tools.definition import progress
+from colab_mcp.tools.definition import progress, request_id
 from colab_mcp.tools.render.reports import Reports
 
 _LONGEST_WAIT = 24 * 3600
@@ -20,6 +22,20 @@ _JOINED = (
     "not started again: if the kernel's state has changed since, call again after its end."
 )
 _NO_LIMIT = "This time limit doesn't hold for a run that had begun."
+
+
+class LateCancels(Middleware):
+    """The SDK acts only on the cancel of a call that it hasn't answered yet."""
+
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+
+    async def on_notification(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        if context.method == "notifications/cancelled":
+            self._sessions.current.repeats.cancelled(str(context.message.get("requestId")))
+        return await call_next(context)
 
 
 class RunCalls:
@@ -76,7 +92,7 @@ class RunCalls:
         if limit and isinstance(run, CellRun) and (run.origin != "sent" or run.limit != limit):
             remark = f"{remark} {_NO_LIMIT}".strip()
         result = await self._reports.one(tab, run, {}, remark)
-        self.sessions.current.repeats.told_of([run])
+        self.sessions.current.repeats.answered(run, request_id())
         return result
 
     def _deadline(self, seconds: float | None) -> float:

@@ -106,6 +106,12 @@ def in_tabs(tabs: Tabs, sessions: Sessions, limit: int, *groups: Tool | list[Too
     return [tool.model_copy(update=context) for tool in tools]
 
 
+def request_id() -> str:
+    """That of the call being served. One made in-process has none."""
+    request = get_context().request_context
+    return str(request.request_id) if request else "in-process"
+
+
 async def progress(seconds: float, message: str) -> None:
     await get_context().report_progress(seconds, message=message)
 

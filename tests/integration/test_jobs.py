@@ -209,6 +209,20 @@ async def test_an_escaped_secret_is_masked(agent, colab, command):
     assert not leaked
 
 
+async def test_a_secret_on_a_command_line_is_hidden_from_other_runs(agent, colab):
+    colab.kernel.set_secret("HF_TOKEN", KEY)
+    train = f"sh -c 'echo up; {until_file('go')}' train --token $HF_TOKEN"
+    await agent.call("start_job", command=train, secrets=["HF_TOKEN"], waitSeconds=0.5)
+    ps = "ps -ww -eo args | grep 'train --toke[n]'"
+    cells = [f"!{ps}", f"%%bash\n{ps}", f"said = !{ps}\nsaid", f"said = !{ps}\nraise OSError(said)"]
+    for _ in "before a restart", "after it":
+        runs = [await agent.run(cell) for cell in cells]
+        runs.append(await agent.call("start_job", command=ps))
+        assert ["--token ***" in json.dumps(run) for run in runs] == [True] * 5
+        await colab.kernel.restart()
+    assert KEY not in json.dumps([runs, [cell.outputs for cell in colab.cells]])
+
+
 async def test_a_jobs_limit_also_ends_what_it_left_in_the_background(agent):
     job = await agent.call(
         "start_job", command="sleep 99 >/dev/null 2>&1 & echo $!", timeoutSeconds=0.3

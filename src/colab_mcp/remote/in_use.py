@@ -35,7 +35,7 @@ _COMMAND_SHOWN = 60
 def work(workspace: str, home: Path) -> dict[str, Any]:
     open_files.flush()
     return {
-        "jobs": overview(home),
+        "jobs": overview(home, with_whole_logs=True),
         "left": [*_programs(), *_threads_and_forks(), *_pools(), *_tasks()],
         "open": sorted(set(open_files.unreadable())),
         "has_drive": bool(mounts()),

@@ -16,6 +16,7 @@ from typing import Any
 
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.history import child_environment
+from colab_mcp.remote.masking import mask_outputs
 from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
 from colab_mcp.remote.under_jobs import changes_under
 
@@ -62,6 +63,7 @@ def start(
         unlinked = {name: before for name, (before, _) in memory.get("env", {}).items()}
         environment = {k: v for k, v in (environment | unlinked | env).items() if v is not None}
     environment |= {name: _secret(name) for name in secrets}
+    mask_outputs(shell, memory, [os.fsencode(environment[name]) for name in secrets])
     folder = home / "jobs" / job
     if folder.exists() and state_of(folder)["state"] == "missing":  # A kernel died in its start.
         end_processes(job)
@@ -134,7 +136,7 @@ def stop(home: Path, job: str) -> int:
     return int(state.get("left", 0))
 
 
-def overview(home: Path) -> list[Json]:
+def overview(home: Path, with_whole_logs: bool = False) -> list[Json]:
     """Every job on this machine, the newest first."""
     records = (home / "jobs").glob("*/record.json")
     jobs = []
@@ -143,7 +145,7 @@ def overview(home: Path) -> list[Json]:
         began = record.with_name("command.sh").stat().st_mtime_ns
         job = {"id": record.parent.name, "command": command[:80], "began": began}
         job |= state_of(record.parent)
-        if job.get("left") == 0:
+        if with_whole_logs and job.get("left") == 0:
             _wait_for_last_lines(record.parent.name)
         with contextlib.suppress(OSError):  # After the state, so that an ended log counts whole.
             job["size"] = record.with_name("log").stat().st_size

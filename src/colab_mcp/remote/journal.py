@@ -13,8 +13,10 @@ from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.endings import digest, line
 from colab_mcp.remote.failed_cells import MOST_KEPT, note_failure, of_earlier_kernels
 from colab_mcp.remote.history import hook
+from colab_mcp.remote.masking import mask_outputs
 from colab_mcp.remote.mishaps import Mishaps
 from colab_mcp.remote.releases import Releases
+from colab_mcp.remote.supervisor import live_secrets
 from colab_mcp.remote.time_limit import TimeLimit
 
 Json = dict[str, Any]
@@ -149,6 +151,7 @@ def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
     log.addFilter(journal.on_log)
     memory["log filter"] = journal.on_log
     journal.note_running("")
+    mask_outputs(shell, memory, live_secrets(home))
     hook(shell, memory, "pre_run_cell", journal.before_cell)
     hook(shell, memory, "post_run_cell", journal.after_cell)
 

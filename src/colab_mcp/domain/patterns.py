@@ -28,10 +28,14 @@ def filters(include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Json:
     """An agent's patterns, as `colab_mcp.remote.selection` takes them."""
     segments = [s for line in include if not line.startswith("!") for s in line.strip().split("/")]
     return {
-        "include": [_given(line) for line in include],
-        "exclude": [_given(line) for line in exclude],
+        "include": translated(include),
+        "exclude": translated(exclude),
         "named": [segment for segment in segments if segment and segment[0] not in "*?["],
     }
+
+
+def translated(lines: Sequence[str]) -> list[Rule]:
+    return [_given(line) for line in lines]
 
 
 def gitignore(lines: Iterable[str]) -> list[Rule]:

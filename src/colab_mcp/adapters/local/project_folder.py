@@ -86,7 +86,7 @@ def _date_checkpoints(pieces: list[Piece], found: dict[str, Found], link: Link) 
     """One that the user began with keeps its time, or it would pass for newer than the results."""
     if not link.options.pull:
         return pieces
-    pull = Patterns(patterns.filters(link.options.pull)["include"])
+    pull = Patterns(patterns.translated(link.options.pull))
     among_results = {
         p.name: Listed(p.digest, p.size, found[p.name][2].st_mtime_ns, p.link)
         for p in pieces

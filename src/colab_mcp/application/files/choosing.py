@@ -10,7 +10,7 @@ from colab_mcp.application.files.local import ProjectFiles
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
-from colab_mcp.domain.patterns import filters
+from colab_mcp.domain.patterns import translated
 from colab_mcp.domain.project import Link, Options, Result
 from colab_mcp.domain.reconcile import Ends
 from colab_mcp.domain.results import sorted_out
@@ -70,7 +70,7 @@ def _below(tops: Iterable[str], patterns: list[str]) -> list[str]:
 async def _downloaded(files: ProjectFiles, link: Link) -> dict[str, Result]:
     """With no record of them, the results are the files matching `pull` that once came home."""
     moved = await files.store.recall(Ends(link.local, link.remote, ""))
-    is_pulled = Patterns(filters(link.options.pull)["include"]).covers
+    is_pulled = Patterns(translated(link.options.pull)).covers
     names = [name for name, last in moved.items() if last.way == "down" and is_pulled(name)]
     pieces = await files.by_name(link, names)
     return sorted_out(

@@ -183,7 +183,7 @@ class Pull:
             has_come = bool(old and old.digest == piece.digest and not old.was_here)
             adopt(link, fetch, piece, was_here=not has_come)
         link.results |= results.review(groups, verdicts, link.results, link.files)
-        matches = Patterns(patterns.filters(link.options.pull)["include"]).covers
+        matches = Patterns(patterns.translated(link.options.pull)).covers
         # What `last.ckpt` led to is no longer listed once that has moved on.
         linked_to = {each.series for each in groups if each.series and not matches(each.name)}
         retired = results.retire(

@@ -138,6 +138,7 @@ def test_a_worktree_follows_the_excludes_of_its_repository(tmp_path):
 def test_copies_and_backups_of_keys_stay_home(tmp_path):
     names = ["kaggle (1).json", "kaggle copy.json", "token - Copy (2).json", "id_rsa.bak"]
     names += ["tls.key.old", "prod.env~", "AuthKey_1.p8", "me_accessKeys.csv"]
+    names += ["id_rsa.work", "kaggle-2.json", "kaggle 2.json", "kaggle (copy).json", "deploy.priv"]
     ordinary = {"tokenizer.json", "token_map.json", "id_rsa.pub", "model.py.bak"}
     write(tmp_path, dict.fromkeys([*names, *ordinary], b""))
     write(tmp_path, {"credentials": b"[default]\naws_secret_access_key = " + b"a" * 40})

@@ -9,16 +9,19 @@ from pathlib import Path
 from colab_mcp.remote.selection import Entry
 
 _KEY_NAME = re.compile(
-    r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*|rclone\.conf|_netrc|secrets\.toml"
-    r"|(kaggle|token|(application_default_)?credentials|(client_secret|service[-_]?account).*)\.json"
-    r"|.*\.(pem|p8|p12|pfx|ppk|jks|keystore|env)|.*accesskeys\.csv"
+    r"id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|rclone\.conf|_netrc|secrets\.toml"
+    r"|(kaggle|token|(application_default_)?credentials)([-_ ](\d+|old|new|backup))?\.json"
+    r"|(client_secret|service[-_]?account).*\.json"
+    r"|.*\.(pem|priv|p8|p12|pfx|ppk|jks|keystore|env)|.*accesskeys\.csv"
     r"|\.(netrc|npmrc|pypirc|envrc|pgpass|htpasswd|s3cfg|boto|git-credentials)"
     r"|\.env[.-](?!(.*\.)?(example|sample|template|dist)$).*|\.(.*[._-])?(secrets?|token)(\..*)?",
     re.IGNORECASE,
 )
 # What browsers, file managers and editors add to the name of a copy.
 _COPY_MARK = re.compile(
-    r"^copy of | ?\(\d+\)|( -)? copy( \d+)?|(\.(bak|backup|save|old|orig|\d\d?)|~)$", re.IGNORECASE
+    r"^copy of | ?\((\d+|(\w+ )?copy( \d+)?)\)|( -)? copy( \d+)?"
+    r"|(\.(bak|backup|save|old|orig|\d\d?)|~)$",
+    re.IGNORECASE,
 )
 _KEY_CONTENT = re.compile(
     rb'-----BEGIN [A-Z ]*PRIVATE KEY|"type"\s*:\s*"(service_account|authorized_user)"'
@@ -33,6 +36,7 @@ _MAY_HOLD_A_KEY = (
     ".ini",
     ".cfg",
     ".conf",
+    ".properties",
     ".asc",
     ".key",
 )

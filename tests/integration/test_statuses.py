@@ -111,6 +111,8 @@ async def test_a_pipe_that_only_passes_output_on_hides_no_failure(agent, shell):
         ("said = !(exit 4) | tail -1", "error shell 4"),
         ("!ls | head -1; false 'q|v' $(ls | wc -l) | stdbuf -oL tee>log", "error shell 1"),
         ("!echo yes | false --lora 'q|head' --amp yes | tee log", "error shell 1"),
+        ("!false --resume $(ls -t | head -n 1) 2>&1 | tee log", "error shell 1"),
+        ("!true\n%timeit -n1 -r1 !false", "error shell 1"),
         ("!false | tee log || true", "ok"),
         ("!false | tee log; true", "ok"),
         ("!true | tee /nowhere/log", "error shell 1"),
@@ -486,3 +488,13 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
 )
 async def test_a_scripts_last_pipe_hides_no_failure(agent, magic, script, status):
     assert (await agent.run(f"%%{magic}\n{script}"))["status"] == status
+
+
+async def test_a_scripts_last_pipe_is_found_in_a_command_of_several_lines(agent):
+    scripts = [
+        'python -c "\nraise SystemExit(3)\n" 2>&1 | tee "train.log"',
+        "echo 1 > seeds\nwhile read s; do\n false $s | tee log\ndone < seeds",
+        "(\n cd .\n false | tee log\n)  # it's over",
+        "echo it\\'s on\ncase a in a)\n false | tee 'log'\nesac",
+    ]
+    assert [(await agent.run(f"%%bash\n{each}"))["status"] for each in scripts] == ["error"] * 4

@@ -26,7 +26,7 @@ from colab_mcp.remote.shell_commands import (
 
 
 class _Earlier(int):
-    """An exit code from before the running cell. Any shell command replaces it with a plain one."""
+    """An exit code that has been seen. Any shell command replaces it with a plain one."""
 
 
 class Mishaps:
@@ -129,8 +129,10 @@ class Mishaps:
                 return run(*arguments, **options)
         finally:
             code = self._shell.user_ns.get("_exit_code")
-            if type(code) is int and code:
-                self.failed_commands.append((began, time.time()))
+            if type(code) is int:
+                self._note_exit_code(code)  # %timeit puts the `_exit_code` before it back.
+                if code:
+                    self.failed_commands.append((began, time.time()))
 
     def _getoutput(self, *arguments: Any, **options: Any) -> Any:
         """`x = !command` keeps no exit code anywhere."""

@@ -13,10 +13,11 @@ from typing import Any
 _PASSES_OUTPUT_ON = re.compile(r"(?<!\|)\|(?!\|)[^|]*\b(tee|tail)\b")
 # Here one command is meant to cut another off, which `pipefail` would take for a failure.
 _CUTS_OFF = re.compile(r"(\|\s*head(\s|$)|(^|[;&(])\s*yes\s*\|)[^;]*$")
-_ONLY_TEXT = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""")
+_ONLY_TEXT = re.compile(r"""\\.|'[^']*'|"(?:\\[\s\S]|[^"\\])*"|(?<!\S)#.*""")
+_ARGUMENT_FROM_A_COMMAND = re.compile(r"(?<=\w )[^\s;&|]*\$\([^()]*\)")
 _HERE_DOCUMENT = re.compile(r"""<<-? ?['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$""", re.M | re.S)
-_CONTINUATION = re.compile(r"\\\n|(?:(?<=\|)|(?<=&&))(?:[ \t]*(?:(?<!\S)#.*)?\n)+")
-_NO_COMMAND = re.compile(r"\s*(done|fi|\})?\s*(#.*)?")
+_CONTINUATION = re.compile(r"\\\n|(?:(?<=\|)|(?<=&&))\s+")
+_NO_COMMAND = re.compile(r"\s*((done|fi|esac|[})])(\s*\d?[<>][^|;]*)?)?\s*")
 # After `fi` or `done`, the last thing to have run may be a condition, and no pipe.
 _FAIL_WITH_THE_PIPE = """
 last=$? codes=("${PIPESTATUS[@]}")
@@ -25,8 +26,12 @@ exit $last
 """
 
 
+def _without_text(script: str) -> str:
+    return _ONLY_TEXT.sub(lambda found: "" if found[0].startswith("#") else "text", script)
+
+
 def _may_hide_a_failure(command: str) -> bool:
-    command = _ONLY_TEXT.sub("", command)
+    command = _ARGUMENT_FROM_A_COMMAND.sub("", _without_text(command))
     return bool(_PASSES_OUTPUT_ON.search(command) and not _CUTS_OFF.search(command))
 
 
@@ -44,14 +49,13 @@ def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any
 
     @functools.wraps(magic)
     def run(line: str, cell: str) -> Any:
-        lines = _CONTINUATION.sub(" ", _HERE_DOCUMENT.sub(r"\2", cell)).splitlines()
+        lines = _CONTINUATION.sub(" ", _without_text(_HERE_DOCUMENT.sub(r"\2", cell))).splitlines()
         last = next((each for each in reversed(lines) if not _NO_COMMAND.fullmatch(each)), "")
         if not _may_hide_a_failure(last):
             return magic(line, cell)
-        if sum("|" in _ONLY_TEXT.sub("", each) for each in lines) == 1:
+        if sum("|" in each for each in lines) == 1:
             return magic(line, f"set -o pipefail; {cell}")
-        is_excused = "||" in _ONLY_TEXT.sub("", last)
-        return magic(line, cell if is_excused else cell + _FAIL_WITH_THE_PIPE)
+        return magic(line, cell if "||" in last else cell + _FAIL_WITH_THE_PIPE)
 
     return run
 

@@ -204,3 +204,7 @@ def test_an_earlier_runs_longer_table_outlives_an_unproven_one(file, written, ho
 
 def test_empty_weights_are_no_checkpoint():
     assert states({"model.pkl": saved(1, 0)}, "badly", 99 * SECOND) == "part"
+
+
+def test_another_setting_at_the_same_step_is_no_later_step():
+    assert not is_later_step("out/epoch10_lr0.2.pt", "out/epoch10_lr0.1.pt")

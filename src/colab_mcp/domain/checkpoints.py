@@ -82,7 +82,12 @@ def is_later_step(name: str, earlier: str) -> bool:
     """The numbers in `resnet50` and `fold_1` tell models apart, and count no steps."""
     labels = [_LABEL.findall(_COUNTER.sub("", each.lower())) for each in (name, earlier)]
     is_same_run = labels[0] == labels[1] and _before_step(name) == _before_step(earlier)
-    return is_same_run and numbers(name) > numbers(earlier)
+    return is_same_run and _steps(name) > _steps(earlier)
+
+
+def _steps(name: str) -> list[int]:
+    """Where a name says which of its numbers count steps, the others don't."""
+    return [int(number) for number in re.findall(_STEP, name.lower())] or numbers(name)
 
 
 def _before_step(name: str) -> str:

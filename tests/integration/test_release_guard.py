@@ -562,3 +562,12 @@ async def test_a_model_that_a_timed_out_job_kept_is_not_let_go_by_a_later_job(
     await settled(agent, first)
     await unattended(agent, "sleep .1; mkdir out; echo 2 > out/other.pt")
     assert colab.kernel.has_machine
+
+
+async def test_an_upload_that_is_gone_at_home_is_named_before_a_release(agent, workspace):
+    write(workspace, {"model.pt": b"a week of training", "kept.pt": b"another"})
+    for name in ("model.pt", "kept.pt"):
+        await agent.call("upload_files", localPath=name, remotePath=f"base/{name}")
+    (workspace / "model.pt").unlink()
+    refusal = await agent.refused("release_runtime")
+    assert ("model.pt" in refusal, "kept.pt" in refusal) == (True, False)

@@ -122,15 +122,15 @@ async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit, since: 
 
 
 async def _moved(files: ProjectFiles, machine: str) -> list[tuple[str, str]]:
-    """The paths there, and checksums, of what was sent, or has come and is still here unchanged."""
+    """The paths there, and checksums, of what has moved and is here: unchanged, if it came."""
     root = files.workspace.destination(".")
     moved = await files.store.moved(root, machine)
-    came = {name for name, _, synced in moved if synced.way != "up"}
-    here = {piece.name: piece.digest for piece in await files.workspace.files(root, came)}
+    names = {name for name, _, _ in moved}
+    here = {piece.name: piece.digest for piece in await files.workspace.files(root, names)}
     return [
         (there, synced.digest)
         for name, there, synced in moved
-        if synced.way == "up" or here.get(name) == synced.digest
+        if name in here and (synced.way == "up" or here[name] == synced.digest)
     ]
 
 

@@ -211,9 +211,11 @@ async def test_an_escaped_secret_is_masked(agent, colab, command):
 
 async def test_a_secret_on_a_command_line_is_hidden_from_other_runs(agent, colab):
     colab.kernel.set_secret("HF_TOKEN", KEY)
+    ps = "ps -ww -eo args | grep 'train --toke[n]'"
+    monitor = await agent.call("start_job", command=f"until {ps}; do sleep .1; done", waitSeconds=0)
     train = f"sh -c 'echo up; {until_file('go')}' train --token $HF_TOKEN"
     await agent.call("start_job", command=train, secrets=["HF_TOKEN"], waitSeconds=0.5)
-    ps = "ps -ww -eo args | grep 'train --toke[n]'"
+    assert "--token ***" in printed(await agent.wait(monitor))
     cells = [f"!{ps}", f"%%bash\n{ps}", f"said = !{ps}\nsaid", f"said = !{ps}\nraise OSError(said)"]
     for _ in "before a restart", "after it":
         runs = [await agent.run(cell) for cell in cells]
@@ -221,6 +223,27 @@ async def test_a_secret_on_a_command_line_is_hidden_from_other_runs(agent, colab
         assert ["--token ***" in json.dumps(run) for run in runs] == [True] * 5
         await colab.kernel.restart()
     assert KEY not in json.dumps([runs, [cell.outputs for cell in colab.cells]])
+
+
+async def test_a_secret_is_hidden_in_a_variable(agent, colab):
+    colab.kernel.set_secret("PW", "correct-horse-battery")
+    await agent.call("start_job", command="echo db $PW > said", secrets=["PW"])
+    await agent.run("line = open('said').read()")
+    assert "db ***" in json.dumps(await agent.call("get_variables"))
+
+
+async def test_encoded_data_that_looks_like_a_piece_of_a_secret_stays_whole(
+    agent, colab, workspace
+):
+    colab.kernel.set_secret("KEY", "A" * 24)
+    await agent.call("start_job", command="true", secrets=["KEY"])
+    await agent.run(
+        "import os; data = b''.join(os.urandom(9000) + bytes(30) for _ in range(99))\n"
+        "open('weights', 'wb').write(data); display({'image/png': 'A' * 40}, raw=True)"
+    )
+    assert "A" * 40 in json.dumps(colab.cells[-1].outputs)
+    await agent.call("download_files", remotePath="weights", localPath="weights")
+    assert (workspace / "weights").read_bytes() == (colab.kernel.content / "weights").read_bytes()
 
 
 async def test_a_jobs_limit_also_ends_what_it_left_in_the_background(agent):

@@ -19,7 +19,7 @@ from colab_mcp.remote import variables
 def listing(search="", most=100, **names):
     shell = SimpleNamespace(user_ns={"In": [], "_1": 1} | names, user_ns_hidden={})
     shell.user_ns_hidden["In"] = shell.user_ns["In"]
-    return json.loads(json.dumps(variables.describe(shell, search, most), allow_nan=False))
+    return json.loads(json.dumps(variables.describe(shell, {}, search, most), allow_nan=False))
 
 
 def described(value, name="x"):

@@ -152,7 +152,7 @@ def turn(
             if is_due:
                 board.draw()
                 board.sample_gpu()
-        states, data = poll(home, offsets, room)
+        states, data = poll(home, memory, offsets, room)
         board.jobs = [job for job in offsets if states[job]["state"] == "running"]
         for job in board.jobs if board.is_stopping else ():
             states[job]["stopped"] = True

@@ -225,8 +225,12 @@ def _restore_working_folder() -> str | None:
 
 
 def _send(shell: Any, text: str, header: Any = None) -> None:
-    """Publish straight to the page, since `sys.stdout` may lead to the user's own log."""
-    out, content = shell.displayhook, {"name": "stdout", "text": text}
+    """Publish straight to the page, since `sys.stdout` may lead to the user's own log.
+
+    Packed, it passes `colab_mcp.remote.masking` unchanged.
+    """
+    out = shell.displayhook
+    content = out.session.pack({"name": "stdout", "text": text})
     out.session.send(out.pub_socket, "stream", content, header or out.parent_header)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.history import child_environment
-from colab_mcp.remote.masking import mask_outputs
+from colab_mcp.remote.masking import hide, masked
 from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
 from colab_mcp.remote.under_jobs import changes_under
 
@@ -63,7 +63,7 @@ def start(
         unlinked = {name: before for name, (before, _) in memory.get("env", {}).items()}
         environment = {k: v for k, v in (environment | unlinked | env).items() if v is not None}
     environment |= {name: _secret(name) for name in secrets}
-    mask_outputs(shell, memory, [os.fsencode(environment[name]) for name in secrets])
+    hide(shell, memory, [os.fsencode(environment[name]) for name in secrets])
     folder = home / "jobs" / job
     if folder.exists() and state_of(folder)["state"] == "missing":  # A kernel died in its start.
         end_processes(job)
@@ -88,7 +88,7 @@ def start(
     reaper = threading.Thread(target=supervisor.wait, daemon=True)
     reaper.start()
     reaper.join(linger)
-    states, data = poll(home, {job: 0}, room)
+    states, data = poll(home, memory, {job: 0}, room)
     states[job]["drive"] = bool(mounts())
     states[job]["from_cells"] = sorted(_set_by_cells(shell) - {*secrets, *memory.get("env", ())})
     return states, data
@@ -101,7 +101,7 @@ def _set_by_cells(shell: Any) -> set[str]:
     return news & set(re.findall(r"\w+", "\n".join(shell.history_manager.input_hist_raw)))
 
 
-def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
+def poll(home: Path, memory: Json, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
     """Each job's state, then its log from its offset: in that order, so an ended log is whole.
 
     A negative offset counts from the end.
@@ -121,7 +121,7 @@ def poll(home: Path, offsets: dict[str, int], room: int) -> tuple[Json, bytes]:
             more |= {mark: path.with_name(mark).exists() for mark in _MARKS}
             state |= {name: value for name, value in more.items() if value}
             room -= len(chunks[-1])
-    return states, zlib.compress(b"".join(chunks), 1)
+    return states, zlib.compress(b"".join(masked(memory, chunks)), 1)
 
 
 def stop(home: Path, job: str) -> int:

@@ -13,10 +13,9 @@ from colab_mcp.remote.ages import is_first_kernel, kernel_age
 from colab_mcp.remote.endings import digest, line
 from colab_mcp.remote.failed_cells import MOST_KEPT, note_failure, of_earlier_kernels
 from colab_mcp.remote.history import hook
-from colab_mcp.remote.masking import mask_outputs
+from colab_mcp.remote.masking import hide, live_secrets
 from colab_mcp.remote.mishaps import Mishaps
 from colab_mcp.remote.releases import Releases
-from colab_mcp.remote.supervisor import live_secrets
 from colab_mcp.remote.time_limit import TimeLimit
 
 Json = dict[str, Any]
@@ -132,12 +131,12 @@ class _Journal:
         return int(getattr(self._shell.displayhook.exec_result, "execution_count", 0) or 0)
 
     def say(self, text: str) -> None:
-        """In a record of its own, which is not cut with a long stream, nor captured."""
+        """In a record of its own, which is not cut with a long stream, captured or masked."""
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):  # The user may have put anything there.
                 stream.flush()
         out = self._shell.displayhook
-        content = {"data": {"text/plain": text}, "metadata": {}}
+        content = out.session.pack({"data": {"text/plain": text}, "metadata": {}})
         out.session.send(out.pub_socket, "display_data", content, out.parent_header)
 
 
@@ -151,7 +150,7 @@ def install(shell: Any, memory: Json, home: Path, mark: str) -> None:
     log.addFilter(journal.on_log)
     memory["log filter"] = journal.on_log
     journal.note_running("")
-    mask_outputs(shell, memory, live_secrets(home))
+    hide(shell, memory, live_secrets(home))
     hook(shell, memory, "pre_run_cell", journal.before_cell)
     hook(shell, memory, "post_run_cell", journal.after_cell)
 

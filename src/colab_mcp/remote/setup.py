@@ -27,7 +27,7 @@ def ensure(
     last: Json = {}
     with contextlib.suppress(OSError, ValueError):
         last = json.loads(file.read_text())
-    state = poll(home, {last["job"]: 0}, 0)[0][last["job"]] if last else {}
+    state = poll(home, memory, {last["job"]: 0}, 0)[0][last["job"]] if last else {}
     if last.get("version") == version and state.get("code") == 0:
         before = memory.pop("before setup", None)
         return {"replaced": [] if before is None else _take_in(before)}

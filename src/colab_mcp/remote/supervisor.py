@@ -21,8 +21,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 TAG = "COLAB_MCP_JOB"
-SHORTEST_SHARED = 8
-"""A shorter secret is hidden only in its own job's log, since it may be part of any word."""
 _MASK = b"***"
 _SHORTEST_LINE = 16
 _LONG_KEY, _PIECE = re.compile(rb"[\w+/=-]{20,}"), 8
@@ -77,21 +75,6 @@ def end_processes(job: str) -> None:
             time.sleep(0.02)
 
 
-def live_secrets(home: Path) -> list[bytes]:
-    """The values that the machine's running jobs were given, as their supervisors hold them."""
-    values = []
-    for record in home.glob("jobs/*/record.json"):
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            process = Path("/proc", str(json.loads(record.read_text())["supervisor"]))
-            words = (process / "cmdline").read_bytes().split(b"\0")
-            names = words[words.index(bytes(record.with_name("supervisor.py"))) + 3 : -1]
-            pairs = (
-                each.partition(b"=") for each in (process / "environ").read_bytes().split(b"\0")
-            )
-            values += [value for name, _, value in pairs if name in names]
-    return [value for value in values if len(value) >= SHORTEST_SHARED]
-
-
 class Masker:
     """Hides values in a stream, also one that arrives in two writes."""
 
@@ -105,7 +88,7 @@ class Masker:
         for key in _LONG_KEY.findall(b" ".join(values)):
             forms |= {key[at : at + _PIECE] for at in range(0, len(key) - _PIECE + 1, _PIECE)}
         self._values = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")
+        self.pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -114,17 +97,14 @@ class Masker:
         longest = len(self._values[0]) if self._values else 0
         starts = range(max(len(text) - longest + 1, 0), len(text))
         cut = next((start for start in starts if self._begins_a_value(text[start:])), len(text))
-        for match in self._pattern.finditer(text):
+        for match in self.pattern.finditer(text):
             cut = match.start() if match.start() < cut < match.end() else cut
         self._held = text[cut:]
-        return self.mask(text[:cut])
+        return self.pattern.sub(_MASK, text[:cut])
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
-        return self.mask(held)
-
-    def mask(self, text: bytes) -> bytes:
-        return self._pattern.sub(_MASK, text)
+        return self.pattern.sub(_MASK, held)
 
     def _begins_a_value(self, end: bytes) -> bool:
         return any(len(value) > len(end) and value.startswith(end) for value in self._values)
@@ -199,8 +179,7 @@ def _supervise(folder: Path, limit: float, release_delay: float, secrets: list[s
     if service := os.environ.get(SERVICE):
         os.environ[SERVICE] = intercept_releases(service, put_off_release)
     deadline = time.monotonic() + (limit or float("inf"))
-    own = [os.environb[os.fsencode(name)] for name in secrets]
-    masker = Masker([*own, *live_secrets(folder.parents[1])])
+    masker = Masker([os.environb[os.fsencode(name)] for name in secrets])
     ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignored, as by a cell, it hides exit codes.
     # Given the log file itself, a command would wipe it with `> /dev/stderr`.

@@ -19,6 +19,7 @@ from colab_mcp.remote.inspecting import (
     stored,
     type_name,
 )
+from colab_mcp.remote.masking import masked
 from colab_mcp.remote.measuring import SIZED, array_facts, length_of, model_facts, scalar_in
 from colab_mcp.remote.secrecy import has_secret_form, names_a_secret
 
@@ -32,7 +33,7 @@ _LIBRARY_FUNCTIONS = ("ufunc", "_ArrayFunctionDispatcher", "PjitFunction")
 _BRACKETS = ((list, "[]"), (tuple, "()"), (dict, "{}"), (set, "{}"), (frozenset, "{}"))
 
 
-def describe(shell: Any, search: str, most: int) -> Json:
+def describe(shell: Any, memory: Json, search: str, most: int) -> Json:
     """Up to `most` variables whose names hold `search`, data before functions and classes."""
     data, code, modules = [], [], []
     for name, value in list(shell.user_ns.items()):
@@ -49,7 +50,7 @@ def describe(shell: Any, search: str, most: int) -> Json:
         else:
             data.append((name, value))
     return {
-        "variables": [_entry(name, value) for name, value in (data + code)[:most]],
+        "variables": masked(memory, [_entry(*each) for each in (data + code)[:most]]),
         "total": len(data) + len(code),
         "modules": modules,
     }

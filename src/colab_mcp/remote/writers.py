@@ -25,7 +25,7 @@ def job_spans(home: Path, memory: dict[str, Any]) -> list[Span]:
         if (job := record.parent.name) in ended:
             continue
         with contextlib.suppress(OSError, KeyError):
-            state = poll(home, {job: 0}, 0)[0][job]
+            state = poll(home, {}, {job: 0}, 0)[0][job]
             began = record.with_name("command.sh").stat().st_mtime_ns
             if state["state"] == "running" or state.get("left"):
                 running.append((began, _FOREVER, "running"))

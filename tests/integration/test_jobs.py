@@ -225,17 +225,19 @@ async def test_a_secret_on_a_command_line_is_hidden_from_other_runs(agent, colab
     assert KEY not in json.dumps([runs, [cell.outputs for cell in colab.cells]])
 
 
-async def test_a_secret_is_hidden_in_a_variable(agent, colab):
+async def test_a_secret_is_hidden_in_variables_and_rich_outputs(agent, colab):
     colab.kernel.set_secret("PW", "correct-horse-battery")
     await agent.call("start_job", command="echo db $PW > said", secrets=["PW"])
-    await agent.run("line = open('said').read()")
-    assert "db ***" in json.dumps(await agent.call("get_variables"))
+    await agent.run("line = open('said').read(); cut = 'x ' * 30 + line")
+    await agent.run("from IPython.display import HTML, JSON; display(HTML(line), JSON([line]))")
+    said = json.dumps([await agent.call("get_variables"), colab.cells[-1].outputs])
+    assert (said.count("db ***"), "correct-" in said) == (4, False)
 
 
 async def test_encoded_data_that_looks_like_a_piece_of_a_secret_stays_whole(
     agent, colab, workspace
 ):
-    colab.kernel.set_secret("KEY", "A" * 24)
+    colab.kernel.set_secret("KEY", "A" * 16 + KEY)
     await agent.call("start_job", command="true", secrets=["KEY"])
     await agent.run(
         "import os; data = b''.join(os.urandom(9000) + bytes(30) for _ in range(99))\n"

@@ -11,8 +11,8 @@ Json = dict[str, Any]
 _SHORTEST = 8
 """A shorter secret is hidden only in its own job's log, since it may be part of any word."""
 _OUTPUTS = ("stream", "execute_result", "display_data", "update_display_data", "error")
-_TEXTS = ("text", "evalue", "traceback", "text/plain")
-"""Encoded data, such as an image, may look like a piece of a key, and must stay whole."""
+_SHORTENED_TO = range(_SHORTEST, 64)
+"""A table, or a list of variables, may show only so many of a value's characters."""
 
 
 def live_secrets(home: Path) -> list[bytes]:
@@ -35,32 +35,35 @@ def hide(shell: Any, memory: Json, values: list[bytes]) -> None:
     known |= {value for value in values if len(value) >= _SHORTEST}
     if not known:
         return
-    session, memory["masker"] = shell.displayhook.session, Masker(list(known))
-
-    def in_texts(content: Json) -> Json:
-        return content | {name: masked(memory, content[name]) for name in _TEXTS if name in content}
+    shortened = {value[:length] + b"..." for value in known for length in _SHORTENED_TO}
+    memory["masker"] = of_text = Masker([*known, *shortened])
+    # Encoded data, such as an image, may look like a piece of a key, and must stay whole.
+    of_data = Masker([*known, *shortened], in_pieces=False)
+    session = shell.displayhook.session
 
     def serialize(message: Json, *arguments: Any, **options: Any) -> Any:
         """Every message to the page comes by here. The bridge's replies are packed already."""
-        content = message["content"]
-        if message["header"]["msg_type"] in _OUTPUTS and isinstance(content, dict):
-            data = {"data": in_texts(content["data"])} if "data" in content else {}
-            message = message | {"content": in_texts(content) | data}
+        kind, content = message["header"]["msg_type"], message["content"]
+        if kind in _OUTPUTS and isinstance(content, dict):
+            content = _masked(of_text if kind == "stream" else of_data, content)
+            message = message | {"content": content}
         return type(session).serialize(session, message, *arguments, **options)
 
     session.serialize = serialize
 
 
 def masked(memory: Json, part: Any) -> Any:
+    return _masked(memory["masker"], part) if "masker" in memory else part
+
+
+def _masked(masker: Masker, part: Any) -> Any:
     """Bytes keep their length, since the bridge counts a log's bytes to know where to read on."""
-    if not (masker := memory.get("masker")):
-        return part
     if isinstance(part, dict):
-        return {name: masked(memory, each) for name, each in part.items()}
+        return {name: _masked(masker, each) for name, each in part.items()}
     if isinstance(part, list):
-        return [masked(memory, each) for each in part]
+        return [_masked(masker, each) for each in part]
     if isinstance(part, str):
-        return masked(memory, part.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+        return _masked(masker, part.encode(errors="surrogatepass")).decode(errors="surrogatepass")
     if isinstance(part, bytes):
         return masker.pattern.sub(lambda found: b"*" * len(found[0]), part)
     return part

@@ -78,14 +78,14 @@ def end_processes(job: str) -> None:
 class Masker:
     """Hides values in a stream, also one that arrives in two writes."""
 
-    def __init__(self, values: list[bytes]) -> None:
+    def __init__(self, values: list[bytes], *, in_pieces: bool = True) -> None:
         # A key of several lines may be printed escaped, or a line at a time.
         lines = [line for value in values for line in value.splitlines()]
         long_lines = [line for line in lines if len(line) >= _SHORTEST_LINE]
         plain = {*values, *(value.strip() for value in values), *long_lines} - {b""}
         forms = {form for value in plain for form in _as_printed(value)}
         # A table or a pretty printer folds a long key wherever its column ends.
-        for key in _LONG_KEY.findall(b" ".join(values)):
+        for key in _LONG_KEY.findall(b" ".join(values)) if in_pieces else ():
             forms |= {key[at : at + _PIECE] for at in range(0, len(key) - _PIECE + 1, _PIECE)}
         self._values = sorted(forms, key=len, reverse=True)
         self.pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")

@@ -565,3 +565,21 @@ async def test_a_failed_rerun_destroys_no_earlier_table(agent, here, origin):
         await agent.run("!rm -r out")
     await agent.call("start_job", command="sleep .1; mkdir -p out; seq 50 > out/t.csv; false")
     assert table in contents(here).values()
+
+
+async def test_a_failed_rerun_of_a_file_that_has_its_size_at_once_replaces_nothing(
+    agent, here, there
+):
+    await job(agent, "mkdir out; yes | head -c 9000 > out/train.bin || true")
+    await agent.call("start_job", command="rm out/*; truncate -s 9000 out/train.bin; exit 1")
+    assert contents(here / "out") == {
+        "train.bin": b"y\n" * 4500,
+        "train.bin.colab-incomplete": bytes(9000),
+    }
+
+
+async def test_a_part_does_not_replace_what_only_looked_cut_off(agent, here, there):
+    for size, code in (2000, 0), (9000, 1), (3000, 1):
+        command = f"mkdir -p out; head -c {size} /dev/urandom > out/model.pkl; exit {code}"
+        await agent.call("start_job", command=command)
+    assert sorted(map(len, contents(here / "out").values())) == [2000, 3000, 9000]

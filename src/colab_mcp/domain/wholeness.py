@@ -124,7 +124,12 @@ def _is_unproven(group: Group, previous: Group | None, writer: _Writer, span: Sp
         return False
     if not previous:
         return not (group.stands_alone and group.files[group.name].has_end)
-    sizes = {(pattern(name), file.size) for name, file in previous.files.items()}
+    # A rerun that maps its file into memory gives it the full size before it writes a byte.
+    sizes = {
+        (pattern(name), file.size)
+        for name, file in previous.files.items()
+        if name not in group.files or file.modified >= span.began
+    }
     return any(
         WEIGHTS.search(name) and not file.has_end and (pattern(name), file.size) not in sizes
         for name, file in group.files.items()
@@ -152,10 +157,10 @@ def outlives(group: Group, name: str, size: int, modified: int, spans: Sequence[
     hows = {span.how for span in around}
     if hows == {"well"}:
         least = size / 2 if size > _TINY else min(size, 1)
-    elif WEIGHTS.search(name):
-        least = size * 0.75
+    elif "badly" in hows:
+        least = math.inf
     else:
-        least = math.inf if "badly" in hows else size * 0.99
+        least = size * (0.75 if WEIGHTS.search(name) else 0.99)
     began = max((span.began for span in around), default=file.modified)
     return modified < began and _may_be_cut(file, least)
 

@@ -10,7 +10,7 @@ from colab_mcp.application.files.report import SyncReport, by_folder, megabytes,
 from colab_mcp.application.files.watch import CANNOT_COME, Watch
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.domain import patterns, results
-from colab_mcp.domain.project import EARLIER_MARK
+from colab_mcp.domain.project import EARLIER_MARK, INCOMPLETE_MARK
 from colab_mcp.domain.reconcile import Synced
 from colab_mcp.domain.results import Batch, Home, PullPlan
 from colab_mcp.remote.files import FOLDER, SMALL
@@ -134,10 +134,11 @@ class Pull:
             return
         here = await self._files.by_name(self._link, {fetch.home for _, fetch in replacing})
         for each, fetch in replacing:
-            old = here.get(fetch.home)
-            if not old or fetch.kind == "copy":
+            old, is_a_part = here.get(fetch.home), fetch.home.endswith(INCOMPLETE_MARK)
+            if not old or (fetch.kind == "copy" and not is_a_part):
                 continue
-            if self._watch.must_keep(each, fetch, old):
+            # What only looked cut off may be whole, and so is never replaced by a part.
+            if is_a_part or self._watch.must_keep(each, fetch, old):
                 await self._set_aside(fetch.home, old.digest)
 
     async def _set_aside(self, name: str, digest: str) -> None:

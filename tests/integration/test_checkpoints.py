@@ -583,3 +583,16 @@ async def test_a_part_does_not_replace_what_only_looked_cut_off(agent, here, the
         command = f"mkdir -p out; head -c {size} /dev/urandom > out/model.pkl; exit {code}"
         await agent.call("start_job", command=command)
     assert sorted(map(len, contents(here / "out").values())) == [2000, 3000, 9000]
+
+
+async def test_a_file_in_memory_comes_as_it_was_last_written(agent, here, there):
+    mapping = (
+        "import ctypes, os; os.mkdir('out'); file = os.open('out/scores', os.O_RDWR | os.O_CREAT)\n"
+        "os.ftruncate(file, 4); libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p\n"
+        "at = libc.mmap(None, ctypes.c_size_t(4), 3, 1, file, ctypes.c_long(0)); os.close(file)\n"
+        "ctypes.memset(at, 1, 4); import time; time.sleep(0.2)"
+    )
+    await agent.run(mapping)
+    await agent.call("sync_project")
+    await agent.run("ctypes.memset(at, 2, 4); libc.munmap(ctypes.c_void_p(at), 4)")
+    assert contents(here / "out") == {"scores": b"\2" * 4}

@@ -4,11 +4,12 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import stat
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,6 +29,7 @@ CHANGING = -1
 UNREADABLE = -2
 # Databases stay open for as long as their program runs, so a quiet one counts as whole.
 QUIET_SECONDS = 60
+_SHARED_MAP = re.compile(rb" rw.s \S+ \S+ \d+ +(/.*)")
 _LINE_FORMATS = ("", ".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".md")
 
 
@@ -226,4 +228,14 @@ def open_for_writing() -> set[tuple[int, int]]:
                     if descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
                         status = descriptor.stat()
                         files.add((status.st_dev, status.st_ino))
+        files.update(_mapped_for_writing(process))
     return files
+
+
+def _mapped_for_writing(process: str) -> Iterator[tuple[int, int]]:
+    """A file in memory needs no descriptor, and not every write to it changes its times."""
+    with contextlib.suppress(OSError):
+        for path in set(_SHARED_MAP.findall(Path("/proc", process, "maps").read_bytes())):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                yield status.st_dev, status.st_ino

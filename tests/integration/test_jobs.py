@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import io
 import itertools
 import json
 import random
@@ -12,6 +13,7 @@ import time
 import psutil
 import pytest
 
+from colab_mcp.remote.masking import read_masked
 from colab_mcp.remote.supervisor import Masker
 from tests.harness import outcome, printed, until
 
@@ -223,6 +225,14 @@ async def test_a_secret_on_a_command_line_is_hidden_from_other_runs(agent, colab
         assert ["--token ***" in json.dumps(run) for run in runs] == [True] * 5
         await colab.kernel.restart()
     assert KEY not in json.dumps([runs, [cell.outputs for cell in colab.cells]])
+
+
+def test_a_secret_is_masked_wherever_the_reads_of_a_log_divide_it():
+    value = b"Tr0ub4dor&3!horse"
+    memory, log = {"secrets": {value}, "masker": Masker([value])}, io.BytesIO(b"db %s\n" % value)
+    for size in range(1, 22):
+        reads = [read_masked(memory, log, start, size) for start in range(0, 21, size)]
+        assert b"".join(reads) == b"db " + b"*" * 17 + b"\n"
 
 
 async def test_a_secret_is_hidden_in_variables_and_rich_outputs(agent, colab):

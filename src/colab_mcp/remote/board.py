@@ -16,6 +16,7 @@ from typing import Any
 
 from colab_mcp.remote.gpus import use
 from colab_mcp.remote.jobs import overview, poll, state_of, stop
+from colab_mcp.remote.masking import read_masked
 
 Json = dict[str, Any]
 _LINES, _WIDTH = 5, 160
@@ -27,16 +28,18 @@ _HOW_TO_STOP_FOR_GOOD = (
     "left goes on, on a new machine that is billed. Deleting the cell stops nothing."
 )
 _ONCE_MORE = "Interrupted. Do that again within a minute to stop the jobs above."
+_TAIL = 8192
 _STOPPING = "Stopping the jobs above."
 
 
 class _Board:
-    def __init__(self, shell: Any, home: Path) -> None:
+    def __init__(self, shell: Any, memory: Json, home: Path) -> None:
         self.jobs: list[str] = []
         self.delay = 0.0
         """From the second interrupt to the stop."""
         self.may_restart = False
         self._kernel = shell.kernel
+        self._memory = memory
         self._home = home
         self._shown_at = self._interrupted_at = self._sampled_at = -_SECOND_INTERRUPT_WITHIN
         self._stopping: threading.Timer | None = None
@@ -47,7 +50,7 @@ class _Board:
         return bool(self._stopping and self._stopping.is_alive())
 
     def draw(self) -> None:
-        parts = [_summary(self._home / "jobs" / job) for job in self.jobs]
+        parts = [_summary(self._memory, self._home / "jobs" / job) for job in self.jobs]
         self._shown_at = time.monotonic()
         self._kernel.send_response(self._kernel.iopub_socket, "clear_output", {"wait": True})
         self._print("\n".join([*filter(None, parts), self._footer()]))
@@ -126,7 +129,7 @@ def turn(
     """
     began = checked = time.monotonic()
     if not isinstance(board := memory.get("board"), _Board):  # It may be another version's.
-        board = memory["board"] = _Board(shell, home)
+        board = memory["board"] = _Board(shell, memory, home)
     board.jobs, board.delay, board.may_restart = list(offsets), delay, may_restart
     if time.time() < last_use(memory) + 60:
         seconds = min(seconds, quick)
@@ -202,13 +205,13 @@ def _may_have_ended(folder: Path) -> bool:
     return (folder / "exit").exists() or (folder / "releases").exists()
 
 
-def _summary(folder: Path) -> str:
+def _summary(memory: Json, folder: Path) -> str:
     try:
         command = " ".join((folder / "command.sh").read_text("utf-8").split())
         minutes, seconds = divmod(int(time.time() - (folder / "command.sh").stat().st_mtime), 60)
         with (folder / "log").open("rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - 8192, 0))
-            tail = log.read().decode(errors="replace")
+            start = max(log.seek(0, os.SEEK_END) - _TAIL, 0)
+            tail = read_masked(memory, log, start, _TAIL).decode(errors="replace")
     except OSError:
         return ""
     # A progress bar rewrites its line, and colours could run on into the rest of the cell.

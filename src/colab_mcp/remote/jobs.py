@@ -16,7 +16,7 @@ from typing import Any
 
 from colab_mcp.remote.drive import mounts
 from colab_mcp.remote.history import child_environment
-from colab_mcp.remote.masking import hide, masked
+from colab_mcp.remote.masking import hide, read_masked
 from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
 from colab_mcp.remote.under_jobs import changes_under
 
@@ -113,15 +113,15 @@ def poll(home: Path, memory: Json, offsets: dict[str, int], room: int) -> tuple[
         if state["state"] != "missing":
             with path.open("rb") as log:
                 size = log.seek(0, os.SEEK_END)
-                start = log.seek(offset if offset >= 0 else max(size + offset, 0))
-                chunks.append(log.read(max(min(room, size - start), 0)))
+                start = offset if offset >= 0 else max(size + offset, 0)
+                chunks.append(read_masked(memory, log, start, max(min(room, size - start), 0)))
             state |= {"size": size, "read": len(chunks[-1])}
             # Polls come by the thousand, so what says nothing is left out.
             more: Json = {"log": size > start and str(path), "changed": changes_under(path.parent)}
             more |= {mark: path.with_name(mark).exists() for mark in _MARKS}
             state |= {name: value for name, value in more.items() if value}
             room -= len(chunks[-1])
-    return states, zlib.compress(b"".join(masked(memory, chunks)), 1)
+    return states, zlib.compress(b"".join(chunks), 1)
 
 
 def stop(home: Path, job: str) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from colab_mcp.remote.supervisor import Masker
 
@@ -54,6 +54,13 @@ def hide(shell: Any, memory: Json, values: list[bytes]) -> None:
 
 def masked(memory: Json, part: Any) -> Any:
     return _masked(memory["masker"], part) if "masker" in memory else part
+
+
+def read_masked(memory: Json, log: BinaryIO, start: int, length: int) -> bytes:
+    """With what is around that part, since a value may cross either of its ends."""
+    margin = max(map(len, memory.get("secrets", ())), default=0)
+    before = start - log.seek(max(start - margin, 0))
+    return bytes(masked(memory, log.read(before + length + margin))[before : before + length])
 
 
 def _masked(masker: Masker, part: Any) -> Any:

@@ -18,6 +18,8 @@ _ARGUMENT_FROM_A_COMMAND = re.compile(r"(?<=\w )[^\s;&|]*\$\([^()]*\)")
 _HERE_DOCUMENT = re.compile(r"""<<-? ?['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$""", re.M | re.S)
 _CONTINUATION = re.compile(r"\\\n|(?:(?<=\|)|(?<=&&))\s+")
 _NO_COMMAND = re.compile(r"\s*((done|fi|esac|[})])(\s*\d?[<>][^|;]*)?)?\s*")
+_GOES_BY_ANY_STATUS = re.compile(r"\bset\s|\btrap\s|\(\)\s*\{|\bfunction\s")
+_GOES_BY_ITS_STATUS = re.compile(r"\b(if|elif|while|until)\s|&&|\|\|")
 # After `fi` or `done`, the last thing to have run may be a condition, and no pipe.
 _FAIL_WITH_THE_PIPE = """
 last=$? codes=("${PIPESTATUS[@]}")
@@ -53,7 +55,9 @@ def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any
         last = next((each for each in reversed(lines) if not _NO_COMMAND.fullmatch(each)), "")
         if not _may_hide_a_failure(last):
             return magic(line, cell)
-        if sum("|" in each for each in lines) == 1:
+        others = [each for each in lines if "|" in each and each is not last]
+        is_strict = line.strip() or "$?" in cell or _GOES_BY_ANY_STATUS.search("\n".join(lines))
+        if not (others and (is_strict or any(map(_GOES_BY_ITS_STATUS.search, others)))):
             return magic(line, f"set -o pipefail; {cell}")
         return magic(line, cell if "||" in last else cell + _FAIL_WITH_THE_PIPE)
 

@@ -4,6 +4,7 @@ import io
 import pickle
 import zipfile
 
+import numpy
 import pytest
 from matplotlib.figure import Figure
 
@@ -52,3 +53,17 @@ def test_a_picture_shows_its_end(tmp_path, name):
     assert has_its_end(str(file), size)
     file.write_bytes(file.read_bytes()[: size // 2])
     assert not has_its_end(str(file), size // 2)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (500,), (20, 3, 4)])
+def test_an_array_shows_that_it_was_cut_off(tmp_path, shape):
+    numpy.save(file := tmp_path / "a.npy", numpy.ones(shape, "f4"))
+    size = file.stat().st_size
+    assert has_its_end(str(file), size) is None
+    assert has_its_end(str(file), size - 1) is False
+
+
+@pytest.mark.parametrize("content", [b"PAR1", b"PAR1 rows", b"PAR1 rows PAR1"])
+def test_a_parquet_file_shows_its_end(tmp_path, content):
+    (file := tmp_path / "a.parquet").write_bytes(content)
+    assert has_its_end(str(file), len(content)) is content.endswith(b" PAR1")

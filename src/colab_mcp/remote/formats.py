@@ -1,7 +1,9 @@
 """Whether a result's format shows that it was written to its end."""
 
 import json
+import math
 import pickletools
+import re
 import zipfile
 from typing import BinaryIO
 
@@ -13,8 +15,8 @@ _ENDINGS = {
     "pdf": b"%%EOF",
     "svg": b"</svg>",
     "html": b"</html>",
-    "parquet": b"PAR1",
 }
+_ARRAY = re.compile(rb"\{'descr': '.[biufc](\d+)', .*'shape': \((.*)\), \} *\n")
 _CLOSERS = (b"}", b"]")
 """JSON ends with one. So does each line of a file with a value on each, whose end shows nothing."""
 _LARGEST_PICKLE = 2**21
@@ -42,10 +44,24 @@ def has_its_end(path: str, size: int) -> bool | None:
             is_in_lines = file.readline(2**20).rstrip().endswith(_CLOSERS) and file.read(9).strip()
             file.seek(max(size - 4096, 0))
             return file.read().rstrip().endswith(_CLOSERS) and (None if is_in_lines else True)
+        if head.startswith(b"\x93NUMPY"):  # One mapped into memory has its size from the start.
+            return False if size < _size_of_array(file) else None
+        if head.startswith(b"PAR1") and path.endswith(".parquet"):
+            file.seek(max(size - 4, 4))
+            return file.read() == b"PAR1"
         if ending := _ENDINGS.get(path.rpartition(".")[2]):
             file.seek(max(size - 64, 0))
             return file.read().rstrip().endswith(ending) or None
     return None
+
+
+def _size_of_array(file: BinaryIO) -> int:
+    """The least, by the header of a .npy file of numbers."""
+    file.seek(0)
+    if not (header := _ARRAY.search(file.read(1024))):
+        return 0
+    lengths = map(int, re.findall(rb"\d+", header[2]))
+    return header.end() + int(header[1]) * math.prod(lengths)
 
 
 def _has_every_tensor(file: BinaryIO) -> bool | None:

@@ -596,3 +596,30 @@ async def test_a_file_in_memory_comes_as_it_was_last_written(agent, here, there)
     await agent.call("sync_project")
     await agent.run("ctypes.memset(at, 2, 4); libc.munmap(ctypes.c_void_p(at), 4)")
     assert contents(here / "out") == {"scores": b"\2" * 4}
+
+
+async def test_a_save_that_was_cut_off_under_a_shell_that_went_on_destroys_nothing(
+    agent, colab, here, there
+):
+    save = "head -c {} /dev/urandom > out/model.h5"
+    wait = "until [ -e go ]; do sleep .02; done"
+    command = f"mkdir out; {save.format(9000)}; {wait}; {save.format(500)}"
+    running = await agent.call("start_job", command=command, waitSeconds=0)
+    await until((here / "out/model.h5").exists)
+    (there / "go").touch()
+    await agent.wait(running)
+    assert sorted(map(len, contents(here / "out").values())) == [500, 9000]
+
+
+async def test_prune_keeps_an_earlier_runs_model_whose_number_may_be_no_step(agent, here, there):
+    await agent.call("sync_project", prune=True)
+    for seed in 42, 43:
+        await job(agent, f"rm -rf out; mkdir -p out/{seed}; echo {seed} > out/{seed}/model.pt")
+    assert sorted(contents(here / "out")) == ["42/model.pt", "43/model.pt"]
+
+
+async def test_a_folder_of_samples_is_not_named_as_the_checkpoint(agent, there):
+    write(there, {"out/ckpt_10.pt": b"1"})
+    os.utime(there / "out/ckpt_10.pt", (10**9, 10**9))
+    write(there, {"out/samples/epoch_10/0.png": b"2"})
+    assert (await agent.call("sync_project"))["checkpoint"] == "out/ckpt_10.pt"

@@ -78,8 +78,13 @@ def numbers(name: str) -> list[int]:
     return [int(number) for number in _NUMBER.findall(name)]
 
 
-def is_later_step(name: str, earlier: str) -> bool:
-    """The numbers in `resnet50` and `fold_1` tell models apart, and count no steps."""
+def is_later_step(name: str, earlier: str, *, is_a_later_runs: bool = False) -> bool:
+    """The numbers in `resnet50` and `fold_1` tell models apart, and count no steps.
+
+    So may any number that isn't called a step, such as a seed or a date, from one run to the next.
+    """
+    if is_a_later_runs and not re.search(_STEP, name.lower()):
+        return False
     labels = [_LABEL.findall(_COUNTER.sub("", each.lower())) for each in (name, earlier)]
     is_same_run = labels[0] == labels[1] and _before_step(name) == _before_step(earlier)
     return is_same_run and _steps(name) > _steps(earlier)

@@ -5,6 +5,7 @@ checkpoint. And the only copy of a whole result is replaced by nothing but its w
 """
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -12,10 +13,12 @@ from typing import Literal, NamedTuple
 from colab_mcp.domain.checkpoints import Group, Listed, group, is_later_step, numbers
 from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Result
 from colab_mcp.domain.reconcile import PULL, PULL_CODE, Synced, Version, reconcile
-from colab_mcp.domain.wholeness import Verdict, is_whole_here, judge
+from colab_mcp.domain.wholeness import Span, Verdict, is_whole_here, judge
 
 _ONE_SAVE = 60 * 10**9
 """Nanoseconds within which a checkpoint's new file counts as a late part of it."""
+
+_SAMPLE = re.compile(r"\.(png|jpe?g|gif|svg|pdf|html|wav|mp[34]|csv|tsv)$")
 
 
 class Fetch(NamedTuple):
@@ -233,7 +236,7 @@ def retire(
     is_pulled: Callable[[str], bool],
     *,
     is_all_home: bool,
-    is_busy: bool,
+    spans: Sequence[Span],
 ) -> dict[str, Result]:
     """The records of what the machine has deleted, once a new machine can do without it.
 
@@ -248,6 +251,7 @@ def retire(
         if all(is_whole_here(file, results.get(name)) for name, file in each.files.items())
     }
     unfinished = {each.series for each in groups if each.name not in whole}
+    is_busy = any(span.how == "running" for span in spans)
     changes = {}
     for name, result in results.items():
         if name in listed or not result.is_current or not is_pulled(name):
@@ -256,7 +260,10 @@ def retire(
         is_later = successor and successor.modified >= result.modified
         later = successor.checkpoint if successor and is_later else result.checkpoint
         has_successor = later != result.checkpoint
-        if is_later_step(later, result.checkpoint):
+        is_a_later_runs = bool(successor) and any(
+            result.modified < span.began <= newest[result.series].modified for span in spans
+        )
+        if is_later_step(later, result.checkpoint, is_a_later_runs=is_a_later_runs):
             changes[name] = result._replace(state="rotated")
         elif (
             has_successor
@@ -285,8 +292,8 @@ def _leads_to(link: str, target: str, names: Collection[str]) -> bool:
 
 
 def newest_checkpoint(results: Mapping[str, Result]) -> str | None:
-    """Of those that `restorable` gave, by its name here."""
+    """Of those that `restorable` gave, by its name here. Samples come in numbered folders too."""
     for name, result in reversed(list(results.items())):
-        if result.series:
+        if result.series and not _SAMPLE.search(name):
             return (result.home or name) if result.checkpoint == name else result.checkpoint
     return None

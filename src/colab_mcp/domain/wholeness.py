@@ -157,6 +157,8 @@ def outlives(group: Group, name: str, size: int, modified: int, spans: Sequence[
     hows = {span.how for span in around}
     if hows == {"well"}:
         least = size / 2 if size > _TINY else min(size, 1)
+        if WEIGHTS.search(name) and size > _TINY:  # The shell may have outlived its trainer.
+            return _may_be_cut(file, least)
     elif "badly" in hows:
         least = math.inf
     else:

@@ -193,7 +193,7 @@ class Pull:
             home.versions,
             lambda name: matches(name) or link.results[name].series in linked_to,
             is_all_home=_is_all(plan),
-            is_busy=watch.is_busy,
+            spans=watch.spans,
         )
         link.results |= retired | {
             name: link.results[name]._replace(state="unrestored") for name in never_had & {*retired}

@@ -41,7 +41,7 @@ class Watch:
         """The names that the agent has been told can't come."""
         self.deleted_here: list[str] = []
         """The listed results that came home, and are no longer there."""
-        self._spans: list[Span] = []
+        self.spans: list[Span] = []
         self._token: str | None = None
         self._carried: dict[str, tuple[Piece, bytes]] = {}
         """The bytes that came with the listing, from each piece's offset on."""
@@ -52,7 +52,7 @@ class Watch:
     @property
     def is_busy(self) -> bool:
         """Whether a job is running."""
-        return any(span.how == "running" for span in self._spans)
+        return any(span.how == "running" for span in self.spans)
 
     @property
     def cannot_come(self) -> dict[str, str]:
@@ -87,8 +87,8 @@ class Watch:
         }
         groups, now, since = group(listing), self._listed_at, self._doubted_since
         overdue = {name for name, began in since.items() if now - began > _PATIENCE}
-        verdicts = judge(groups, self.link.results, self._spans, overdue, self._firsts)
-        self._firsts = first_saves(self._firsts, groups, verdicts, self._spans)
+        verdicts = judge(groups, self.link.results, self.spans, overdue, self._firsts)
+        self._firsts = first_saves(self._firsts, groups, verdicts, self.spans)
         self._doubted_since = {
             each.name: since.get(each.name, now)
             for each, verdict in zip(groups, verdicts, strict=True)
@@ -101,7 +101,7 @@ class Watch:
         old = self.link.results.get(piece.name)
         if piece.growing and old and piece.size < old.size and not LOG_NAME.search(piece.name):
             times = sorted((old.modified, piece.modified))
-            if any(span.began <= times[0] and times[1] <= span.ended for span in self._spans):
+            if any(span.began <= times[0] and times[1] <= span.ended for span in self.spans):
                 return "open"
         return piece.flaw
 
@@ -117,7 +117,7 @@ class Watch:
             return True
         is_appended = here.size == self.pieces[name].offset
         is_plain = name in each.files and not (name.endswith(".log") or is_appended)
-        return is_plain and outlives(each, name, here.size, here.modified, self._spans)
+        return is_plain and outlives(each, name, here.size, here.modified, self.spans)
 
     def has_bytes_of(self, piece: Piece) -> bool:
         if piece.size <= piece.offset:
@@ -158,7 +158,7 @@ class Watch:
         for name in reply["gone"]:
             self.pieces.pop(name, None)
         if "spans" in reply:
-            self._spans = [Span(*span) for span in reply["spans"]]
+            self.spans = [Span(*span) for span in reply["spans"]]
         content, self._carried = zlib.decompressobj().decompress(data, MOST_UNPACKED), {}
         start = 0
         for name, length in reply.get("carried", ()):

@@ -227,6 +227,13 @@ async def test_a_secret_on_a_command_line_is_hidden_from_other_runs(agent, colab
     assert KEY not in json.dumps([runs, [cell.outputs for cell in colab.cells]])
 
 
+@pytest.mark.parametrize("gap", [b"\n", b"\r\n    ", b"\x1b[1;36m", b"\x1b[0m\x1b[K\n\x1b[4m"])
+def test_a_secret_is_masked_when_it_is_wrapped_or_coloured(gap):
+    masker = Masker([url := b"postgresql://bob:s3cret@db.example.org/optuna"])
+    for at in range(1, len(url)):
+        assert masker.feed(b"db " + url[:at] + gap + url[at:] + b"\n") == b"db ***\n"
+
+
 def test_a_secret_is_masked_wherever_the_reads_of_a_log_divide_it():
     value = b"Tr0ub4dor&3!horse"
     memory, log = {"secrets": {value}, "masker": Masker([value])}, io.BytesIO(b"db %s\n" % value)

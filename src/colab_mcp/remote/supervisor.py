@@ -24,6 +24,7 @@ TAG = "COLAB_MCP_JOB"
 _MASK = b"***"
 _SHORTEST_LINE = 16
 _LONG_KEY, _PIECE = re.compile(rb"[\w+/=-]{20,}"), 8
+_COLOUR_OR_WRAP, _MAY_BE_DIVIDED = rb"(?:\x1b\[[\d;]*[mK]|\r?\n *)*", range(_PIECE, 256)
 _ADOPT_ORPHANS = 36
 """Linux's PR_SET_CHILD_SUBREAPER. A worker with its own session and environment stays kin."""
 _MOST_UNWRITTEN = 2**20
@@ -88,7 +89,7 @@ class Masker:
         for key in _LONG_KEY.findall(b" ".join(values)) if in_pieces else ():
             forms |= {key[at : at + _PIECE] for at in range(0, len(key) - _PIECE + 1, _PIECE)}
         self._values = sorted(forms, key=len, reverse=True)
-        self.pattern = re.compile(b"|".join(map(re.escape, self._values)) or b"(?!)")
+        self.pattern = re.compile(b"|".join(map(_however_shown, self._values)) or b"(?!)")
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -108,6 +109,12 @@ class Masker:
 
     def _begins_a_value(self, end: bytes) -> bool:
         return any(len(value) > len(end) and value.startswith(end) for value in self._values)
+
+
+def _however_shown(value: bytes) -> bytes:
+    """A pattern that finds it also in several colours, or wrapped over lines."""
+    gap = _COLOUR_OR_WRAP if len(value) in _MAY_BE_DIVIDED and b"..." not in value else b""
+    return gap.join(re.escape(bytes([byte])) for byte in value)
 
 
 def _as_printed(value: bytes) -> list[bytes]:

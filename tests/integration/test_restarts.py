@@ -14,6 +14,7 @@ from tests.integration.test_following import (
     start,
     until_turns_fail,
 )
+from tests.integration.test_git_commit import commit
 from tests.integration.test_unattended_mishaps import (
     count,
     counted,
@@ -251,6 +252,32 @@ async def test_a_restart_on_other_code_says_so(bridge, colab, workspace, marks):
         await until(lambda: count(marks / "0") == 2)
         assert "first" in (await agent.wait(job, waitSeconds=0))["codeChanged"]
         assert (await agent.call("get_status"))["jobs"][0]["commit"] == "second"
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+async def test_a_jobs_own_results_are_no_change_of_code(agent, colab, workspace, marks, is_edited):
+    await link(agent, workspace)
+    commit(workspace, {"train.py": b"", ".gitignore": b""})
+    job = await start(agent, f"mkdir -p out; echo 1 > out/m; {counted(marks / '0')}", restarts=1)
+    await until((workspace / "out/m").exists)
+    write(workspace, {"train.py": b"lr = 2"} if is_edited else {})
+    await colab.kernel.replace_machine()
+    await until(lambda: count(marks / "0") == 2)
+    assert ("codeChanged" in await agent.wait(job, waitSeconds=0)) == is_edited
+
+
+async def test_a_commit_made_during_the_set_up_is_not_the_jobs(agent, workspace, marks):
+    write(workspace, {"pyproject.toml": b""})
+    (marks / "go").touch()
+    await link(agent, workspace, setup=f"echo x >> {marks}/0; {until_there(marks / 'go')}")
+    (marks / "go").unlink()
+    sent = commit(workspace, {"pyproject.toml": b"# More."})
+    job = await agent.call("start_job", command="true", waitSeconds=0)
+    await until(lambda: count(marks / "0") == 2)
+    commit(workspace, {"train.py": b""})
+    (marks / "go").touch()
+    await ended(agent, job)
+    assert (await agent.call("get_status"))["jobs"][0]["commit"] == sent
 
 
 @pytest.mark.timings(grace=0, attention=0)

@@ -84,6 +84,8 @@ class JobLife:
         self._door = target.door
         self._supervisor = supervisor
         self._preparing = Preparing(job, target)
+        self._files: dict[str, str] | None = None
+        """The project's, as the job last started with them, if this process saw that."""
 
     async def start(self, visit: Visit, linger: float, *, is_informed: bool) -> Event | None:
         """`linger` is how long the start waits for the job to end, to spare a short one a turn.
@@ -210,7 +212,8 @@ class JobLife:
         if not job.request.project:
             job.request = replace(job.request, env=project.env, preparation=project.preparation)
         job.request = replace(job.request, project=project.folder)
-        job.note_down(commit=await self._target.commit())
+        job.note_down(commit=self._preparing.commit or await self._target.commit())
+        self._files = dict(project.current.files) if project.current else None
 
     async def _launch(
         self, visit: Visit, limit: float | None, linger: float, beside: list[str] | None
@@ -343,9 +346,12 @@ class JobLife:
         if self._supervisor.no_machine_for > job.timings.click:
             raise BridgeError("Colab ran no cell for minutes, as when it waits for a click.")
         if await self._preparing.for_restart(visit, is_same_notebook=is_same_notebook):
-            before = job.record.commit
+            before, files = job.record.commit, self._files
             await self._note_project()
-            if job.record.commit != before:
+            commits = {before, job.record.commit}
+            if files == self._files:  # Its own results make the tree dirty, unless ignored.
+                commits = {each and each.removesuffix("-dirty") for each in commits}
+            if len(commits) > 1:
                 job.keep(codeChanged=f"It ran commit {before} before its latest restart.")
             job.count_restart()
             with suppress(MachineReplaced, PageError):

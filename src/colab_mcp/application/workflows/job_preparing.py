@@ -36,6 +36,8 @@ _FINAL = _Refused | SetupFailed | Interrupted | Released | TabLost
 
 class Preparing:
     def __init__(self, job: Job, target: Target) -> None:
+        self.commit: str | None = None
+        """As of the last sync. The user may commit again during an upload or a set-up."""
         self._job = job
         self._target = target
         self._door = target.door
@@ -111,6 +113,7 @@ class Preparing:
                 raise MachineReplaced("The Colab machine went during the sync before this job.")
 
     async def _sync_and_set_up(self, visit: Visit) -> None:
+        self.commit = await self._target.commit()
         await self._target.prepare(visit, self._job, for_job=True)
         if visit.ticket is None:
             await visit.hello()  # Until this is answered, nothing can have started.

@@ -484,6 +484,8 @@ async def test_a_thread_that_redraws_wipes_no_failure(agent):
         ("ls | wc -l\nfalse | tee log && echo trained", "error"),
         ("ls | wc -l\n(false | tee log)", "error"),
         ("yes | grep -q y || exit 1\necho 1 | tee log", "ok"),
+        ("if true; then\n  false | tee log\nelse\n  echo no\nfi", "error"),
+        ("false | tee log\necho over", "ok"),
         ("echo 1 | tee log", "ok"),
         ("false | tee log || true", "ok"),
         ("set -e\nyes | head -1\necho 1 | tail -1", "ok"),

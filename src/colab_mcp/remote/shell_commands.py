@@ -53,13 +53,15 @@ def seeing_through_its_last_pipe(magic: Callable[..., Any]) -> Callable[..., Any
     def run(line: str, cell: str) -> Any:
         lines = _CONTINUATION.sub(" ", _without_text(_HERE_DOCUMENT.sub(r"\2", cell))).splitlines()
         last = next((each for each in reversed(lines) if not _NO_COMMAND.fullmatch(each)), "")
-        if not _may_hide_a_failure(last):
-            return magic(line, cell)
-        others = [each for each in lines if "|" in each and each is not last]
+        pipes = [each for each in lines if "|" in each]
+        others = [each for each in pipes if each is not last]
         is_strict = line.strip() or "$?" in cell or _GOES_BY_ANY_STATUS.search("\n".join(lines))
-        if not (others and (is_strict or any(map(_GOES_BY_ITS_STATUS.search, others)))):
+        changes_others = others and (is_strict or any(map(_GOES_BY_ITS_STATUS.search, others)))
+        # A pipe in one branch of an `if` may be the last to run, though it isn't the last line.
+        if any(map(_may_hide_a_failure, [last] if last in pipes else pipes)) and not changes_others:
             return magic(line, f"set -o pipefail; {cell}")
-        return magic(line, cell if "||" in last else cell + _FAIL_WITH_THE_PIPE)
+        is_due = _may_hide_a_failure(last) and "||" not in last
+        return magic(line, cell + _FAIL_WITH_THE_PIPE if is_due else cell)
 
     return run
 

@@ -15,10 +15,18 @@ WEIGHTS = re.compile(
 _STEP = r"(?:checkpoint|ckpt|step|epoch|iter|iteration|snapshot)[-_=]?(\d+)"
 _NUMBERED_FOLDER = re.compile(rf"(?:.*[-_.])?{_STEP}(?:[-_.].*)?|(\d\d+)", re.IGNORECASE)
 _NUMBERED_FILE = re.compile(rf"(.*[-_.])?{_STEP}|\d+", re.IGNORECASE)
-_SHARD = re.compile(r"-\d+-of-\d+\.|\.distcp$|rank[-_]?\d")
+_SHARD = re.compile(r"-\d+-of-\d+\.|\.distcp$|rank[-_]?\d|^random_states_\d+\.pkl")
 # One of these shows that the files beside it are saved and loaded together.
-_MEMBER = re.compile(r"optim\w*\.\w+|trainer_state\.json|training_args\.bin|.*\.safetensors")
+_MEMBER = re.compile(
+    r"optim\w*\.\w+|opt\.pth?|trainer_state\.json|training_args\.bin|.*\.safetensors"
+)
 _ROLE = re.compile(r"model|weights|optim[a-z]*|sched[a-z]*|meta|state|rng")
+_OTHER_ROLE = re.compile(
+    r"(?<![A-Za-z])(?:opt|dict|scaler|(?:net|opt)?[GD]|net|gen(?:erator)?|disc(?:riminator)?"
+    r"|actor|critic|encoder|decoder)(?![A-Za-z])",
+    re.IGNORECASE,
+)
+"""These are roles only as whole words, and in a name with a number."""
 _POINTER = re.compile(r"latest(_checkpoint\w*)?(\.txt)?|last_checkpoint|checkpoint")
 _COUNTER = re.compile(rf"{_STEP}|(?<![a-z])(?:{_ROLE.pattern}|e|ep|it|s)\d+")
 _LABEL = re.compile(r"(?:[a-z]|(?:seed|fold|split|run|trial)[-_=])\d+")
@@ -67,7 +75,9 @@ class Group:
     @property
     def stands_alone(self) -> bool:
         """Whether it is one file, whose name leaves room for no other, as `model.pt` does."""
-        return [*self.files] == [self.name] and not _ROLE.search(posixpath.basename(self.name))
+        base = posixpath.basename(self.name)
+        has_role = _ROLE.search(base) or (_OTHER_ROLE.search(base) and _NUMBER.search(base))
+        return [*self.files] == [self.name] and not has_role
 
 
 def pattern(name: str) -> str:
@@ -150,7 +160,7 @@ def _place(name: str, is_beside_members: bool) -> tuple[str, str, str]:
     is_numbered = _NUMBER.search(stem) and (is_weights or _NUMBERED_FILE.fullmatch(base))
     if is_numbered and not _SHARD.search(base):
         # `model_800.pt` and `optim_800.pt` are one checkpoint, and `best_800.pt` is another.
-        shared = _ROLE.sub("", stem)
+        shared = re.sub(r"([-_])[-_]+", r"\1", _OTHER_ROLE.sub("", _ROLE.sub("", stem)))
         return f"{folder}//{shared}", name, f"{folder}/{pattern(shared)}"
     is_member = is_weights or (base.endswith(".json") and "result" not in base)
     if is_beside_members and is_member and not is_best:

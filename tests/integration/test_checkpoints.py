@@ -623,3 +623,21 @@ async def test_a_folder_of_samples_is_not_named_as_the_checkpoint(agent, there):
     os.utime(there / "out/ckpt_10.pt", (10**9, 10**9))
     write(there, {"out/samples/epoch_10/0.png": b"2"})
     assert (await agent.call("sync_project"))["checkpoint"] == "out/ckpt_10.pt"
+
+
+async def test_a_narrower_pull_neither_prunes_nor_halves_a_checkpoint(agent, colab, here, there):
+    write(there, checkpoint(20) | checkpoint(40))
+    await poll(agent)
+    await agent.call("sync_project", pull=["*.safetensors"], prune=True)
+    assert len(contents(here / "out")) == 8
+    await restore(agent, colab)
+    assert contents(restored(colab)) == contents(here / "out")
+
+
+async def test_a_checkpoint_that_was_trimmed_at_home_is_not_pruned(agent, here, there):
+    write(there, checkpoint(20) | checkpoint(40))
+    await poll(agent)
+    (here / "out/checkpoint-20/optimizer.pt").unlink()
+    await agent.call("sync_project", remotePath="elsewhere", prune=True)
+    await job(agent, "true")
+    assert len(contents(here / "out")) == 7

@@ -571,3 +571,13 @@ async def test_an_upload_that_is_gone_at_home_is_named_before_a_release(agent, w
     (workspace / "model.pt").unlink()
     refusal = await agent.refused("release_runtime")
     assert ("model.pt" in refusal, "kept.pt" in refusal) == (True, False)
+
+
+@pytest.mark.timings(attention=0)
+async def test_an_optimizers_state_at_home_makes_up_for_no_model(agent, colab, workspace):
+    write(workspace, {"m.py": b""})
+    await agent.call("sync_project", pull=["*.pt"])
+    save = "mkdir -p out/checkpoint-2; cd $_; echo 1 > model.safetensors; echo 2 > optimizer.pt"
+    job = await unattended(agent, save)
+    assert (job["release"][:12], "checkpoint" in job) == ("Not released", False)
+    assert colab.kernel.has_machine

@@ -12,6 +12,8 @@ WEIGHTS = re.compile(
     r"\.(pt|pth|ckpt|bin|safetensors|distcp|h5|hdf5|keras|npz|pkl|pickle|joblib|msgpack|pdparams"
     r"|gguf|onnx|index|metadata|data-\d+-of-\d+|pth\.tar)$"
 )
+NO_MODEL = re.compile(r"(^|/)(optim|optimizer|scheduler|scaler|rng|random_states)(?![a-z])[^/]*$")
+"""Saved as weights are, and of no use without them."""
 _STEP = r"(?:checkpoint|ckpt|step|epoch|iter|iteration|snapshot)[-_=]?(\d+)"
 _NUMBERED_FOLDER = re.compile(rf"(?:.*[-_.])?{_STEP}(?:[-_.].*)?|(\d\d+)", re.IGNORECASE)
 _NUMBERED_FILE = re.compile(rf"(.*[-_.])?{_STEP}|\d+", re.IGNORECASE)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from colab_mcp.domain.checkpoints import Group, Listed, group, is_later_step, numbers
+from colab_mcp.domain.checkpoints import NO_MODEL, Group, Listed, group, is_later_step, numbers
 from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Result
 from colab_mcp.domain.reconcile import PULL, PULL_CODE, Synced, Version, reconcile
 from colab_mcp.domain.wholeness import Span, Verdict, is_whole_here, judge
@@ -244,7 +244,8 @@ def retire(
     """
     listed = {name for each in groups for name in (*each.files, *each.pointers)}
     # On a slow link, the machine may have deleted a successor too by the time that it is home.
-    newest = {result.series: result for result in restorable(results, here).values()}
+    intact = restorable(results, here)
+    newest = {result.series: result for result in intact.values()}
     whole = {
         each.name
         for each in groups
@@ -263,7 +264,9 @@ def retire(
         is_a_later_runs = bool(successor) and any(
             result.modified < span.began <= newest[result.series].modified for span in spans
         )
-        if is_later_step(later, result.checkpoint, is_a_later_runs=is_a_later_runs):
+        is_rotated = is_later_step(later, result.checkpoint, is_a_later_runs=is_a_later_runs)
+        # One that the user has changed at home may never have been restored.
+        if is_rotated and (name in intact or result.state != "whole"):
             changes[name] = result._replace(state="rotated")
         elif (
             has_successor
@@ -294,6 +297,6 @@ def _leads_to(link: str, target: str, names: Collection[str]) -> bool:
 def newest_checkpoint(results: Mapping[str, Result]) -> str | None:
     """Of those that `restorable` gave, by its name here. Samples come in numbered folders too."""
     for name, result in reversed(list(results.items())):
-        if result.series and not _SAMPLE.search(name):
+        if result.series and not (_SAMPLE.search(name) or NO_MODEL.search(name)):
             return (result.home or name) if result.checkpoint == name else result.checkpoint
     return None

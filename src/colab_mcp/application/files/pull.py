@@ -186,7 +186,9 @@ class Pull:
         link.results |= results.review(groups, verdicts, link.results, link.files)
         matches = Patterns(patterns.translated(link.options.pull)).covers
         # What `last.ckpt` led to is no longer listed once that has moved on.
-        linked_to = {each.series for each in groups if each.series and not matches(each.name)}
+        linked_to = {
+            each.series for each in groups if each.series and not any(map(matches, each.files))
+        }
         retired = results.retire(
             groups,
             link.results,

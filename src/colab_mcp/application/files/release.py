@@ -10,7 +10,7 @@ from colab_mcp.application.files.report import by_folder, some
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.domain import patterns
-from colab_mcp.domain.checkpoints import WEIGHTS
+from colab_mcp.domain.checkpoints import NO_MODEL, WEIGHTS
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote.uncovered import UNSEARCHED, key
@@ -137,6 +137,7 @@ async def _moved(files: ProjectFiles, machine: str) -> list[tuple[str, str]]:
 def _likeness(name: str) -> int:
     if "/tmp/" in name and name.endswith(".zip"):  # Far more often a data set than a model.
         return _OTHER
-    if name == UNSEARCHED or (WEIGHTS.search(name) and not _ANY_DATA.search(name)):
+    is_a_model = WEIGHTS.search(name) and not (_ANY_DATA.search(name) or NO_MODEL.search(name))
+    if name == UNSEARCHED or is_a_model:
         return _MODEL
     return _MAYBE_A_MODEL if WEIGHTS.search(name) or _ANY_DATA.search(name) else _OTHER

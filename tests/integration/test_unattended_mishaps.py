@@ -392,6 +392,9 @@ async def test_a_job_names_the_variables_that_a_restart_would_lack(agent, worksp
     await agent.run("%env EPOCHS=50\nimport os; DATA_PATH = os.environ['KEPT']")
     job = await agent.call("start_job", command="true", restarts=1)
     assert job["restartsLack"].startswith("EPOCHS, which a cell set")
+    await agent.run("%env KEPT=2")
+    job = await agent.call("start_job", command="true", restarts=1)
+    assert job["restartsLack"].startswith("EPOCHS, KEPT, which")
 
 
 @pytest.mark.parametrize("change", [{"remotePath": "/content/v2"}, {"unlink": True}, {"pull": []}])

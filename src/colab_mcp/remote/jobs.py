@@ -90,7 +90,8 @@ def start(
     reaper.join(linger)
     states, data = poll(home, memory, {job: 0}, room)
     states[job]["drive"] = bool(mounts())
-    states[job]["from_cells"] = sorted(_set_by_cells(shell) - {*secrets, *memory.get("env", ())})
+    linked = {n for n, (_, value) in memory.get("env", {}).items() if os.environ.get(n) == value}
+    states[job]["from_cells"] = sorted(_set_by_cells(shell) - {*secrets, *linked})
     return states, data
 
 

@@ -26,7 +26,10 @@ def the_only_whole_copy_is_never_destroyed(world):
     project, newest = world.project, newest_whole(world, world.project.here)
     assert newest >= project.best_step, f"a checkpoint at home was destroyed: {project.best_step}"
     project.best_step = newest
-    is_whole = trainer.digest(project.here / "out/training/weights.pt") in _whole_weights(world)
+    weights = project.here / "out/training/weights.pt"
+    # A new machine's file may still be on its way, with the old one set aside for it.
+    copies = [weights] if weights.exists() else weights.parent.glob("weights.pt.colab-earlier-*")
+    is_whole = any(trainer.digest(each) in _whole_weights(world) for each in copies)
     assert is_whole or not project.had_whole_weights, "a stump replaced the weights at home"
     project.had_whole_weights = is_whole
 

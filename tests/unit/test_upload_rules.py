@@ -206,3 +206,10 @@ def test_a_posix_class_in_gitignore_matches_as_in_git(tmp_path):
     write(tmp_path, dict.fromkeys(["run1", "runx", "A.txt", "b.txt"], b""))
     write(tmp_path, {".gitignore": b"run[[:digit:]]\n[![:lower:]_].txt"})
     assert sent(tmp_path) == {"runx", "b.txt"}
+
+
+@pytest.mark.parametrize("start", ["", "/", "./", "**/"])
+def test_naming_a_key_admits_none_of_its_namesakes(tmp_path, start):
+    write(tmp_path, dict.fromkeys(["conf/train/.env", "conf/prod/.env", "conf/a.yaml"], b""))
+    include = ["conf/", f"{start}conf/train/.env"]
+    assert sent(tmp_path, include=include) == {"conf/train/.env", "conf/a.yaml"}

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from colab_mcp.domain.errors import BridgeError
@@ -26,11 +26,10 @@ _CLASSES = {
 
 def filters(include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Json:
     """An agent's patterns, as `colab_mcp.remote.selection` takes them."""
-    segments = [s for line in include if not line.startswith("!") for s in line.strip().split("/")]
     return {
         "include": translated(include),
         "exclude": translated(exclude),
-        "named": [segment for segment in segments if segment and segment[0] not in "*?["],
+        "named": [rule for line in include for rule in _named_by(line.strip())],
     }
 
 
@@ -44,6 +43,16 @@ def gitignore(lines: Iterable[str]) -> list[Rule]:
         with suppress(ValueError):  # Git skips comments and bad patterns too.
             rules.append(_rule(line))
     return rules
+
+
+def _named_by(line: str) -> Iterator[Rule]:
+    """The entry that it ends in and the folders on the way, but for those behind a wildcard."""
+    segments = re.sub(r"^\./", "/", line).rstrip("/").split("/")
+    for count, segment in enumerate(segments if not line.startswith("!") else (), 1):
+        if segment and segment[0] not in "*?[":
+            path = "/".join(segments[:count]).removeprefix("/")
+            with suppress(ValueError):
+                yield _rule(f"/{path}" if len(segments) > 1 else path)
 
 
 def _given(line: str) -> Rule:

@@ -42,7 +42,7 @@ class _Pulled(Selection):
 
     def wants_link(self, name: str, entry: Entry) -> bool:
         """A pattern for a folder means a link to one too, and so does one that leads through it."""
-        is_meant = self.includes(name, True) or entry.name in self._named
+        is_meant = self.includes(name, True) or bool(self._named.verdict(name, True))
         return self.includes(name, False) or (is_meant and not os.path.isfile(entry))
 
     def keeps_link(self, entry: Entry, top: str) -> bool:

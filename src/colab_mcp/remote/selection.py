@@ -1,7 +1,6 @@
 """Which entries of a folder move."""
 
 import copy
-import fnmatch
 import itertools
 import os
 import re
@@ -63,7 +62,7 @@ class Selection:
         self.has_include = bool(filters.get("include"))
         self._include = Patterns(filters.get("include", ()))
         self._exclude = Patterns(filters.get("exclude", ()))
-        self._named: list[str] = filters.get("named", [])
+        self._named = Patterns(filters.get("named", ()))
         self._drives = mounts()
         self.included = not self.has_include
         """Whether this folder's entries match `include` unless a negation says otherwise."""
@@ -81,9 +80,7 @@ class Selection:
     def leaves_out(self, name: str, entry: Entry, is_folder: bool) -> bool:
         if self._exclude.verdict(name, is_folder):
             return True
-        return self.is_guarded(entry, is_folder) and not any(
-            fnmatch.fnmatchcase(entry.name, pattern) for pattern in self._named
-        )
+        return self.is_guarded(entry, is_folder) and not self._named.verdict(name, is_folder)
 
     def wants_link(self, name: str, entry: Entry) -> bool:
         return self.includes(name, False)

@@ -1,6 +1,5 @@
 """What stays home when a folder is uploaded."""
 
-import fnmatch
 import functools
 import os
 import re
@@ -48,7 +47,7 @@ class UploadRules(Selection):
             inner._ignores = _ignores_at_top(path) if self._follows_git else []
             return inner
         if self._index.has(path, True):
-            is_named = any(fnmatch.fnmatchcase(os.path.basename(path), p) for p in self._named)
+            is_named = self._named.verdict(name, True)
             stays_home = self._ignores_untracked(path, True) or (
                 _is_clutter(path, True) and not is_named
             )

@@ -621,7 +621,8 @@ async def test_prune_keeps_an_earlier_runs_model_whose_number_may_be_no_step(age
 async def test_a_folder_of_samples_is_not_named_as_the_checkpoint(agent, there):
     write(there, {"out/ckpt_10.pt": b"1"})
     os.utime(there / "out/ckpt_10.pt", (10**9, 10**9))
-    write(there, {"out/samples/epoch_10/0.png": b"2"})
+    write(there, {"out/samples/epoch_10/0.png": b"2", "out/history.pkl": b"3"})
+    write(there, {"out/eval/step_10/metrics.json": b"{}"})
     assert (await agent.call("sync_project"))["checkpoint"] == "out/ckpt_10.pt"
 
 
@@ -641,3 +642,23 @@ async def test_a_checkpoint_that_was_trimmed_at_home_is_not_pruned(agent, here, 
     await agent.call("sync_project", remotePath="elsewhere", prune=True)
     await job(agent, "true")
     assert len(contents(here / "out")) == 7
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "checkpoint.tar"])
+@pytest.mark.parametrize("code", [0, 1])
+async def test_an_archive_of_any_name_is_not_replaced_by_a_stump(agent, here, there, name, code):
+    with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
+        archive.writestr("weights", GOOD)
+    write(there, {f"out/{name}": whole.getvalue(), "out/best.pt": b"1"})
+    await poll(agent)
+    await agent.call("start_job", command=f"truncate -s 500 out/{name}; exit {code}")
+    assert (here / "out" / name).read_bytes() == whole.getvalue()
+
+
+async def test_a_link_that_becomes_a_folder_there_becomes_one_here(agent, here, there):
+    await agent.call("sync_project", prune=True)
+    save = "mkdir -p out/step_{0}; echo {0} > out/step_{0}/model.pt"
+    await job(agent, f"{save.format(1)}; sleep .1; {save.format(2)}; ln -s step_1 out/best")
+    await job(agent, "rm out/best; mv out/step_1 out/best")
+    assert not (here / "out/best").is_symlink()
+    assert (here / "out/best/model.pt").read_text() == "1\n"

@@ -12,6 +12,11 @@ WEIGHTS = re.compile(
     r"\.(pt|pth|ckpt|bin|safetensors|distcp|h5|hdf5|keras|npz|pkl|pickle|joblib|msgpack|pdparams"
     r"|gguf|onnx|index|metadata|data-\d+-of-\d+|pth\.tar)$"
 )
+# These hold weights at times, but as often predictions or a history of losses.
+ANY_DATA = re.compile(
+    r"\.(npz|pkl|pickle|joblib|index|metadata|zip|ocdbt|pb|tflite|nemo|model|ubj|cbm)$"
+    r"|(^|/)training_args\.bin$"
+)
 NO_MODEL = re.compile(r"(^|/)(optim|optimizer|scheduler|scaler|rng|random_states)(?![a-z])[^/]*$")
 """Saved as weights are, and of no use without them."""
 _STEP = r"(?:checkpoint|ckpt|step|epoch|iter|iteration|snapshot)[-_=]?(\d+)"
@@ -30,6 +35,8 @@ _OTHER_ROLE = re.compile(
 )
 """These are roles only as whole words, and in a name with a number."""
 _POINTER = re.compile(r"latest(_checkpoint\w*)?(\.txt)?|last_checkpoint|checkpoint")
+_LARGEST_POINTER = 8192
+"""A larger file of such a name is the checkpoint itself."""
 _COUNTER = re.compile(rf"{_STEP}|(?<![a-z])(?:{_ROLE.pattern}|e|ep|it|s)\d+")
 _LABEL = re.compile(r"(?:[a-z]|(?:seed|fold|split|run|trial)[-_=])\d+")
 _LAST_WHOLE_NUMBER = re.compile(r"(?<!\d\.)(?<!\d)\d+(?:\D+\d+\.\d+)*\D*$")
@@ -82,6 +89,10 @@ class Group:
         return [*self.files] == [self.name] and not has_role
 
 
+def is_a_model(name: str) -> bool:
+    return bool(WEIGHTS.search(name)) and not (ANY_DATA.search(name) or NO_MODEL.search(name))
+
+
 def pattern(name: str) -> str:
     return _NUMBER.sub("#", name)
 
@@ -128,7 +139,8 @@ def group(listing: Mapping[str, Listed]) -> list[Group]:
         # An empty folder is grouped as what it will hold.
         path = f"{name}/" if file.is_folder else name
         key, label, series = (name, name, "") if file.is_log else _place(path, folder in folders)
-        if (file.link or _POINTER.fullmatch(base)) and not _numbered_folder(name):
+        is_pointer = file.link or (_POINTER.fullmatch(base) and file.size < _LARGEST_POINTER)
+        if is_pointer and file.flaw != "cut" and not _numbered_folder(name):
             pointers[name] = file
             continue
         groups.setdefault(key, Group(label.removesuffix("/"), series)).files[name] = file

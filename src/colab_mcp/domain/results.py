@@ -10,7 +10,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from colab_mcp.domain.checkpoints import NO_MODEL, Group, Listed, group, is_later_step, numbers
+from colab_mcp.domain.checkpoints import (
+    NO_MODEL,
+    Group,
+    Listed,
+    group,
+    is_a_model,
+    is_later_step,
+    numbers,
+)
 from colab_mcp.domain.project import CONFLICT_MARK, INCOMPLETE_MARK, Result
 from colab_mcp.domain.reconcile import PULL, PULL_CODE, Synced, Version, reconcile
 from colab_mcp.domain.wholeness import Span, Verdict, is_whole_here, judge
@@ -295,8 +303,13 @@ def _leads_to(link: str, target: str, names: Collection[str]) -> bool:
 
 
 def newest_checkpoint(results: Mapping[str, Result]) -> str | None:
-    """Of those that `restorable` gave, by its name here. Samples come in numbered folders too."""
-    for name, result in reversed(list(results.items())):
-        if result.series and not (_SAMPLE.search(name) or NO_MODEL.search(name)):
-            return (result.home or name) if result.checkpoint == name else result.checkpoint
-    return None
+    """Of those that `restorable` gave, by its name here. One with a model's weights comes first."""
+    names = [
+        name
+        for name, result in results.items()
+        if result.series and not (_SAMPLE.search(name) or NO_MODEL.search(name))
+    ]
+    if not (names := [name for name in names if is_a_model(name)] or names):
+        return None
+    name, result = names[-1], results[names[-1]]
+    return (result.home or name) if result.checkpoint == name else result.checkpoint

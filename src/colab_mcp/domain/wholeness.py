@@ -188,7 +188,7 @@ def _judge(
         cut = frozenset(
             name
             for name, file in files.items()
-            if (WEIGHTS.search(name) and file.flaw == "cut") or _is_emptied(name, file, results)
+            if (file.flaw == "cut" and not _VARIES.search(name)) or _is_emptied(name, file, results)
         )
         return Verdict("part" if cut or _has_its_last_file(group) is False else "whole", cut)
     news = {

@@ -232,6 +232,11 @@ class Pull:
             if (old := link.results[name]).size != FOLDER and old.home == name
             if pieces[name].digest and home.versions.get(name) == old.digest != pieces[name].digest
         }
+        # Where the machine now has a folder, its files would be written through a link here.
+        unlisted = {n: r for n, r in link.results.items() if n not in pieces and r.size == 0}
+        for name, here in (await self._files.by_name(link, unlisted)).items():
+            if here.link and any(other.startswith(f"{name}/") for other in pieces):
+                in_the_way[name] = unlisted[name]
         for name, old in in_the_way.items():
             await self._set_aside(name, old.digest)
             link.results.pop(name, None)

@@ -1,6 +1,5 @@
 """What a release would lose, though a pull has brought all that it can."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from colab_mcp.application.files.report import by_folder, some
 from colab_mcp.application.kernel.visit import Visit
 from colab_mcp.application.kernel.warning import Warnings
 from colab_mcp.domain import patterns
-from colab_mcp.domain.checkpoints import NO_MODEL, WEIGHTS
+from colab_mcp.domain.checkpoints import ANY_DATA, WEIGHTS, is_a_model
 from colab_mcp.domain.errors import BridgeError
 from colab_mcp.domain.jsontext import Json
 from colab_mcp.remote.uncovered import UNSEARCHED, key
@@ -19,11 +18,6 @@ _ELSEWHERE = "written by a cell that lacked the project, so no pull brings them"
 _UNCOVERED = "written there, and not covered by a link's pull"
 _DELETED = "deleted or replaced here since they came home"
 _DAMAGED = "the record of a link is damaged, so any results on the machine haven't been pulled"
-# These hold weights at times, but as often predictions or a history of losses.
-_ANY_DATA = re.compile(
-    r"\.(npz|pkl|pickle|joblib|index|metadata|zip|ocdbt|pb|tflite|nemo|model|ubj|cbm)$"
-    r"|(^|/)training_args\.bin$"
-)
 _FOLDERS_SHOWN = 40
 _OTHER, _MAYBE_A_MODEL, _MODEL = range(3)
 
@@ -112,7 +106,7 @@ async def would_be_lost(files: ProjectFiles, claim: Claim, visit: Visit, since: 
         "uncovered.search",
         root=root,
         filters=filters,
-        weights=f"{WEIGHTS.pattern}|{_ANY_DATA.pattern}",
+        weights=f"{WEIGHTS.pattern}|{ANY_DATA.pattern}",
         since=since,
         at_home=sorted({key(*each) for each in at_home}),
     )
@@ -137,7 +131,6 @@ async def _moved(files: ProjectFiles, machine: str) -> list[tuple[str, str]]:
 def _likeness(name: str) -> int:
     if "/tmp/" in name and name.endswith(".zip"):  # Far more often a data set than a model.
         return _OTHER
-    is_a_model = WEIGHTS.search(name) and not (_ANY_DATA.search(name) or NO_MODEL.search(name))
-    if name == UNSEARCHED or is_a_model:
+    if name == UNSEARCHED or is_a_model(name):
         return _MODEL
-    return _MAYBE_A_MODEL if WEIGHTS.search(name) or _ANY_DATA.search(name) else _OTHER
+    return _MAYBE_A_MODEL if WEIGHTS.search(name) or ANY_DATA.search(name) else _OTHER

@@ -15,6 +15,7 @@ from tests.integration.test_following import (
     until_turns_fail,
 )
 from tests.integration.test_git_commit import commit
+from tests.integration.test_project_on_drive import MOUNT
 from tests.integration.test_unattended_mishaps import (
     count,
     counted,
@@ -467,3 +468,37 @@ async def test_a_rerun_resumes_from_its_own_table_and_the_earlier_one_is_kept(
     assert (await ended(agent, job))["status"] == "ok"
     assert (workspace / "out/t.csv").read_text() == "first\nsecond\n"
     assert [len(p.read_text().split()) for p in workspace.glob("out/*earlier*")] == [999]
+
+
+async def test_a_drive_that_was_mounted_after_the_start_is_needed_too(
+    agent, colab, workspace, marks
+):
+    await link(agent, workspace)
+    job = await start(agent, counted(marks / "0"), restarts=1)
+    await agent.run(MOUNT.format(folder="/content/drive"))
+    await agent.wait(job, waitSeconds=1)
+    await colab.kernel.replace_machine()
+    end = await ended(agent, job)
+    assert (end["status"], "Google Drive" in end["note"], count(marks / "0")) == ("lost", True, 1)
+
+
+async def test_a_table_whose_last_rows_went_with_the_machine_is_named(
+    agent, colab, workspace, marks
+):
+    await link(agent, workspace)
+    table, rows = (
+        workspace / "out/preds.jsonl",
+        "head -c {} /dev/urandom | base64 >> out/preds.jsonl",
+    )
+    more = f"{until_there(marks / 'go')}; [ -e {marks}/0 ] || {rows.format(3_000_000)}"
+    command = f"mkdir -p out; {rows.format(300)}; {more}; {counted(marks / '0')}"
+    job = await start(agent, command, restarts=1)
+    await until(table.exists)
+    colab.switches.bytes_per_second = 200_000
+    (marks / "go").touch()
+    await until(lambda: any(workspace.rglob(".colab-mcp-partial/**/*")), 30)
+    await colab.kernel.replace_machine()
+    colab.switches.bytes_per_second = None
+    await until(lambda: count(marks / "0") == 2, 60)
+    go(colab)
+    assert (await ended(agent, job))["lostWithMachine"] == ["out/preds.jsonl"]

@@ -395,6 +395,9 @@ async def test_a_job_names_the_variables_that_a_restart_would_lack(agent, worksp
     await agent.run("%env KEPT=2")
     job = await agent.call("start_job", command="true", restarts=1)
     assert job["restartsLack"].startswith("EPOCHS, KEPT, which")
+    await agent.run("!echo lr = 2 > m.py")
+    job = await agent.call("start_job", command="true", restarts=1)
+    assert "edits to m.py" in job["restartsLack"]
 
 
 @pytest.mark.parametrize("change", [{"remotePath": "/content/v2"}, {"unlink": True}, {"pull": []}])

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from colab_mcp.remote.drive import mounts
+from colab_mcp.remote.drive import mounts  # noqa: F401 (Each reply then tells of Drive.)
 from colab_mcp.remote.history import child_environment
 from colab_mcp.remote.masking import hide, read_masked
 from colab_mcp.remote.supervisor import TAG, end_processes, own_source, processes
@@ -89,7 +89,6 @@ def start(
     reaper.start()
     reaper.join(linger)
     states, data = poll(home, memory, {job: 0}, room)
-    states[job]["drive"] = bool(mounts())
     linked = {n for n, (_, value) in memory.get("env", {}).items() if os.environ.get(n) == value}
     states[job]["from_cells"] = sorted(_set_by_cells(shell) - {*secrets, *linked})
     return states, data

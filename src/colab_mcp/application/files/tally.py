@@ -2,7 +2,7 @@
 
 from colab_mcp.application.files.claim import Claim
 from colab_mcp.application.files.report import by_folder
-from colab_mcp.remote.files import FOLDER
+from colab_mcp.remote.files import FOLDER, LOG_NAME
 
 NOTHING_MATCHED = "Nothing on the machine matches pull."
 _PLACEHOLDERS = ("/.keep", "/README.md")
@@ -26,7 +26,8 @@ class Tally:
     def only_there(self) -> dict[str, str | None]:
         """The listed results whose latest version isn't home, each with its `version_here`.
 
-        That is None for an open file, such as a database, for which no later one makes up.
+        That is None where no later one makes up: for an open file, such as a database, and for a
+        table whose last rows are missing, since a restart goes on after them.
         """
         if not (linked := self._claim.linked):
             return {}
@@ -38,7 +39,11 @@ class Tally:
                 continue
             if name not in link.results and name not in link.files:
                 found[name] = None if piece.flaw == "open" else ""
-            elif not (piece.flaw or piece.growing or (name, piece.digest) in at_home):
+            elif piece.flaw or (name, piece.digest) in at_home:
+                continue
+            elif (piece.growing or piece.offset) and not LOG_NAME.search(name):
+                found[name] = None
+            elif not piece.growing:
                 found[name] = self.version_here(name)
         return found
 

@@ -50,6 +50,7 @@ _DRIVE_AND_RESTARTS = (
     "Drive too, which usually takes the user's click."
 )
 _SET_BY_A_CELL = "{}, which a cell set. To keep one, put it in the command, env or secrets."
+_EDITED_THERE = "The machine's edits to {}. To keep them, bring them home with download_files."
 _NEW_MACHINE = "The machine that the tab has now may be billed until it is released."
 _NEVER_STARTED = "Not released, since the job never started. A machine may still be billed."
 _MAY_HAVE_COME = "A machine may have come for the stopped job, and be billed until it is released."
@@ -244,20 +245,31 @@ class JobLife:
         else:
             if "twin" in reply.value:
                 raise Twin(reply.value["twin"])
-            job.request = replace(job.request, drive=reply.value[job.id]["drive"])
             if job.may_restart and not job.record.restarts:
                 self._tell_what_a_restart_lacks(reply.value[job.id]["from_cells"])
             job.place_on(self._door.machine)
+            self._note_drive()
             with suppress(PageError, RemoteError, MachineReplaced):  # The first turn reads on.
                 await self._take((await read_logs(visit, [job], reply.value, reply.data))[job])
             job.has_looked()
         job.launched_at = time.monotonic()
 
     def _tell_what_a_restart_lacks(self, variables: list[str]) -> None:
-        if self._job.request.drive:
-            self._door.tell(_DRIVE_AND_RESTARTS)
-        if variables:
-            self._job.keep(restartsLack=_SET_BY_A_CELL.format(some(variables)))
+        files = self._job.facts.get("sync", {}).get("changedOnMachine")
+        lacking = sentences(
+            _SET_BY_A_CELL.format(some(variables)) if variables else None,
+            _EDITED_THERE.format(some(files)) if files else None,
+        )
+        self._job.keep(restartsLack=lacking or None)
+
+    def _note_drive(self) -> None:
+        """It may be mounted at any time before the job first saves there."""
+        job = self._job
+        if job.machine.has_drive and not job.request.drive:
+            job.request = replace(job.request, drive=True)
+            job.note_down()
+            if job.may_restart:
+                self._door.tell(_DRIVE_AND_RESTARTS)
 
     async def _until_it_ends(self) -> bool:
         """False if the machine that answers doesn't have it."""
@@ -284,6 +296,7 @@ class JobLife:
 
     async def _take(self, state: Json) -> None:
         self._job.take(state)
+        self._note_drive()
         if outcome := job_verdict(state):
             await self._end(outcome)
         else:

@@ -40,12 +40,14 @@ async def test_on_a_throttled_link_one_read_is_out_at_a_time_and_no_crash_is_inv
     canned.kernel.script["train"] = [stream("".join(LINES[:100]))]
     gate = canned.kernel.gates["train"] = asyncio.Event()
     await unpaired.pair(canned)
+    await unpaired.run("pass")  # It takes the hooks along, which aren't what is measured.
+    canned.calls.clear()
     canned.switches.bytes_per_second = 8000
     run = await unpaired.run("train", waitSeconds=0.4)
     await asyncio.gather(*(unpaired.wait(run, waitSeconds=0.1) for _ in range(5)))
     assert sum("includeOutputs" in call for call in canned.called("get_cells")) <= 2
     gate.set()
-    assert (outcome(await unpaired.wait(run)), users_cells(canned)) == ("ok", ["train"])
+    assert (outcome(await unpaired.wait(run)), users_cells(canned)) == ("ok", ["pass", "train"])
 
 
 @pytest.mark.parametrize("notice", [False, True])
